@@ -1,0 +1,7 @@
+export { type Cluster, clusterName, type ClusterOptions, startCluster } from "./Cluster.ts"
+export { startJavaPeer } from "./JavaPeer.ts"
+export type * from "./JavaPeerTypes.ts"
+export { mqadmin } from "./mqadmin.ts"
+export { type Proxy, startProxy } from "./Proxy.ts"
+export type { Server } from "./Server.ts"
+export { nameServerOf, type Target, type Version, versions } from "./Target.ts"
