@@ -1,9 +1,10 @@
 import { defineConfig } from "vitest/config"
+import { docTests, pagesWithTests } from "./test/project/docBlocks.ts"
 import { versions } from "./test/real/support/Target.ts"
-import "./vitest.node20.ts"
+import { alias } from "./vitest.shared.ts"
 
 export default defineConfig({
-  resolve: { tsconfigPaths: true },
+  resolve: { alias },
   test: {
     testTimeout: 30_000,
     hookTimeout: 30_000,
@@ -12,6 +13,7 @@ export default defineConfig({
         extends: true,
         test: { name: "unit", include: ["test/**/*.test.ts"], exclude: ["test/behaviour/**", "test/real/**"] },
       },
+      { extends: true, plugins: [docTests()], test: { name: "docs", include: pagesWithTests() } },
       ...versions.map((version) => ({
         extends: true as const,
         test: {

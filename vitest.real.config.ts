@@ -1,12 +1,12 @@
 import { defineConfig } from "vitest/config"
 import { type Target, targetsVariable } from "./test/real/support/Target.ts"
-import "./vitest.node20.ts"
+import { alias } from "./vitest.shared.ts"
 
 const targets = process.env[targetsVariable]
 if (targets === undefined) throw new Error("No cluster is running: use `npm run test:real`.")
 
 export default defineConfig({
-  resolve: { tsconfigPaths: true },
+  resolve: { alias },
   test: {
     // These tests mostly wait on brokers, so more files than cores can run at once.
     maxWorkers: 4,

@@ -62,7 +62,9 @@ export const startCluster = async (options: ClusterOptions): Promise<Cluster> =>
   const { version, brokerConfig } = options
   const common = { version, classPath: await rocketmqJars(version), ready: "boot success" }
   const servers: Array<Server> = []
-  const stop = async (): Promise<void> => void (await Promise.all(servers.map((server) => server.stop())))
+  const stop = async (): Promise<void> => {
+    await Promise.all(servers.map((server) => server.stop()))
+  }
 
   const prepare = async (name: string, main: string, settings: (port: number) => Settings): Promise<Server> => {
     const config = (port: number): string =>
