@@ -60,16 +60,21 @@ const properties = (settings: Settings): string =>
 /** Starts NameServers and brokers on free loopback ports, and resolves once every broker has registered. */
 export const startCluster = async (options: ClusterOptions): Promise<Cluster> => {
   const { version, brokerConfig } = options
-  const common = { version, classPath: await rocketmqJars(version), ready: "boot success" }
+  const common = { version, classPath: await rocketmqJars(version), ready: /boot success/ }
   const servers: Array<Server> = []
   const stop = async (): Promise<void> => {
     await Promise.all(servers.map((server) => server.stop()))
   }
 
-  const prepare = async (name: string, main: string, settings: (port: number) => Settings): Promise<Server> => {
+  const prepare = async (
+    name: string,
+    main: string,
+    settings: (port: number) => Settings,
+    known?: (port: number) => Promise<unknown>,
+  ): Promise<Server> => {
     const config = (port: number): string =>
       properties({ listenPort: port, bindAddress: "127.0.0.1", ...settings(port) })
-    const server = await prepareServer({ ...common, name, main: [main, "-c"], config }, options)
+    const server = await prepareServer({ ...common, name, main: [main, "-c"], config, known }, options)
     servers.push(server)
     return server
   }
@@ -83,19 +88,27 @@ export const startCluster = async (options: ClusterOptions): Promise<Cluster> =>
       ),
     )
     const addresses = (): string => nameServers.map((server) => server.address).join(";")
+    // A 5.x broker can report success before it has a NameServer connection, and then registers 10 s later.
+    const registered = (port: number): Promise<unknown> =>
+      Promise.all(nameServers.map((server) => server.untilPrinted(new RegExp(`new broker registered.*:${port}\\b`))))
     const prepareBroker = (name: string, slave: boolean): Promise<Server> =>
-      prepare(name, "org.apache.rocketmq.broker.BrokerStartup", (port) => ({
-        brokerClusterName: clusterName,
-        brokerName: name,
-        brokerId: slave ? 1 : 0,
-        brokerRole: slave ? "SLAVE" : "ASYNC_MASTER",
-        haListenPort: port + 1,
-        namesrvAddr: addresses(),
-        brokerIP1: "127.0.0.1",
-        brokerIP2: "127.0.0.1",
-        ...testDefaults,
-        ...(typeof brokerConfig === "function" ? brokerConfig({ name, slave }) : brokerConfig),
-      }))
+      prepare(
+        name,
+        "org.apache.rocketmq.broker.BrokerStartup",
+        (port) => ({
+          brokerClusterName: clusterName,
+          brokerName: name,
+          brokerId: slave ? 1 : 0,
+          brokerRole: slave ? "SLAVE" : "ASYNC_MASTER",
+          haListenPort: port + 1,
+          namesrvAddr: addresses(),
+          brokerIP1: "127.0.0.1",
+          brokerIP2: "127.0.0.1",
+          ...testDefaults,
+          ...(typeof brokerConfig === "function" ? brokerConfig({ name, slave }) : brokerConfig),
+        }),
+        registered,
+      )
     const names = Array.from({ length: options.brokers ?? 2 }, (_, index) => `broker-${(10 + index).toString(36)}`)
     const brokers = await Promise.all(names.map((name) => prepareBroker(name, false)))
     const slaves = await Promise.all((options.slaves ? names : []).map((name) => prepareBroker(name, true)))

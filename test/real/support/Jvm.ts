@@ -51,6 +51,7 @@ const logback = (version: Version, level: string): string => {
   <appender name="out" class="${shade}ch.qos.logback.core.ConsoleAppender">
     <encoder><pattern>%d{HH:mm:ss.SSS} %p %c %m%n</pattern></encoder>
   </appender>
+  <logger name="RocketmqNamesrv" level="INFO"/>
   <logger name="RocketmqTransaction" level="OFF"/>
   <root level="${level}"><appender-ref ref="out"/></root>
 </configuration>`

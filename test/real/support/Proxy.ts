@@ -23,7 +23,7 @@ export const startProxy = async (target: Target, options: ProxyOptions = {}): Pr
       version: "5.5.1",
       classPath: await proxyJars(),
       main: ["org.apache.rocketmq.proxy.ProxyStartup", "-pm", "cluster", "-pc"],
-      ready: "startup successfully",
+      ready: /startup successfully/,
       config: (port) =>
         JSON.stringify({
           rocketMQClusterName: clusterName,

@@ -13,6 +13,8 @@ export interface Server {
   readonly pid: number | undefined
   /** Holds its config, its store and `output.log`. */
   readonly home: string
+  /** Resolves once it next prints a match, or as soon as it cannot: when it is down or frozen. */
+  readonly untilPrinted: (pattern: RegExp) => Promise<void>
   /** SIGKILL. */
   readonly kill: () => Promise<void>
   /** SIGTERM: a broker flushes its store and leaves the NameServers. */
@@ -21,7 +23,7 @@ export interface Server {
   readonly freeze: () => void
   /** SIGCONT. */
   readonly thaw: () => void
-  /** Starts it on the same store, after killing it if it runs. Resolves once it serves. */
+  /** Starts it on the same store, after killing it if it runs. Resolves once it serves and has registered. */
   readonly restart: (options?: { readonly newPort?: boolean }) => Promise<void>
   /** Kills it and deletes its store. */
   readonly stop: () => Promise<void>
@@ -35,29 +37,40 @@ interface Definition {
   readonly main: ReadonlyArray<string>
   readonly config: (port: number) => string
   /** What it prints once it serves. */
-  readonly ready: string
+  readonly ready: RegExp
+  /** Called as it starts. Resolves once other servers know of it. */
+  readonly known?: ((port: number) => Promise<unknown>) | undefined
 }
 
 const startLimitSeconds = 180
 
-const untilReady = (jvm: Jvm, { name, version, ready }: Definition): Promise<void> =>
-  new Promise((resolve, reject) => {
-    const fail = (why: string): void => {
-      clearTimeout(timer)
-      reject(new Error(`${name} (${version}) ${why}. It printed:\n${jvm.output()}`))
-    }
-    const timer = setTimeout(fail, startLimitSeconds * 1000, `did not start in ${startLimitSeconds} s`)
+/** Resolves once the process next prints a match, or has ended. */
+const printed = (jvm: Jvm, pattern: RegExp): Promise<void> =>
+  new Promise((resolve) => {
     let previous = ""
     const look = (text: string): void => {
-      const found = (previous + text).includes(ready)
+      const found = pattern.test(previous + text)
       previous = text
       if (!found) return
-      clearTimeout(timer)
       jvm.child.stdout.off("data", look)
       resolve()
     }
     jvm.child.stdout.on("data", look)
+    void jvm.ended.then(() => resolve())
+  })
+
+const untilReady = (jvm: Jvm, definition: Definition, port: number): Promise<void> =>
+  new Promise((resolve, reject) => {
+    const fail = (why: string): void => {
+      clearTimeout(timer)
+      reject(new Error(`${definition.name} (${definition.version}) ${why}. It printed:\n${jvm.output()}`))
+    }
+    const timer = setTimeout(fail, startLimitSeconds * 1000, `did not start in ${startLimitSeconds} s`)
     void jvm.ended.then((code) => fail(`ended with code ${code} before it was ready`))
+    void Promise.all([printed(jvm, definition.ready), definition.known?.(port)]).then(() => {
+      clearTimeout(timer)
+      resolve()
+    })
   })
 
 /** A server with its port and home, not yet running: `restart` starts it. */
@@ -67,6 +80,11 @@ export const prepareServer = async (definition: Definition, options: JvmOptions)
   const home = makeHome(definition.version, "WARN", options.files)
   let jvm: Jvm | undefined
   let stopped = false
+  let frozen = false
+  const setFrozen = (value: boolean): void => {
+    frozen = value
+    jvm?.child.kill(value ? "SIGSTOP" : "SIGCONT")
+  }
 
   return {
     name: definition.name,
@@ -80,12 +98,14 @@ export const prepareServer = async (definition: Definition, options: JvmOptions)
     get pid() {
       return jvm?.child.pid
     },
+    untilPrinted: async (pattern) => (jvm === undefined || frozen ? undefined : printed(jvm, pattern)),
     kill: async () => jvm?.kill(),
     shutdown: async () => jvm?.kill("SIGTERM"),
-    freeze: () => void jvm?.child.kill("SIGSTOP"),
-    thaw: () => void jvm?.child.kill("SIGCONT"),
+    freeze: () => setFrozen(true),
+    thaw: () => setFrozen(false),
     restart: async ({ newPort = false } = {}) => {
       await jvm?.kill()
+      frozen = false
       if (newPort) reservations.push((reservation = await reservePort()))
       if (stopped) throw new Error(`${definition.name} was stopped, and its store is gone.`)
       home.write("conf/server.conf", definition.config(reservation.port))
@@ -94,7 +114,7 @@ export const prepareServer = async (definition: Definition, options: JvmOptions)
       for (const stream of [jvm.child.stdout, jvm.child.stderr]) {
         stream.on("data", (text: string) => appendFileSync(join(home.path, "output.log"), text))
       }
-      await untilReady(jvm, definition)
+      await untilReady(jvm, definition, reservation.port)
     },
     stop: async () => {
       stopped = true

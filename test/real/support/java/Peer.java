@@ -1,6 +1,7 @@
 import com.google.gson.Gson;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
+import java.io.PrintStream;
 import java.io.PrintWriter;
 import java.io.StringWriter;
 import java.nio.charset.StandardCharsets;
@@ -13,6 +14,7 @@ import java.util.concurrent.Executors;
 /** RocketMQ's Java client, driven by JSON lines. Commands run side by side, and each answer carries its command's id. */
 public final class Peer {
   private static final Gson GSON = new Gson();
+  private static final PrintStream OUT = System.out;
 
   private final Settings settings;
   private final Producers producers;
@@ -26,6 +28,8 @@ public final class Peer {
   }
 
   public static void main(String[] args) throws Exception {
+    // RocketMQ prints some complaints itself, which must not run into an answer.
+    System.setOut(System.err);
     Peer peer = new Peer(GSON.fromJson(args[0], Settings.class));
     ExecutorService workers = Executors.newFixedThreadPool(32);
     new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8))
@@ -36,7 +40,7 @@ public final class Peer {
   }
 
   static void print(Map<String, Object> line) {
-    System.out.println(GSON.toJson(line));
+    OUT.println(GSON.toJson(line));
   }
 
   private void answer(Command command) {

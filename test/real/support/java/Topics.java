@@ -21,6 +21,7 @@ final class Topics {
     }
     String topic = admin.withNamespace(command.topic);
     Set<String> masters = CommandUtil.fetchMasterAddrByClusterName(admin, "DefaultCluster");
+    if (masters.isEmpty()) throw new IllegalStateException("The NameServer knows no master of DefaultCluster");
     for (String master : masters) {
       admin.createAndUpdateTopicConfig(master, new TopicConfig(topic, command.queues, command.queues, 6));
     }
