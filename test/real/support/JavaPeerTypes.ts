@@ -113,7 +113,7 @@ export interface JavaPeer {
   readonly request: (message: JavaMessage, timeoutMillis?: number) => Promise<JavaReceived>
   /** Starts a push consumer, as a client of its own. */
   readonly consume: (options: JavaConsumerOptions) => Promise<JavaConsumer>
-  /** Runs the 5.x client's codec. */
+  /** Runs the client's own codec. */
   readonly compress: (type: JavaCompression, body: Uint8Array) => Promise<Buffer>
   readonly decompress: (type: JavaCompression, body: Uint8Array) => Promise<Buffer>
   /** Kills the JVM. A consumer that should commit first needs its own `stop`. */

@@ -1,4 +1,6 @@
-/** The 5.x client's compression, by reflection so that the peer also compiles against 4.9.3. */
+import org.apache.rocketmq.common.UtilAll;
+
+/** The client's compression. LZ4 and zstd go by reflection, since 4.9.3 lacks them. */
 final class Codecs {
   private static final String PACKAGE = "org.apache.rocketmq.common.compression.";
 
@@ -7,12 +9,14 @@ final class Codecs {
   }
 
   static String compress(Command command) throws Exception {
+    if (command.type.equals("ZLIB")) return Json.bytes(UtilAll.compress(command.bytes(), 5));
     Object codec = codec(command.type);
     return Json.bytes(
         (byte[]) codec.getClass().getMethod("compress", byte[].class, int.class).invoke(codec, command.bytes(), 5));
   }
 
   static String decompress(Command command) throws Exception {
+    if (command.type.equals("ZLIB")) return Json.bytes(UtilAll.uncompress(command.bytes()));
     Object codec = codec(command.type);
     return Json.bytes((byte[]) codec.getClass().getMethod("decompress", byte[].class).invoke(codec, command.bytes()));
   }
