@@ -1,0 +1,67 @@
+import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
+import * as Schema from "effect/Schema"
+import { describe, InvalidMessageError } from "./errors.ts"
+import type { Message, ReceivedMessage, TypedMessage } from "./Message.ts"
+
+/** Message fields that follow from the value. */
+export interface Options<A> {
+  readonly tag?: string | ((value: A) => string | undefined)
+  readonly keys?: (value: A) => ReadonlyArray<string>
+  readonly orderKey?: (value: A) => string
+}
+
+/** A topic whose bodies are values of one Schema, as JSON. */
+export interface Topic<in out A> {
+  readonly name: string
+  readonly options: Options<A>
+  readonly encode: (value: A) => Result.Result<string, Schema.SchemaError>
+  readonly decode: (text: string) => Effect.Effect<A, Schema.SchemaError>
+}
+
+/** The fields of a message other than its topic and body. */
+export type Fields = Omit<Message, "topic" | "body">
+
+/** Describes a topic. Values such as dates and bigints take their Schema's JSON form. */
+export const make = <A, I>(name: string, schema: Schema.Codec<A, I>, options: Options<NoInfer<A>> = {}): Topic<A> => {
+  const json = Schema.fromJsonString(Schema.toCodecJson(schema))
+  return { name, options, encode: Schema.encodeResult(json), decode: Schema.decodeEffect(json) }
+}
+
+/** Marks a message whose value its Schema refused, so that the send fails by tag instead of `message` throwing. */
+export const refusal: unique symbol = Symbol.for("effect-rocketmq/Topic/refusal")
+
+/** The message for a value, for any form of send. `fields` win over those that the topic derives. */
+export const message = <A>(topic: Topic<A>, value: NoInfer<A>, fields: Fields = {}): Message => {
+  const body = topic.encode(value)
+  if (Result.isFailure(body)) {
+    const refused = { topic: topic.name, body: "", [refusal]: mismatch(topic, body.failure) }
+    return refused
+  }
+  const { keys, orderKey, tag } = topic.options
+  return {
+    ...fields,
+    topic: topic.name,
+    body: body.success,
+    tag: fields.tag ?? (typeof tag === "function" ? tag(value) : tag),
+    keys: fields.keys ?? keys?.(value),
+    orderKey: fields.orderKey ?? orderKey?.(value),
+  }
+}
+
+/** Gives a received message its `value`. */
+export const decode = <A>(
+  topic: Topic<A>,
+  received: ReceivedMessage,
+): Effect.Effect<TypedMessage<A>, InvalidMessageError> =>
+  Effect.mapBoth(topic.decode(received.text), {
+    onSuccess: (value) => Object.assign(received, { value }),
+    onFailure: (cause) => mismatch(topic, cause),
+  })
+
+const mismatch = <A>(topic: Topic<A>, cause: Schema.SchemaError): InvalidMessageError =>
+  new InvalidMessageError({
+    field: "body",
+    reason: `it does not match the Schema of ${topic.name}: ${describe(cause)}`,
+    cause,
+  })

@@ -1,0 +1,185 @@
+import * as Schema from "effect/Schema"
+import type { SendResult } from "./Message.ts"
+
+/** The text of anything thrown or failed with, on one line. */
+export const describe = (cause: unknown): string => {
+  // Node reports a name with several dead addresses as an AggregateError with no message.
+  if (cause instanceof AggregateError) return cause.errors.map(describe).join(", ")
+  return (cause instanceof Error ? cause.message : String(cause)).replace(/\s+/g, " ").trim()
+}
+
+const cause = Schema.optional(Schema.Unknown)
+const opaque = <A>(): Schema.Codec<A> => Schema.declare((_): _ is A => true)
+
+/** An option was refused before any I/O. */
+export class InvalidConfigError extends Schema.TaggedError<InvalidConfigError>()("InvalidConfigError", {
+  field: Schema.String,
+  reason: Schema.String,
+  cause,
+}) {
+  override get message(): string {
+    return `Invalid option ${this.field}: ${this.reason}`
+  }
+}
+
+/** A topic or group name was refused before any I/O. */
+export class InvalidNameError extends Schema.TaggedError<InvalidNameError>()("InvalidNameError", {
+  field: Schema.Literals(["topic", "group"]),
+  value: Schema.String,
+  reason: Schema.String,
+}) {
+  override get message(): string {
+    return `Invalid ${this.field} name ${JSON.stringify(this.value.slice(0, 300))}: ${this.reason}`
+  }
+}
+
+/** A message was refused before any I/O, or one that was read cannot be decoded. */
+export class InvalidMessageError extends Schema.TaggedError<InvalidMessageError>()("InvalidMessageError", {
+  field: Schema.String,
+  reason: Schema.String,
+  cause,
+}) {
+  override get message(): string {
+    return `Invalid message ${this.field}: ${this.reason}`
+  }
+}
+
+/** That group is already open on this client. */
+export class DuplicateGroupError extends Schema.TaggedError<DuplicateGroupError>()("DuplicateGroupError", {
+  role: Schema.Literals(["producer", "consumer"]),
+  group: Schema.String,
+}) {
+  override get message(): string {
+    return `The ${this.role} group ${this.group} is already open on this client. Share that ${this.role}, or give this one a client of its own.`
+  }
+}
+
+/** A connection could not be made, or ended before the reply. */
+export class ConnectionError extends Schema.TaggedError<ConnectionError>()("ConnectionError", {
+  address: Schema.String,
+  /** True when the request is known not to have left this process. */
+  notSent: Schema.optional(Schema.Boolean),
+  cause,
+}) {
+  override get message(): string {
+    const what = this.notSent ? "Cannot connect to" : "Lost the connection to"
+    return `${what} ${this.address}${this.cause === undefined ? "" : ` (${describe(this.cause)})`}. Check that it is running and reachable from here.`
+  }
+}
+
+/** No reply came in time. The server may still carry out the request, unless `notSent`. */
+export class RequestTimeoutError extends Schema.TaggedError<RequestTimeoutError>()("RequestTimeoutError", {
+  address: Schema.String,
+  timeoutMillis: Schema.Finite,
+  notSent: Schema.optional(Schema.Boolean),
+}) {
+  override get message(): string {
+    const what = this.notSent ? "could not be reached" : "did not answer"
+    return `${this.address} ${what} within ${Math.round(this.timeoutMillis)} ms. Check its load and the network, or allow more time.`
+  }
+}
+
+/** The other side sent bytes that are not RocketMQ's remoting protocol. */
+export class ProtocolError extends Schema.TaggedError<ProtocolError>()("ProtocolError", {
+  address: Schema.String,
+  cause,
+}) {
+  override get message(): string {
+    return `Cannot understand ${this.address}: ${describe(this.cause)}. Check that this is the remoting port of a RocketMQ server.`
+  }
+}
+
+/** What a `RemotingClient` fails with. */
+export type RemotingError = ConnectionError | RequestTimeoutError | ProtocolError | ClientClosedError
+
+const refusal = { address: Schema.String, code: Schema.Int, remark: Schema.String }
+
+/** The broker refused these credentials, or they lack a permission. */
+export class AccessDeniedError extends Schema.TaggedError<AccessDeniedError>()("AccessDeniedError", refusal) {
+  override get message(): string {
+    return `${this.address} denied access (code ${this.code}: ${describe(this.remark)}). Check the credentials and their permissions on this topic and group.`
+  }
+}
+
+/** The broker refused the request. */
+export class BrokerError extends Schema.TaggedError<BrokerError>()("BrokerError", refusal) {
+  override get message(): string {
+    return `${this.address} refused the request with code ${this.code}: ${describe(this.remark) || "see its log for the reason"}`
+  }
+}
+
+/** What one request to one server can fail with. */
+export type CallError = RemotingError | AccessDeniedError | BrokerError
+
+/** One failed try at one server. */
+export interface Attempt {
+  readonly address: string
+  readonly cause: CallError
+}
+
+const listAttempts = (attempts: ReadonlyArray<Attempt>): string =>
+  [...new Set(attempts.map((attempt) => attempt.cause.message))].join(" ")
+
+/** No NameServer answered. */
+export class NameServerUnavailableError extends Schema.TaggedError<NameServerUnavailableError>()(
+  "NameServerUnavailableError",
+  { attempts: Schema.Array(opaque<Attempt>()) },
+) {
+  override get message(): string {
+    return `No NameServer answered; check the nameServers option. ${listAttempts(this.attempts)}`
+  }
+}
+
+/** A NameServer answered, and the topic is neither there nor creatable. */
+export class TopicNotFoundError extends Schema.TaggedError<TopicNotFoundError>()("TopicNotFoundError", {
+  topic: Schema.String,
+}) {
+  override get message(): string {
+    return `The topic ${this.topic} does not exist on any running broker. Check the name and the namespace, or create it.`
+  }
+}
+
+/** A send ran out of tries or time. */
+export class SendError extends Schema.TaggedError<SendError>()("SendError", {
+  topic: Schema.String,
+  messageId: Schema.String,
+  reason: Schema.String,
+  attempts: Schema.Array(opaque<Attempt>()),
+  /** False only when no broker can have the message, so that sending it again makes no duplicate. */
+  mayBeStored: Schema.Boolean,
+}) {
+  override get message(): string {
+    const outcome = this.mayBeStored
+      ? "It may have been stored, so sending it again can make a duplicate."
+      : "It was not stored, and is safe to send again."
+    return `Could not send to ${this.topic}: ${this.reason}. ${outcome} ${listAttempts(this.attempts)}`.trim()
+  }
+}
+
+/** The broker has the message, but has not flushed or replicated it as it is set to. */
+export class NotDurableError extends Schema.TaggedError<NotDurableError>()("NotDurableError", {
+  status: Schema.Literals(["FlushDiskTimeout", "FlushSlaveTimeout", "SlaveNotAvailable"]),
+  result: opaque<SendResult>(),
+}) {
+  override get message(): string {
+    return `${this.result.queue.brokerName} stored the message but reports ${this.status}, so a crash could lose it. Send it again, or set the producer's notDurable option.`
+  }
+}
+
+/** This broker would ignore or refuse what was asked. */
+export class UnsupportedFeatureError extends Schema.TaggedError<UnsupportedFeatureError>()("UnsupportedFeatureError", {
+  feature: Schema.String,
+  address: Schema.String,
+  advice: Schema.String,
+}) {
+  override get message(): string {
+    return `The broker at ${this.address} does not support ${this.feature}. ${this.advice}`
+  }
+}
+
+/** The client, producer or consumer was used after its scope closed. */
+export class ClientClosedError extends Schema.TaggedError<ClientClosedError>()("ClientClosedError", {}) {
+  override get message(): string {
+    return "The RocketMQ client is closed. Use it only inside the scope or Layer that made it."
+  }
+}

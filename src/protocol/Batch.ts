@@ -1,0 +1,41 @@
+/** batch = (i32 item size | i32 0 | i32 0 | i32 flag | i32 n, body | i16 n, properties)* */
+import { asBuffer, ByteReader, ByteWriter } from "./Bytes.ts"
+
+/** One message of a batch request. */
+export interface BatchItem {
+  readonly flag: number
+  readonly body: Uint8Array
+  /** Encoded. */
+  readonly properties: string
+}
+
+const fixedSize = 22
+
+/** `shared` is encoded properties that every item gets after its own. */
+export const encodeBatch = (items: ReadonlyArray<BatchItem>, shared: string = ""): Buffer => {
+  let capacity = 0
+  for (const item of items) capacity += fixedSize + item.body.length + (item.properties.length + shared.length) * 3
+  const out = new ByteWriter(capacity)
+  for (const item of items) {
+    const start = out.position
+    out.position += 4
+    out.int32(0)
+    out.int32(0)
+    out.int32(item.flag)
+    out.int32(item.body.length)
+    out.bytes(item.body)
+    out.text(2, item.properties + shared)
+    out.buffer.writeInt32BE(out.position - start, start)
+  }
+  return out.done()
+}
+
+export const decodeBatch = (bytes: Uint8Array): Array<BatchItem> => {
+  const reader = new ByteReader(asBuffer(bytes))
+  const items: Array<BatchItem> = []
+  while (reader.position < reader.end) {
+    reader.skip(12)
+    items.push({ flag: reader.int32(), body: reader.bytes(reader.int32()), properties: reader.text(reader.uint16()) })
+  }
+  return items
+}

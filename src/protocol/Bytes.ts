@@ -1,0 +1,100 @@
+import { Malformed } from "./Malformed.ts"
+
+/** The same memory as a Buffer. */
+export const asBuffer = (bytes: Uint8Array): Buffer =>
+  Buffer.isBuffer(bytes) ? bytes : Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength)
+
+/** Reads big-endian values in turn, never past the end. */
+export class ByteReader {
+  readonly buffer: Buffer
+  position: number
+  readonly end: number
+
+  constructor(buffer: Buffer, position: number = 0, end: number = buffer.length) {
+    this.buffer = buffer
+    this.position = position
+    this.end = end
+  }
+
+  /** Moves past some bytes, and gives where they start. */
+  skip(length: number): number {
+    const start = this.position
+    if (length < 0 || start + length > this.end) throw new Malformed(`a length of ${length} runs past the end`)
+    this.position = start + length
+    return start
+  }
+
+  uint8(): number {
+    return this.buffer.readUInt8(this.skip(1))
+  }
+
+  uint16(): number {
+    return this.buffer.readUInt16BE(this.skip(2))
+  }
+
+  int32(): number {
+    return this.buffer.readInt32BE(this.skip(4))
+  }
+
+  /** A 64-bit integer that must fit a `number` exactly. */
+  int53(): number {
+    const value = this.int32() * 2 ** 32 + (this.int32() >>> 0)
+    if (!Number.isSafeInteger(value)) throw new Malformed("an offset or time is past 2^53")
+    return value
+  }
+
+  int64(): bigint {
+    return this.buffer.readBigInt64BE(this.skip(8))
+  }
+
+  /** A view, which keeps the whole buffer alive. */
+  bytes(length: number): Buffer {
+    return this.buffer.subarray(this.skip(length), this.position)
+  }
+
+  text(length: number): string {
+    return this.buffer.toString("utf8", this.skip(length), this.position)
+  }
+}
+
+/** Writes big-endian values in turn, into a buffer that the caller has sized. */
+export class ByteWriter {
+  readonly buffer: Buffer
+  position: number = 0
+
+  constructor(capacity: number) {
+    this.buffer = Buffer.allocUnsafe(capacity)
+  }
+
+  uint8(value: number): void {
+    this.position = this.buffer.writeUInt8(value, this.position)
+  }
+
+  uint16(value: number): void {
+    this.position = this.buffer.writeUInt16BE(value, this.position)
+  }
+
+  int32(value: number): void {
+    this.position = this.buffer.writeInt32BE(value, this.position)
+  }
+
+  int64(value: bigint | number): void {
+    this.position = this.buffer.writeBigInt64BE(BigInt(value), this.position)
+  }
+
+  bytes(value: Uint8Array): void {
+    this.buffer.set(value, this.position)
+    this.position += value.length
+  }
+
+  /** UTF-8 text, after its length in `width` bytes. */
+  text(width: 1 | 2 | 4, value: string): void {
+    const length = this.buffer.write(value, this.position + width)
+    this.position = this.buffer.writeUIntBE(length, this.position, width) + length
+  }
+
+  /** What has been written. */
+  done(): Buffer {
+    return this.position === this.buffer.length ? this.buffer : this.buffer.subarray(0, this.position)
+  }
+}

@@ -1,0 +1,43 @@
+/** host = 4 or 16 address bytes | i32 port. An offset id is the upper-case hex of host | i64 commit-log offset. */
+import * as Address from "../model/Address.ts"
+import { asBuffer, ByteWriter } from "./Bytes.ts"
+
+/** An IP address and port as RocketMQ stores them. */
+export const encodeHost = (address: string): Uint8Array => {
+  const { host, port } = Address.split(address)
+  const out = new ByteWriter(20)
+  if (host.includes(":")) {
+    const [head = [], tail = []] = host.split("::").map((part) => part.split(":").filter((group) => group !== ""))
+    const gap = Array.from({ length: 8 - head.length - tail.length }, () => "0")
+    for (const group of [...head, ...gap, ...tail]) out.uint16(parseInt(group, 16))
+  } else {
+    for (const part of host.split(".")) out.uint8(Number(part))
+  }
+  out.int32(port)
+  return out.done()
+}
+
+/** `host:port`, with an IPv6 host in the long form that brokers advertise. */
+export const decodeHost = (bytes: Uint8Array): string => {
+  const buffer = asBuffer(bytes)
+  const host =
+    buffer.length === 8
+      ? buffer.subarray(0, 4).join(".")
+      : Array.from({ length: 8 }, (_, group) => buffer.readUInt16BE(group * 2).toString(16)).join(":")
+  return Address.join({ host, port: buffer.readInt32BE(buffer.length - 4) })
+}
+
+export const encodeOffsetId = (storeHost: Uint8Array, commitLogOffset: bigint): string =>
+  (asBuffer(storeHost).toString("hex") + commitLogOffset.toString(16).padStart(16, "0")).toUpperCase()
+
+export interface OffsetId {
+  readonly address: string
+  readonly commitLogOffset: bigint
+}
+
+/** Undefined for text of another shape. */
+export const decodeOffsetId = (id: string): OffsetId | undefined => {
+  if (!/^(?:[\da-f]{32}|[\da-f]{56})$/i.test(id)) return undefined
+  const bytes = Buffer.from(id, "hex")
+  return { address: decodeHost(bytes.subarray(0, -8)), commitLogOffset: bytes.readBigInt64BE(bytes.length - 8) }
+}

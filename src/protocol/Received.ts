@@ -1,0 +1,93 @@
+import * as DateTime from "effect/DateTime"
+import * as Effect from "effect/Effect"
+import { InvalidMessageError } from "../model/errors.ts"
+import type { MessageQueue, ReceivedMessage } from "../model/Message.ts"
+import { asBuffer } from "./Bytes.ts"
+import { decompress } from "./Compression.ts"
+import { retryPrefix } from "./names.ts"
+import { encodeOffsetId } from "./OffsetId.ts"
+import { forEachProperty, isSystemProperty, Property, setProperty } from "./Properties.ts"
+import { bodyCrc, type StoredMessage } from "./StoredMessage.ts"
+import { SysFlag } from "./SysFlag.ts"
+
+/** A body that inflates to more than this counts as undecodable. */
+export const maxInflatedSize = 64 * 1024 * 1024
+
+/** Where a stored message was read, and how to turn wire names into the user's. */
+export interface Origin {
+  readonly brokerName: string
+  readonly unwrap: (resource: string) => string
+}
+
+const noKeys: ReadonlyArray<string> = Object.freeze([])
+const latestDate = 8.64e15
+const toDateTime = (millis: number): DateTime.Utc => DateTime.makeUnsafe(Math.abs(millis) <= latestDate ? millis : 0)
+
+class Received implements ReceivedMessage {
+  readonly topic: string
+  readonly body: Uint8Array
+  readonly tag: string | undefined
+  readonly keys: ReadonlyArray<string>
+  readonly orderKey: string | undefined
+  readonly properties: Record<string, string> = {}
+  readonly systemProperties: Record<string, string> = {}
+  readonly flag: number
+  readonly messageId: string
+  readonly queue: MessageQueue
+  readonly queueOffset: number
+  readonly bornAt: DateTime.Utc
+  readonly storedAt: DateTime.Utc
+  readonly attempt: number
+  readonly #stored: StoredMessage
+  #text: string | undefined
+
+  constructor(stored: StoredMessage, body: Uint8Array, origin: Origin, attempt: number) {
+    const system = this.systemProperties
+    forEachProperty(stored.properties, (name, value) =>
+      setProperty(isSystemProperty(name) ? system : this.properties, name, value),
+    )
+    const storedTopic = origin.unwrap(stored.topic)
+    const firstTopic = stored.topic.startsWith(retryPrefix) ? system[Property.RetryTopic] : undefined
+    this.#stored = stored
+    this.topic = firstTopic === undefined ? storedTopic : origin.unwrap(firstTopic)
+    this.body = body
+    this.tag = system[Property.Tag]
+    this.keys = system[Property.Keys]?.split(" ").filter((key) => key !== "") ?? noKeys
+    this.orderKey = system[Property.OrderKey]
+    this.flag = stored.flag
+    this.messageId = system[Property.Id] ?? this.offsetMessageId
+    this.queue = { topic: storedTopic, brokerName: origin.brokerName, queueId: stored.queueId }
+    this.queueOffset = stored.queueOffset
+    this.bornAt = toDateTime(stored.bornTimestamp)
+    this.storedAt = toDateTime(stored.storeTimestamp)
+    this.attempt = attempt
+  }
+
+  get text(): string {
+    return (this.#text ??= asBuffer(this.body).toString())
+  }
+
+  get offsetMessageId(): string {
+    return encodeOffsetId(this.#stored.storeHost, this.#stored.commitLogOffset)
+  }
+}
+
+/** A stored message as users see it, with its body neither checked nor inflated. */
+export const receivedAsStored = (stored: StoredMessage, origin: Origin): ReceivedMessage =>
+  new Received(stored, stored.body, origin, stored.reconsumeTimes + 1)
+
+/** A stored message as users see it: checksum verified, body inflated, names unwrapped. */
+export const toReceived = (
+  stored: StoredMessage,
+  origin: Origin,
+  attempt: number = stored.reconsumeTimes + 1,
+): Effect.Effect<ReceivedMessage, InvalidMessageError> => {
+  if (bodyCrc(stored.body) !== stored.bodyCrc) {
+    return Effect.fail(new InvalidMessageError({ field: "body", reason: "its checksum is wrong, so it was damaged" }))
+  }
+  if (!(stored.sysFlag & SysFlag.Compressed)) return Effect.succeed(new Received(stored, stored.body, origin, attempt))
+  return Effect.map(
+    decompress(stored.sysFlag, stored.body, maxInflatedSize),
+    (body) => new Received(stored, body, origin, attempt),
+  )
+}

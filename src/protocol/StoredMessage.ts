@@ -1,0 +1,132 @@
+/**
+ * stored = i32 size | i32 magic | i32 body CRC | i32 queueId | i32 flag | i64 queueOffset | i64 commitLogOffset
+ *        | i32 sysFlag | i64 born time | born host | i64 store time | store host | i32 reconsumeTimes
+ *        | i64 prepared offset | i32 n, body | u8 n, topic | i16 n, properties
+ */
+import { crc32 } from "node:zlib"
+import { decodeBatch } from "./Batch.ts"
+import { asBuffer, ByteReader, ByteWriter } from "./Bytes.ts"
+import { Malformed } from "./Malformed.ts"
+import { SysFlag } from "./SysFlag.ts"
+
+/** A message as a broker keeps it. */
+export interface StoredMessage {
+  readonly topic: string
+  readonly queueId: number
+  readonly queueOffset: number
+  readonly commitLogOffset: bigint
+  readonly flag: number
+  readonly sysFlag: number
+  readonly bornTimestamp: number
+  /** See `encodeHost`. */
+  readonly bornHost: Uint8Array
+  readonly storeTimestamp: number
+  readonly storeHost: Uint8Array
+  readonly reconsumeTimes: number
+  readonly preparedOffset: bigint
+  /** Still compressed, if `sysFlag` says so. */
+  readonly body: Uint8Array
+  readonly bodyCrc: number
+  /** Encoded. */
+  readonly properties: string
+}
+
+const magic = 0xdaa320a7 | 0
+// RocketMQ 5's layout for long topics, whose length takes two bytes.
+const magicLongTopic = 0xdaa320ab | 0
+
+/** What a stored message takes beside its topic, body and properties, with IPv4 hosts. */
+export const storedOverhead = 91
+
+export const bodyCrc = (body: Uint8Array): number => crc32(body) & 0x7fffffff
+
+const decodeOne = (reader: ByteReader): StoredMessage => {
+  const layout = reader.int32()
+  if (layout !== magic && layout !== magicLongTopic) throw new Malformed("a stored message has the wrong magic number")
+  const crc = reader.int32()
+  const queueId = reader.int32()
+  const flag = reader.int32()
+  const queueOffset = reader.int53()
+  const commitLogOffset = reader.int64()
+  const sysFlag = reader.int32()
+  return {
+    bodyCrc: crc,
+    queueId,
+    flag,
+    queueOffset,
+    commitLogOffset,
+    sysFlag,
+    // The sender chooses this one, and a wild value must not make the queue unreadable.
+    bornTimestamp: reader.int32() * 2 ** 32 + (reader.int32() >>> 0),
+    bornHost: reader.bytes(sysFlag & SysFlag.BornHostV6 ? 20 : 8),
+    storeTimestamp: reader.int53(),
+    storeHost: reader.bytes(sysFlag & SysFlag.StoreHostV6 ? 20 : 8),
+    reconsumeTimes: reader.int32(),
+    preparedOffset: reader.int64(),
+    body: reader.bytes(reader.int32()),
+    topic: reader.text(layout === magic ? reader.uint8() : reader.uint16()),
+    properties: reader.text(reader.uint16()),
+  }
+}
+
+// A topic of type BatchCQ stores a whole batch as one message.
+const unwrap = (outer: StoredMessage): Array<StoredMessage> =>
+  decodeBatch(outer.body).map((item, index) => ({
+    ...outer,
+    ...item,
+    sysFlag: outer.sysFlag & ~SysFlag.NeedsUnwrap,
+    queueOffset: outer.queueOffset + index,
+    bodyCrc: bodyCrc(item.body),
+  }))
+
+/** The messages of a pull or query reply. Their bytes are views of it. */
+export const decodeStored = (bytes: Uint8Array): Array<StoredMessage> => {
+  const reader = new ByteReader(asBuffer(bytes))
+  const messages: Array<StoredMessage> = []
+  while (reader.position < reader.end) {
+    const message = decodeOne(new ByteReader(reader.buffer, reader.skip(reader.int32() - 4), reader.position))
+    if (message.sysFlag & SysFlag.NeedsUnwrap && bodyCrc(message.body) === message.bodyCrc) {
+      for (const item of unwrap(message)) messages.push(item)
+    } else {
+      messages.push(message)
+    }
+  }
+  return messages
+}
+
+export const storedSize = (message: StoredMessage): number => {
+  const topicSize = Buffer.byteLength(message.topic)
+  const hosts = message.bornHost.length + message.storeHost.length - 16
+  const text = topicSize + (topicSize > 127 ? 1 : 0) + Buffer.byteLength(message.properties)
+  return storedOverhead + hosts + message.body.length + text
+}
+
+export const encodeStored = (messages: ReadonlyArray<StoredMessage>): Buffer => {
+  const out = new ByteWriter(messages.reduce((sum, message) => sum + storedSize(message), 0))
+  for (const message of messages) {
+    const longTopic = Buffer.byteLength(message.topic) > 127
+    out.int32(storedSize(message))
+    out.int32(longTopic ? magicLongTopic : magic)
+    out.int32(message.bodyCrc)
+    out.int32(message.queueId)
+    out.int32(message.flag)
+    out.int64(message.queueOffset)
+    out.int64(message.commitLogOffset)
+    out.int32(
+      (message.sysFlag & ~(SysFlag.BornHostV6 | SysFlag.StoreHostV6)) |
+        (message.bornHost.length > 8 ? SysFlag.BornHostV6 : 0) |
+        (message.storeHost.length > 8 ? SysFlag.StoreHostV6 : 0),
+    )
+    out.int64(message.bornTimestamp)
+    out.bytes(message.bornHost)
+    out.int64(message.storeTimestamp)
+    out.bytes(message.storeHost)
+    out.int32(message.reconsumeTimes)
+    out.int64(message.preparedOffset)
+    out.int32(message.body.length)
+    out.bytes(message.body)
+    out.text(longTopic ? 2 : 1, message.topic)
+    out.text(2, message.properties)
+  }
+  return out.done()
+}

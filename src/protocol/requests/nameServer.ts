@@ -1,0 +1,50 @@
+import * as Schema from "effect/Schema"
+import * as Body from "../Body.ts"
+import { string } from "../Field.ts"
+import * as Request from "../Request.ts"
+
+/** The bits of a topic's permission. Only clients honour the write bit. */
+export const Perm = { Inherit: 1, Write: 2, Read: 4 } as const
+
+export const BrokerData = Schema.Struct({
+  /** By broker id; 0 is the master. */
+  brokerAddrs: Schema.Record(Schema.String, Schema.String),
+  brokerName: Schema.String,
+  cluster: Schema.String,
+})
+export type BrokerData = typeof BrokerData.Type
+
+const QueueCount = Schema.Int.check(Schema.isBetween({ minimum: 0, maximum: 65_536 }))
+
+export const RouteData = Schema.Struct({
+  brokerDatas: Schema.Array(BrokerData),
+  filterServerTable: Schema.optional(Schema.Unknown),
+  /** `broker-a:4;broker-b:4`: fixes the queues that producers use, whichever brokers are up. */
+  orderTopicConf: Schema.optional(Schema.String),
+  queueDatas: Schema.Array(
+    Schema.Struct({
+      brokerName: Schema.String,
+      perm: Schema.Int,
+      readQueueNums: QueueCount,
+      topicSysFlag: Schema.optional(Schema.Int),
+      writeQueueNums: QueueCount,
+    }),
+  ),
+})
+export type RouteData = typeof RouteData.Type
+
+export const GetRoute = Request.make("GetRoute", 105, { header: { topic: string } }, { body: Body.json(RouteData) })
+
+export const GetClusterInfo = Request.make(
+  "GetClusterInfo",
+  106,
+  {},
+  {
+    body: Body.json(
+      Schema.Struct({
+        brokerAddrTable: Schema.Record(Schema.String, BrokerData),
+        clusterAddrTable: Schema.Record(Schema.String, Schema.Array(Schema.String)),
+      }),
+    ),
+  },
+)

@@ -1,0 +1,31 @@
+import { boolean, int, named, optional, string } from "../Field.ts"
+import * as Request from "../Request.ts"
+
+const queue = { topic: string, queueId: int, brokerName: named("bname", optional(string)) }
+const offset = { header: { offset: int } }
+
+/** Refused with code 22 when nothing is stored, but RocketMQ 4 answers 0 for a young queue. */
+export const QueryOffset = Request.make(
+  "QueryOffset",
+  14,
+  { header: { ...queue, consumerGroup: string, setZeroIfNotFound: optional(boolean) } },
+  offset,
+)
+
+export const CommitOffset = Request.make("CommitOffset", 15, {
+  header: { ...queue, consumerGroup: string, commitOffset: int },
+})
+
+/** Past the end, RocketMQ 4 answers with the last message and 5 with the end. */
+export const SearchOffset = Request.make("SearchOffset", 29, { header: { ...queue, timestamp: int } }, offset)
+
+export const GetMaxOffset = Request.make("GetMaxOffset", 30, { header: queue }, offset)
+
+export const GetMinOffset = Request.make("GetMinOffset", 31, { header: queue }, offset)
+
+export const GetEarliestStoreTime = Request.make(
+  "GetEarliestStoreTime",
+  32,
+  { header: queue },
+  { header: { timestamp: int } },
+)
