@@ -1,0 +1,81 @@
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import { Heartbeat } from "./cluster/Heartbeat.ts"
+import { RouteCache } from "./cluster/RouteCache.ts"
+import { ClientConfig, type ClientOptions } from "./model/ClientConfig.ts"
+import type { InvalidConfigError, NameServerUnavailableError } from "./model/errors.ts"
+import { Health, type HealthReport } from "./model/Health.ts"
+import { Namespace } from "./naming/Namespace.ts"
+import { Validators } from "./naming/Validators.ts"
+import { RemotingClient } from "./remoting/RemotingClient.ts"
+import { Transport } from "./remoting/Transport.ts"
+
+type Naming = ClientConfig | Health | Namespace | Validators
+type Cluster = Naming | Transport | RemotingClient | RouteCache | Heartbeat
+
+/** Each service, and those that are built before it, which a layer in its place may use. */
+interface Graph {
+  readonly ClientConfig: [ClientConfig, never]
+  readonly Health: [Health, ClientConfig]
+  readonly Namespace: [Namespace, ClientConfig | Health]
+  readonly Validators: [Validators, ClientConfig | Health | Namespace]
+  readonly Transport: [Transport, Naming]
+  readonly RemotingClient: [RemotingClient, Naming | Transport]
+  readonly RouteCache: [RouteCache, Naming | Transport | RemotingClient]
+  readonly Heartbeat: [Heartbeat, Exclude<Cluster, Heartbeat>]
+}
+
+/** Everything that `RocketMQ.layer` provides. */
+export type Services = Graph[keyof Graph][0]
+
+/** Layers to use in place of the standard ones, by service name. */
+export type Overrides = { readonly [K in keyof Graph]?: Layer.Layer<Graph[K][0], unknown, unknown> }
+
+/** What the layers in `O` can fail with. */
+export type OverrideError<O extends Overrides> = {
+  [K in keyof O]-?: O[K] extends Layer.Layer<never, infer E, infer _R> ? E : never
+}[keyof O]
+
+/** What the layers in `O` need from outside the client. */
+export type OverrideServices<O extends Overrides> = {
+  [K in keyof O & keyof Graph]: O[K] extends Layer.Layer<never, infer _E, infer R> ? Exclude<R, Graph[K][1]> : never
+}[keyof O & keyof Graph]
+
+/** What starting a client can fail with. */
+export type StartError = InvalidConfigError | NameServerUnavailableError
+
+// In the order of acquisition; release runs backwards.
+const standard = (options: ClientOptions): Required<Overrides> => ({
+  ClientConfig: ClientConfig.layer(options),
+  Health: Health.layer,
+  Namespace: Namespace.layer,
+  Validators: Validators.layer,
+  Transport: Transport.layer,
+  RemotingClient: RemotingClient.layer,
+  RouteCache: RouteCache.layer,
+  Heartbeat: Heartbeat.layer,
+})
+
+/**
+ * One client. Building it checks the options and that a NameServer answers; releasing it leaves no socket, timer or
+ * fiber. Any service can be swapped, and that layer's errors and needs show in the result's type.
+ */
+export const layer = <O extends Overrides = Record<never, never>>(
+  options: ClientOptions,
+  overrides?: O,
+): Layer.Layer<Services, StartError | OverrideError<O>, OverrideServices<O>> => {
+  const services: ReadonlyArray<Layer.Layer<never, unknown, unknown>> = Object.values({
+    ...standard(options),
+    ...overrides,
+  })
+  const graph = services.reduce((below, service) => Layer.provideMerge(service, below))
+  // Fresh, so that two clients share no service; suspended, so that one client used twice is built once.
+  return Layer.suspend(() => Layer.fresh(graph)) as Layer.Layer<
+    Services,
+    StartError | OverrideError<O>,
+    OverrideServices<O>
+  >
+}
+
+/** Whether this client is doing its work and, if not, what is unreachable, stalled or missing. */
+export const health: Effect.Effect<HealthReport, never, Health> = Effect.flatMap(Health, ({ current }) => current)

@@ -1,0 +1,207 @@
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import type * as Fiber from "effect/Fiber"
+import * as Layer from "effect/Layer"
+import * as Result from "effect/Result"
+import type * as Scope from "effect/Scope"
+import * as Semaphore from "effect/Semaphore"
+import * as Stream from "effect/Stream"
+import * as Background from "../model/Background.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import { type CallError, DuplicateGroupError } from "../model/errors.ts"
+import { Health, type Problem } from "../model/Health.ts"
+import * as Membership from "../protocol/requests/membership.ts"
+import { makeCall } from "../remoting/call.ts"
+import { RemotingClient } from "../remoting/RemotingClient.ts"
+import type { Broker } from "./Route.ts"
+import { RouteCache } from "./RouteCache.ts"
+import * as Wakeup from "./Wakeup.ts"
+
+/** A group that this client belongs to, by its wire name. */
+export type Group =
+  | { readonly role: "producer"; readonly name: string }
+  | { readonly role: "consumer"; readonly name: string; readonly data: Omit<Membership.ConsumerData, "groupName"> }
+
+export interface HeartbeatService {
+  /** Keeps the brokers of every route in use told of a group, and leaves it when the scope closes. */
+  readonly register: (group: Group) => Effect.Effect<void, DuplicateGroupError, Scope.Scope>
+  /** Ends once this broker knows every group on the current connection. `again` tells it even if it should know. */
+  readonly ensure: (address: string, options?: { readonly again?: boolean }) => Effect.Effect<void, CallError>
+}
+
+/** What one master or slave has been told. */
+interface Peer {
+  readonly address: string
+  readonly turn: Semaphore.Semaphore
+  readonly wakeup: Wakeup.Wakeup
+  /** The groups that it may have us in. */
+  readonly told: Set<Group>
+  /** False once a group or the connection has changed. */
+  upToDate: boolean
+  name: string
+  /** When it left the routes. */
+  goneAt: number
+  job?: Fiber.Fiber<void>
+}
+
+// A broker that left the routes is watched this long: it counts as lost, and its return is noticed at once.
+const lingerMillis = 120_000
+const shortestPause = 100
+const longestPause = 2000
+const problemKinds: ReadonlyArray<Problem["kind"]> = ["BrokerUnreachable", "AccessDenied"]
+
+const problemOf = (peer: Peer, error: CallError): Problem =>
+  error._tag === "AccessDeniedError"
+    ? { kind: "AccessDenied", subject: peer.address, message: error.message }
+    : { kind: "BrokerUnreachable", subject: peer.address, message: `Broker ${peer.name} is failing. ${error.message}` }
+
+const make = Effect.gen(function* () {
+  const config = yield* ClientConfig
+  const health = yield* Health
+  const remoting = yield* RemotingClient
+  const routes = yield* RouteCache
+  const call = yield* makeCall
+  const background = yield* Background.make
+  const clientID = config.clientId
+  const groups = new Set<Group>()
+  const peers = new Map<string, Peer>()
+
+  const isOpen = ({ name, role }: Group): boolean =>
+    [...groups].some((open) => open.role === role && open.name === name)
+
+  const tell = Effect.fnUntraced(function* (peer: Peer) {
+    // Set first, so that a change during these requests is not overwritten.
+    peer.upToDate = true
+    const left = [...peer.told].filter((group) => !groups.has(group))
+    const unregister = (group: Group): Effect.Effect<unknown, CallError> =>
+      isOpen(group)
+        ? Effect.void
+        : call(peer.address, Membership.Unregister, { clientID, [`${group.role}Group`]: group.name })
+    yield* Effect.forEach(left, unregister, { concurrency: "unbounded", discard: true })
+    for (const group of left) peer.told.delete(group)
+    const open = [...groups]
+    if (open.length === 0) return
+    for (const group of open) peer.told.add(group)
+    yield* call(peer.address, Membership.Heartbeat, {
+      body: {
+        clientID,
+        producerDataSet: open.flatMap((group) => (group.role === "producer" ? [{ groupName: group.name }] : [])),
+        consumerDataSet: open.flatMap((group) =>
+          group.role === "consumer" ? [{ ...group.data, groupName: group.name }] : [],
+        ),
+      },
+    })
+  })
+
+  // One at a time, because a broker may run a heartbeat and a later unregister in either order.
+  const update = (peer: Peer): Effect.Effect<void, CallError> =>
+    peer.turn.withPermit(
+      Effect.suspend(() =>
+        peer.upToDate ? Effect.void : Effect.onError(tell(peer), () => Effect.sync(() => (peer.upToDate = false))),
+      ),
+    )
+
+  const beat = Effect.fnUntraced(
+    function* (peer: Peer) {
+      let failures = 0
+      let dueAt = 0
+      while (background.now() < peer.goneAt + lingerMillis) {
+        if (background.now() >= dueAt) {
+          peer.upToDate = false
+          dueAt = background.now() + config.heartbeatInterval
+        }
+        const result = yield* Effect.result(update(peer))
+        if (failures > 0 || Result.isFailure(result)) routes.suspect(peer.address)
+        if (Result.isSuccess(result)) {
+          if (failures > 0) for (const kind of problemKinds) yield* health.clear(kind, peer.address)
+          failures = 0
+          yield* peer.wakeup.wait(dueAt - background.now())
+        } else {
+          // One failure may be only a connection that was replaced.
+          if (failures > 0) yield* health.report(problemOf(peer, result.failure))
+          yield* Effect.sleep(Math.min(shortestPause * 2 ** failures++, longestPause))
+        }
+      }
+    },
+    (effect, peer) =>
+      Effect.ensuring(
+        effect,
+        Effect.suspend(() => {
+          peers.delete(peer.address)
+          return Effect.forEach(problemKinds, (kind) => health.forget(kind, peer.address))
+        }),
+      ),
+  )
+
+  const peerAt = (address: string): Peer => {
+    let peer = peers.get(address)
+    if (peer === undefined) {
+      const parts = { turn: Semaphore.makeUnsafe(1), wakeup: Wakeup.make(), told: new Set<Group>() }
+      peers.set(address, (peer = { ...parts, address, upToDate: false, name: address, goneAt: background.now() }))
+      peer.job = background.fork(beat(peer))
+    }
+    return peer
+  }
+
+  const follow = (brokers: ReadonlyArray<Broker>): void => {
+    const listed = new Map<string, string>()
+    for (const { addresses, name } of brokers) {
+      for (const [id, address] of addresses) listed.set(address, id === 0 ? name : `${name} (slave ${id})`)
+    }
+    const names = new Set(listed.values())
+    for (const peer of [...peers.values()]) {
+      if (listed.has(peer.address)) continue
+      // Its name lives on at another address, so it has moved and is not lost.
+      if (names.has(peer.name)) peer.job?.interruptUnsafe()
+      else peer.goneAt = Math.min(peer.goneAt, background.now())
+    }
+    for (const [address, name] of listed) Object.assign(peerAt(address), { name, goneAt: Infinity })
+  }
+
+  const outdate = (peer: Peer): void => {
+    peer.upToDate = false
+    peer.wakeup.ring()
+  }
+
+  background.fork(Stream.runForEach(routes.brokers, (brokers) => Effect.sync(() => follow(brokers))))
+  background.fork(
+    Stream.runForEach(remoting.connections, (event) =>
+      Effect.sync(() => {
+        const peer = peers.get(event.address)
+        // Membership belongs to the connection, so it ended with it.
+        if (peer !== undefined && event._tag === "Closed") outdate(peer)
+      }),
+    ),
+  )
+
+  return Heartbeat.of({
+    register: (group) =>
+      Effect.acquireRelease(
+        Effect.suspend(() => {
+          if (isOpen(group)) return new DuplicateGroupError({ role: group.role, group: group.name })
+          groups.add(group)
+          peers.forEach(outdate)
+          return Effect.void
+        }),
+        // Leaving does not wait for an answer: closing the connection has the same effect, and a broker may be frozen.
+        () =>
+          Effect.suspend(() => {
+            groups.delete(group)
+            peers.forEach(outdate)
+            return Effect.yieldNow
+          }),
+      ),
+    ensure: (address, options) =>
+      Effect.suspend(() => {
+        const peer = peerAt(address)
+        if (options?.again) peer.upToDate = false
+        return update(peer)
+      }),
+  })
+})
+
+/** Keeps every broker told of this client's groups: at once after a change or a reconnect, and every 30 seconds. */
+export class Heartbeat extends Context.Service<Heartbeat, HeartbeatService>()("effect-rocketmq/Heartbeat") {
+  static readonly layer: Layer.Layer<Heartbeat, never, ClientConfig | Health | RemotingClient | RouteCache> =
+    Layer.effect(Heartbeat, make)
+}

@@ -1,0 +1,262 @@
+import * as Context from "effect/Context"
+import * as Deferred from "effect/Deferred"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Layer from "effect/Layer"
+import * as Stream from "effect/Stream"
+import * as SubscriptionRef from "effect/SubscriptionRef"
+import { isDeepStrictEqual } from "node:util"
+import * as Background from "../model/Background.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import {
+  BrokerError,
+  type CallError,
+  ClientClosedError,
+  type NameServerUnavailableError,
+  TopicNotFoundError,
+} from "../model/errors.ts"
+import { Health } from "../model/Health.ts"
+import { autoCreateKey } from "../protocol/names.ts"
+import { GetClusterInfo, GetRoute } from "../protocol/requests/nameServer.ts"
+import { ResponseCode } from "../protocol/ResponseCode.ts"
+import { isRefusal, makeCall, refusalOf } from "../remoting/call.ts"
+import { RemotingClient } from "../remoting/RemotingClient.ts"
+import * as NameServers from "./NameServers.ts"
+import { addressesOf, type Broker, type Route, toBroker, toRoute } from "./Route.ts"
+import * as Wakeup from "./Wakeup.ts"
+
+/** What looking up a route can fail with. */
+export type RouteError = NameServerUnavailableError | TopicNotFoundError | ClientClosedError
+
+export interface RouteCacheService {
+  /** The last good route, looked up if there is none. */
+  readonly get: (topic: string) => Effect.Effect<Route, RouteError>
+  /** The last good route, with no I/O. A route that has not changed is the same object. */
+  readonly peek: (topic: string) => Route | undefined
+  /** What the NameServers say now. */
+  readonly refresh: (topic: string) => Effect.Effect<Route, RouteError>
+  /** Something failed at this address: look again soon, and often for a while, at the routes that have it. */
+  readonly suspect: (address: string) => void
+  /** A topic's route and each change to it. Undefined while the topic does not exist. */
+  readonly changes: (topic: string) => Stream.Stream<Route | undefined>
+  /** The brokers of the routes in use, and each change to them. */
+  readonly brokers: Stream.Stream<ReadonlyArray<Broker>>
+  /** Every broker that a NameServer knows now. */
+  readonly cluster: Effect.Effect<ReadonlyArray<Broker>, NameServers.NameServerError>
+  readonly nameServers: Effect.Effect<ReadonlyArray<string>>
+}
+
+interface Entry {
+  readonly topic: string
+  readonly wakeup: Wakeup.Wakeup
+  /** Null until a NameServer has answered. */
+  readonly state: SubscriptionRef.SubscriptionRef<Route | undefined | null>
+  /** The outcome of the next lookup to start. */
+  next: Deferred.Deferred<Route, RouteError>
+  running: Deferred.Deferred<Route, RouteError> | undefined
+  wanted: boolean
+  watchers: number
+  usedAt: number
+  foundAt: number
+  eagerUntil: number
+  pause: number
+}
+
+const maxEntries = 10_000
+const unusedMillis = 10 * 60_000
+// A NameServer that restarts knows no topic until the brokers next register, and drops a silent broker after as long.
+const registrationMillis = 120_000
+const shortestPause = 100
+const longestEagerPause = 2000
+const eagerMillis = 30_000
+
+const make = Effect.gen(function* () {
+  const config = yield* ClientConfig
+  const health = yield* Health
+  const remoting = yield* RemotingClient
+  const call = yield* makeCall
+  const nameServers = yield* NameServers.make
+  const background = yield* Background.make
+  const entries = new Map<string, Entry>()
+  const revision = yield* SubscriptionRef.make(0)
+  let closed = false
+  yield* Effect.addFinalizer(() => Effect.sync(() => (closed = true)))
+
+  const lookUpAt = (address: string, topic: string): Effect.Effect<Route | undefined, CallError> =>
+    call(address, GetRoute, { topic }).pipe(
+      Effect.map(({ body }) => toRoute(topic, body, config.mapAddress)),
+      Effect.catch((error) => (isRefusal(error, ResponseCode.TopicNotExist) ? Effect.undefined : Effect.fail(error))),
+    )
+
+  const greet = Effect.fnUntraced(function* (address: string): Effect.fn.Return<true, CallError> {
+    const timeout = config.requestTimeout
+    const reply = yield* remoting.invoke(address, GetClusterInfo.encode({}), { timeout })
+    if (reply.code === ResponseCode.Success) return true
+    if (reply.code !== ResponseCode.NotSupported && reply.code !== ResponseCode.NoPermission)
+      return yield* refusalOf(address, reply)
+    // A 5.x proxy serves routes and nothing else of a NameServer's; a broker serves neither.
+    const route = yield* remoting.invoke(address, GetRoute.encode({ topic: autoCreateKey }), { timeout })
+    if (route.code !== ResponseCode.NotSupported) return true
+    return yield* new BrokerError({ address, code: route.code, remark: "it is a broker, not a NameServer" })
+  })
+  yield* Effect.catchTag(nameServers.ask(greet), "ClientClosedError", Effect.die)
+
+  const routeOf = (entry: Entry | undefined): Route | undefined =>
+    (entry && SubscriptionRef.getUnsafe(entry.state)) ?? undefined
+
+  const beEager = (entry: Entry, millis: number): void => {
+    entry.eagerUntil = Math.max(entry.eagerUntil, background.now() + millis)
+    entry.pause = shortestPause
+  }
+
+  const store = Effect.fnUntraced(function* (entry: Entry, found: Route | undefined) {
+    const previous = SubscriptionRef.getUnsafe(entry.state)
+    if (found !== undefined) entry.foundAt = background.now()
+    else if (previous && background.now() - entry.foundAt < registrationMillis) return
+    if (isDeepStrictEqual(previous, found)) return
+    // Brokers come and go in bunches: a new topic spreads to the others, and one that left tends to return.
+    if (previous !== null) {
+      const shrank = previous && found && addressesOf(found).length < addressesOf(previous).length
+      beEager(entry, shrank ? registrationMillis : eagerMillis)
+    }
+    yield* SubscriptionRef.set(entry.state, found)
+    yield* SubscriptionRef.update(revision, (count) => count + 1)
+  })
+
+  const lookUp = Effect.fnUntraced(function* (entry: Entry): Effect.fn.Return<Route, RouteError> {
+    const found = yield* nameServers
+      .ask((address) => lookUpAt(address, entry.topic))
+      .pipe(
+        Effect.tapErrorTag("NameServerUnavailableError", ({ message }) =>
+          health.report({ kind: "NameServerUnreachable", subject: "all NameServers", message }),
+        ),
+      )
+    yield* store(entry, found)
+    return (found && routeOf(entry)) ?? (yield* new TopicNotFoundError({ topic: entry.topic }))
+  })
+
+  const isUnused = (entry: Entry): boolean => {
+    if (entry.watchers > 0 || entry.wanted) return false
+    const keptFor = routeOf(entry) === undefined ? eagerMillis : unusedMillis
+    return entries.size > maxEntries || background.now() - entry.usedAt > keptFor
+  }
+
+  // One fiber per topic makes every lookup of it, so that there is one at a time and callers share it.
+  const maintain = Effect.fnUntraced(
+    function* (entry: Entry) {
+      do {
+        const outcome = (entry.running = entry.next)
+        entry.next = Deferred.makeUnsafe()
+        entry.wanted = false
+        const exit = yield* Effect.exit(lookUp(entry))
+        entry.running = undefined
+        yield* Deferred.done(outcome, exit)
+        const eager = Exit.isFailure(exit) || background.now() < entry.eagerUntil
+        const pause = eager ? Math.min(entry.pause, config.routeRefreshInterval) : config.routeRefreshInterval
+        entry.pause = Math.min(entry.pause * 2, longestEagerPause)
+        if (entries.size <= maxEntries || !isUnused(entry)) yield* entry.wakeup.wait(pause)
+      } while (!isUnused(entry))
+      entries.delete(entry.topic)
+      yield* SubscriptionRef.update(revision, (count) => count + 1)
+    },
+    (effect, entry) =>
+      Effect.onInterrupt(effect, () =>
+        Effect.forEach([entry.running, entry.next], (outcome) =>
+          outcome === undefined ? Effect.void : Deferred.fail(outcome, new ClientClosedError()),
+        ),
+      ),
+  )
+
+  const entryFor = Effect.fnUntraced(function* (topic: string) {
+    const state = yield* SubscriptionRef.make<Route | undefined | null>(null)
+    const now = background.now()
+    let entry = entries.get(topic)
+    if (entry === undefined) {
+      const wakeup = Wakeup.make()
+      const next = Deferred.makeUnsafe<Route, RouteError>()
+      const timing = { usedAt: now, foundAt: now, eagerUntil: now, pause: shortestPause }
+      entries.set(
+        topic,
+        (entry = { topic, wakeup, state, next, running: undefined, wanted: true, watchers: 0, ...timing }),
+      )
+      background.fork(Effect.andThen(Effect.yieldNow, maintain(entry)))
+    }
+    entry.usedAt = now
+    return entry
+  })
+
+  const awaitLookup = (topic: string, joinRunning: boolean): Effect.Effect<Route, RouteError> =>
+    Effect.flatMap(entryFor(topic), (entry) => {
+      if (closed) return new ClientClosedError()
+      if (joinRunning && entry.running !== undefined) return Deferred.await(entry.running)
+      const outcome = entry.next
+      if (!entry.wanted) {
+        entry.wanted = true
+        entry.wakeup.ring()
+      }
+      return Deferred.await(outcome)
+    })
+
+  const peek = (topic: string): Route | undefined => {
+    const entry = entries.get(topic)
+    if (entry !== undefined) entry.usedAt = background.now()
+    return routeOf(entry)
+  }
+
+  const brokersInUse = (): ReadonlyArray<Broker> => {
+    const brokers = new Map<string, Broker>()
+    for (const entry of entries.values()) {
+      for (const broker of routeOf(entry)?.brokers.values() ?? []) brokers.set([...broker.addresses].join(), broker)
+    }
+    return [...brokers.values()]
+  }
+
+  return RouteCache.of({
+    peek,
+    get: (topic) =>
+      Effect.suspend(() => {
+        const route = peek(topic)
+        return route === undefined ? awaitLookup(topic, true) : Effect.succeed(route)
+      }),
+    refresh: (topic) => awaitLookup(topic, false),
+    suspect: (address) => {
+      const now = background.now()
+      for (const entry of entries.values()) {
+        const route = routeOf(entry)
+        // However many failures there are, they start at most one burst of lookups in 2 seconds.
+        if (route === undefined || entry.eagerUntil > now + eagerMillis - longestEagerPause) continue
+        if (!addressesOf(route).includes(address)) continue
+        const wasEager = entry.eagerUntil > now
+        entry.eagerUntil = now + eagerMillis
+        if (!wasEager) entry.pause = shortestPause
+        entry.wakeup.ring()
+      }
+    },
+    changes: (topic) =>
+      Stream.unwrap(
+        Effect.acquireRelease(
+          Effect.tap(entryFor(topic), (entry) => Effect.sync(() => entry.watchers++)),
+          (entry) => Effect.sync(() => entry.watchers--),
+        ).pipe(Effect.map((entry) => Stream.filter(SubscriptionRef.changes(entry.state), (route) => route !== null))),
+      ),
+    brokers: SubscriptionRef.changes(revision).pipe(
+      Stream.mapArray(() => [brokersInUse()] as const),
+      Stream.changesWith((a, b) => isDeepStrictEqual(a, b)),
+    ),
+    cluster: nameServers
+      .ask((address) =>
+        Effect.map(call(address, GetClusterInfo, {}), ({ body }) => {
+          const brokers = Object.values(body.brokerAddrTable).map((data) => toBroker(data, config.mapAddress))
+          return brokers.length === 0 ? undefined : brokers.toSorted((a, b) => (a.name < b.name ? -1 : 1))
+        }),
+      )
+      .pipe(Effect.map((brokers) => brokers ?? [])),
+    nameServers: Effect.sync(nameServers.addresses),
+  })
+})
+
+/** Topic to queues to addresses, kept fresh in the background. Building it checks that a NameServer answers. */
+export class RouteCache extends Context.Service<RouteCache, RouteCacheService>()("effect-rocketmq/RouteCache") {
+  static readonly layer: Layer.Layer<RouteCache, NameServerUnavailableError, ClientConfig | Health | RemotingClient> =
+    Layer.effect(RouteCache, make)
+}

@@ -1,0 +1,88 @@
+import * as DateTime from "effect/DateTime"
+import { InvalidMessageError } from "../model/errors.ts"
+import type { Message } from "../model/Message.ts"
+import { refusal } from "../model/Topic.ts"
+import { isSystemProperty, maxPropertiesSize } from "../protocol/Properties.ts"
+import { javaTrim } from "../protocol/Tags.ts"
+
+type Fault = InvalidMessageError | undefined
+
+// The rest is room for what this client and the broker add. A message that filled it could be stored but never retried.
+const maxOwnPropertiesSize = maxPropertiesSize - 1024
+const maxDelayLevel = 18
+
+const fault = (field: string, reason: string): InvalidMessageError => new InvalidMessageError({ field, reason })
+
+const textFault = (field: string, text: string): Fault => {
+  if (typeof text !== "string") return fault(field, `it must be a string, not ${typeof text}`)
+  if (text === "") return fault(field, "it is empty, and the broker would drop it; leave it out instead")
+  if (text.includes("\x01") || text.includes("\x02")) {
+    return fault(field, "it contains U+0001 or U+0002, which RocketMQ uses to separate properties")
+  }
+  return undefined
+}
+
+const bodyFault = ({ body }: Message, maxSize: number): Fault => {
+  if (typeof body !== "string" && !(body instanceof Uint8Array)) return fault("body", "it must be a string or bytes")
+  if (body.length === 0) return fault("body", "it is empty, and RocketMQ needs at least 1 byte")
+  if (body.length * 3 <= maxSize) return undefined
+  const size = Buffer.byteLength(body)
+  return size > maxSize ? fault("body", `it has ${size} bytes, and maxMessageSize is ${maxSize}`) : undefined
+}
+
+const tagFault = (tag: string): Fault =>
+  textFault("tag", tag) ??
+  (tag.includes("||") || javaTrim(tag) !== tag
+    ? fault("tag", "no filter could select it: it must not contain || or start or end with a space")
+    : undefined)
+
+const keyFault = (key: string): Fault =>
+  textFault("keys", key) ?? (key.includes(" ") ? fault("keys", "a space would split the key in two") : undefined)
+
+const propertyFault = (name: string, value: string): Fault => {
+  if (isSystemProperty(name)) return fault(`properties.${name}`, "RocketMQ reserves this name; choose another")
+  return textFault("properties", name) ?? textFault(`properties.${name}`, value)
+}
+
+const propertiesFault = ({ keys, orderKey, properties, tag }: Message): Fault => {
+  let found = tag === undefined ? undefined : tagFault(tag)
+  if (orderKey !== undefined) found ??= textFault("orderKey", orderKey)
+  let text = (tag ?? "") + (orderKey ?? "")
+  if (keys !== undefined) {
+    if (!Array.isArray(keys)) return fault("keys", "it must be an array of strings")
+    for (const key of keys) found ??= keyFault(key)
+    text += keys.join(" ")
+  }
+  if (properties !== undefined) {
+    for (const [name, value] of Object.entries(properties)) {
+      found ??= propertyFault(name, value)
+      text += `${name} ${value} `
+    }
+  }
+  if (found !== undefined || text.length * 3 <= maxOwnPropertiesSize) return found
+  const size = Buffer.byteLength(text)
+  return size > maxOwnPropertiesSize
+    ? fault("properties", `with the tag and keys they take ${size} bytes, and the limit is ${maxOwnPropertiesSize}`)
+    : undefined
+}
+
+const deliveryFault = ({ delayLevel, deliverAt, flag, orderKey, queue }: Message): Fault => {
+  if (flag !== undefined && (flag | 0) !== flag) return fault("flag", "it must be a 32-bit integer")
+  if (queue !== undefined && !(Number.isInteger(queue.queueId) && queue.queueId >= 0)) {
+    return fault("queue", "its queueId must be a whole number from 0")
+  }
+  if (delayLevel === undefined && deliverAt === undefined) return undefined
+  if (orderKey !== undefined) return fault("orderKey", "a delayed message cannot keep its order; drop one of the two")
+  if (deliverAt !== undefined) {
+    if (delayLevel !== undefined) return fault("deliverAt", "give it or delayLevel, not both")
+    const valid = deliverAt instanceof Date ? !Number.isNaN(deliverAt.getTime()) : DateTime.isDateTime(deliverAt)
+    return valid ? undefined : fault("deliverAt", "it must be a DateTime or a valid Date")
+  }
+  return delayLevel !== undefined && Number.isInteger(delayLevel) && delayLevel >= 1 && delayLevel <= maxDelayLevel
+    ? undefined
+    : fault("delayLevel", `it must be a whole number from 1 to ${maxDelayLevel}`)
+}
+
+/** What is wrong with a message to send, apart from its topic. */
+export const messageFault = (message: Message & { readonly [refusal]?: InvalidMessageError }, maxSize: number): Fault =>
+  message[refusal] ?? bodyFault(message, maxSize) ?? propertiesFault(message) ?? deliveryFault(message)

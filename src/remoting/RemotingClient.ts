@@ -1,0 +1,196 @@
+import * as Context from "effect/Context"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as PubSub from "effect/PubSub"
+import type * as Scope from "effect/Scope"
+import * as Stream from "effect/Stream"
+import * as Background from "../model/Background.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import type { Command } from "../model/Command.ts"
+import {
+  ClientClosedError,
+  ConnectionError,
+  describe,
+  type RemotingError,
+  RequestTimeoutError,
+} from "../model/errors.ts"
+import * as Metrics from "../model/Metrics.ts"
+import { FrameFlag } from "../protocol/Frame.ts"
+import { CheckFilter } from "../protocol/requests/membership.ts"
+import { ResponseCode } from "../protocol/ResponseCode.ts"
+import { sign } from "../protocol/signature.ts"
+import { Connection, type ConnectionOwner } from "./Connection.ts"
+import * as RequestHandlers from "./RequestHandlers.ts"
+import { Transport } from "./Transport.ts"
+
+/** A connection to a server opened, or one that was open closed. */
+export interface ConnectionEvent {
+  readonly _tag: "Opened" | "Closed"
+  readonly address: string
+}
+
+export interface RemotingClientService {
+  /** Sends a request and gives the reply, whatever its code. */
+  readonly invoke: (
+    address: string,
+    command: Command,
+    options: { readonly timeout: Duration.Input },
+  ) => Effect.Effect<Command, RemotingError>
+  /** Ends once the request is written. */
+  readonly oneway: (address: string, command: Command) => Effect.Effect<void, RemotingError>
+  /** Handles the brokers' requests with this code, while the scope lasts. */
+  readonly serve: (code: number, handler: RequestHandlers.RequestHandler) => Effect.Effect<void, never, Scope.Scope>
+  readonly connections: Stream.Stream<ConnectionEvent>
+}
+
+/** A request that changes nothing. Any reply to it shows that a broker is alive, and its version. */
+export const probe: Command = CheckFilter.encode({ body: {} })
+
+const toMillis = (timeout: Duration.Input): number =>
+  typeof timeout === "number" ? timeout : Duration.toMillis(Duration.fromInputUnsafe(timeout))
+
+const make = Effect.gen(function* () {
+  const config = yield* ClientConfig
+  const events = yield* Effect.acquireRelease(PubSub.sliding<ConnectionEvent>(4096), PubSub.shutdown)
+  const background = yield* Background.make
+  const handlers = RequestHandlers.make()
+  const current = new Map<string, Connection>()
+  const open = new Set<Connection>()
+  let closed = false
+  yield* Effect.addFinalizer(() => Effect.sync(() => (closed = true)))
+  yield* Metrics.observe(Metrics.connections, { client: config.clientId }, () => open.size)
+
+  const release = (connection: Connection): void => {
+    if (current.get(connection.address) === connection) current.delete(connection.address)
+  }
+
+  const owner: ConnectionOwner = {
+    background,
+    transport: yield* Transport,
+    connectTimeout: config.requestTimeout,
+    silenceTimeout: config.silenceTimeout,
+    onOpen: (connection) => {
+      open.add(connection)
+      PubSub.publishUnsafe<ConnectionEvent>(events, { _tag: "Opened", address: connection.address })
+    },
+    onClose: (connection) => {
+      release(connection)
+      if (open.delete(connection))
+        PubSub.publishUnsafe<ConnectionEvent>(events, { _tag: "Closed", address: connection.address })
+    },
+    onQuiet: (connection) =>
+      void background.fork(
+        Effect.flatMap(seal(connection.address, probe), (sealed) =>
+          connection.send(sealed, FrameFlag.Request, config.silenceTimeout),
+        ).pipe(Effect.ignore),
+      ),
+    onRequest: (connection, frame) =>
+      void background.fork(
+        Effect.flatMap(handlers.answer(frame, connection.address), (reply) =>
+          frame.flag & FrameFlag.Oneway
+            ? Effect.void
+            : Effect.ignore(connection.send(reply, FrameFlag.Reply, config.requestTimeout, frame.opaque)),
+        ),
+      ),
+  }
+
+  const connectionTo = (address: string): Connection => {
+    let connection = current.get(address)
+    if (connection === undefined) {
+      current.set(address, (connection = new Connection(address, owner)))
+      // After the first request is queued, so that it gets the true cause if connecting fails at once.
+      const created = connection
+      background.soon(() => background.fork(created.run()))
+    }
+    return connection
+  }
+
+  /** Adds what every request carries, and signs last. */
+  const seal = (address: string, command: Command): Effect.Effect<Command, ConnectionError> => {
+    const { credentials, namespaceV2: ns } = config
+    const whole = ns === "" ? command : { ...command, extFields: { ...command.extFields, nsd: "true", ns } }
+    if (credentials === undefined) return Effect.succeed(whole)
+    if (!Effect.isEffect(credentials)) return Effect.sync(() => sign(whole, credentials))
+    return credentials.pipe(
+      Effect.timeout(config.requestTimeout),
+      Effect.mapBoth({
+        onSuccess: (account) => sign(whole, account),
+        onFailure: (cause) =>
+          new ConnectionError({ address, notSent: true, cause: `the credentials did not load: ${describe(cause)}` }),
+      }),
+    )
+  }
+
+  const transmit = (
+    address: string,
+    command: Command,
+    flag: number,
+    timeout: number,
+    resent: boolean = false,
+  ): Effect.Effect<Command, RemotingError> =>
+    Effect.flatMap(seal(address, command), (sealed) => {
+      if (closed) return new ClientClosedError()
+      const connection = connectionTo(address)
+      const deadline = background.now() + timeout
+      return Effect.flatMap(connection.send(sealed, flag, timeout), (reply) => {
+        if (reply.code !== ResponseCode.GoAway || resent) return Effect.succeed(reply)
+        // The server is shutting down and did not run the request; a new connection may reach its successor.
+        release(connection)
+        connection.retire()
+        return transmit(address, command, flag, deadline - background.now(), true)
+      })
+    })
+
+  const request = (
+    address: string,
+    command: Command,
+    flag: number,
+    timeout: number,
+  ): Effect.Effect<Command, RemotingError> =>
+    config.requestHook === undefined
+      ? transmit(address, command, flag, timeout)
+      : config.requestHook(address, command, (changed) => transmit(address, changed, flag, timeout))
+
+  return RemotingClient.of({
+    invoke: (address, command, { timeout }) => request(address, command, FrameFlag.Request, toMillis(timeout)),
+    oneway: (address, command) => Effect.asVoid(request(address, command, FrameFlag.Oneway, config.requestTimeout)),
+    serve: handlers.serve,
+    connections: Stream.fromPubSub(events),
+  })
+})
+
+/** Commands over a Transport: one connection per address, deadlines, signing, and the brokers' own requests. */
+export class RemotingClient extends Context.Service<RemotingClient, RemotingClientService>()(
+  "effect-rocketmq/RemotingClient",
+) {
+  static readonly layer: Layer.Layer<RemotingClient, never, ClientConfig | Transport> = Layer.effect(
+    RemotingClient,
+    make,
+  )
+
+  /** A fake from one function. Deadlines still apply. Startup asks code 106, and any success will do. */
+  static readonly layerFromHandler = <R = never>(
+    handler: (address: string, command: Command) => Effect.Effect<Command, RemotingError, R>,
+  ): Layer.Layer<RemotingClient, never, R> =>
+    Layer.effect(
+      RemotingClient,
+      Effect.map(Effect.context<R>(), (context) => {
+        const run = (address: string, command: Command): Effect.Effect<Command, RemotingError> =>
+          Effect.provide(
+            Effect.suspend(() => handler(address, command)),
+            context,
+          )
+        return RemotingClient.of({
+          invoke: (address, command, { timeout }) =>
+            Effect.timeoutOrElse(run(address, command), {
+              duration: timeout,
+              orElse: () => new RequestTimeoutError({ address, timeoutMillis: toMillis(timeout) }),
+            }),
+          oneway: (address, command) => Effect.asVoid(run(address, command)),
+          serve: () => Effect.void,
+          connections: Stream.never,
+        })
+      }),
+    )
+}

@@ -1,0 +1,105 @@
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Layer from "effect/Layer"
+import * as Redacted from "effect/Redacted"
+import type * as Scope from "effect/Scope"
+import * as net from "node:net"
+import * as Address from "../model/Address.ts"
+import { ClientConfig, type TlsOptions } from "../model/ClientConfig.ts"
+import { ConnectionError } from "../model/errors.ts"
+import { finishWithin } from "../model/shutdown.ts"
+
+/** What a connection tells its owner. Plain callbacks, because they run for every chunk. */
+export interface LinkListener {
+  readonly onData: (chunk: Uint8Array) => void
+  /** There is room again after a `write` returned false. */
+  readonly onDrain: () => void
+  readonly onClose: (cause: unknown) => void
+}
+
+/** An open connection. */
+export interface Link {
+  /** Takes all of the bytes. False asks for no more until `onDrain`. */
+  readonly write: (bytes: Uint8Array) => boolean
+}
+
+export interface TransportService {
+  /** Connects for as long as the scope lasts. A scope that fails cuts the connection; any other end lets writes finish. */
+  readonly connect: (address: string, listener: LinkListener) => Effect.Effect<Link, ConnectionError, Scope.Scope>
+}
+
+type Dial = (target: Address.HostPort, onConnect: () => void) => net.Socket
+
+const lingerMillis = 1000
+
+const tlsDial = async (options: TlsOptions): Promise<Dial> => {
+  const tls = await import("node:tls")
+  return (target, onConnect) =>
+    tls.connect(
+      {
+        ...target,
+        ca: options.ca,
+        cert: options.cert,
+        key: options.key && Redacted.value(options.key),
+        // Server name indication carries names only, never IP addresses.
+        servername: [options.serverName ?? target.host].find((name) => net.isIP(name) === 0),
+        checkServerIdentity: (_, certificate) =>
+          tls.checkServerIdentity(options.serverName ?? target.host, certificate),
+        rejectUnauthorized: options.verify ?? true,
+      },
+      onConnect,
+    )
+}
+
+// Closing with unread replies would reset the connection, and the broker could lose one-way requests that it has not read.
+const hangUp = (socket: net.Socket): Effect.Effect<boolean> =>
+  finishWithin(
+    lingerMillis,
+    Effect.callback<void>((resume) => void socket.once("close", () => resume(Effect.void)).end()),
+  )
+
+const make = (dial: Dial): TransportService => ({
+  connect: (address, listener) =>
+    Effect.gen(function* () {
+      let socket: net.Socket | undefined
+      let connected = false
+      yield* Effect.addFinalizer((exit) => {
+        const graceful = socket !== undefined && connected && !socket.destroyed && !Exit.hasFails(exit)
+        return Effect.andThen(
+          graceful && socket !== undefined ? hangUp(socket) : Effect.void,
+          Effect.sync(() => socket?.destroy()),
+        )
+      })
+      return yield* Effect.callback<Link, ConnectionError>((resume) => {
+        const fail = (cause: unknown): void =>
+          connected ? listener.onClose(cause) : resume(new ConnectionError({ address, notSent: true, cause }))
+        try {
+          const opened = dial(Address.split(address), () => {
+            connected = true
+            resume(Effect.succeed({ write: (bytes) => opened.write(bytes) }))
+          })
+          socket = opened
+            .setNoDelay(true)
+            .on("data", listener.onData)
+            .on("drain", listener.onDrain)
+            .on("error", fail)
+            .on("close", () => fail("closed by the other side"))
+        } catch (cause) {
+          // Node throws at once for a port out of range or an unreadable key.
+          fail(cause)
+        }
+      })
+    }),
+})
+
+/** Bytes to and from an address, over TCP or TLS. */
+export class Transport extends Context.Service<Transport, TransportService>()("effect-rocketmq/Transport") {
+  static readonly layer: Layer.Layer<Transport, never, ClientConfig> = Layer.effect(
+    Transport,
+    Effect.gen(function* () {
+      const { tls } = yield* ClientConfig
+      return make(tls === undefined ? net.connect : yield* Effect.promise(() => tlsDial(tls)))
+    }),
+  )
+}
