@@ -1,3 +1,5 @@
+import * as Schema from "effect/Schema"
+import * as Body from "../Body.ts"
 import { boolean, int, optional, string } from "../Field.ts"
 import * as Request from "../Request.ts"
 
@@ -16,3 +18,43 @@ export const CreateTopic = Request.make("CreateTopic", 17, {
     attributes: optional(string),
   },
 })
+
+/** Deletes a topic and its queues on one broker. The route stays until `DeleteRoute`. */
+export const DeleteTopic = Request.make("DeleteTopic", 215, { header: { topic: string } })
+
+/** To a NameServer. */
+export const DeleteRoute = Request.make("DeleteRoute", 216, { header: { topic: string } })
+
+/** To a NameServer. */
+export const ListTopics = Request.make(
+  "ListTopics",
+  206,
+  {},
+  { body: Body.json(Schema.Struct({ topicList: Schema.Array(Schema.String) })) },
+)
+
+const QueueStats = Schema.Struct({ lastUpdateTimestamp: Schema.Int, maxOffset: Schema.Int, minOffset: Schema.Int })
+
+/** RocketMQ 4 lists only the write queues. */
+export const GetTopicStats = Request.make(
+  "GetTopicStats",
+  202,
+  { header: { topic: string } },
+  { body: Body.json(Schema.Struct({ offsetTable: Body.QueueTable(QueueStats) })) },
+)
+
+/** The groups that subscribe to a topic now, or have an offset in it. */
+export const GetTopicGroups = Request.make(
+  "GetTopicGroups",
+  300,
+  { header: { topic: string } },
+  { body: Body.json(Schema.Struct({ groupList: Schema.Array(Schema.String) })) },
+)
+
+/** RocketMQ 5 only. */
+export const GetTopicConfig = Request.make(
+  "GetTopicConfig",
+  351,
+  { header: { topic: string } },
+  { body: Body.json(Schema.Struct({ attributes: Schema.optional(Schema.Record(Schema.String, Schema.String)) })) },
+)
