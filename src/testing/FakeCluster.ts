@@ -1,0 +1,88 @@
+import * as Clock from "effect/Clock"
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import type * as Scope from "effect/Scope"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import type { InvalidConfigError } from "../model/errors.ts"
+import { RemotingClient } from "../remoting/RemotingClient.ts"
+import { Transport, type TransportService } from "../remoting/Transport.ts"
+import { type Contents, makeContents } from "./contents.ts"
+import { type Faults, makeFaults } from "./faults.ts"
+import { listen, type Listening, type ListenOptions } from "./listen.ts"
+import { Network } from "./Network.ts"
+import { checkOptions, type FakeClusterOptions, type Version } from "./options.ts"
+import { makeWorld } from "./server/World.ts"
+import { startServers } from "./Servers.ts"
+import { settle, settling } from "./settle.ts"
+
+export interface FakeClusterService extends Contents, Faults {
+  readonly version: Version
+  /** The NameServers' addresses, for clients in memory. */
+  readonly nameServers: ReadonlyArray<string>
+  /** The masters' names. */
+  readonly brokers: ReadonlyArray<string>
+  /** Each server's address for clients in memory, by name. */
+  readonly addresses: Readonly<Record<string, string>>
+  /** Waits until clients have done all that they can do without time passing. */
+  readonly settle: Effect.Effect<void>
+  /** Serves the same cluster over TCP while the scope lasts, for other processes and other languages. */
+  readonly listen: (options?: ListenOptions) => Effect.Effect<Listening, InvalidConfigError, Scope.Scope>
+  /** Connections in memory, for the client with this id. */
+  readonly transport: (clientId: string) => TransportService
+}
+
+const make = Effect.fnUntraced(function* (
+  options: FakeClusterOptions = {},
+): Effect.fn.Return<FakeClusterService, InvalidConfigError, Scope.Scope> {
+  const world = yield* makeWorld(yield* checkOptions(options))
+  const servers = yield* Effect.acquireRelease(
+    Effect.sync(() => startServers(world)),
+    ({ all }) => Effect.sync(() => all.forEach((server) => server.stop())),
+  )
+  const network = new Network(servers)
+  const contents = makeContents(servers, options.namespace)
+  for (const [topic, layout] of Object.entries(options.topics ?? {})) yield* contents.createTopic(topic, layout)
+  return {
+    ...contents,
+    ...makeFaults(servers, network),
+    version: world.settings.version,
+    nameServers: servers.nameServers.map(({ address }) => address),
+    brokers: servers.masters.map(({ name }) => name),
+    addresses: Object.fromEntries(servers.all.map(({ address, name }) => [name, address])),
+    settle: settle(world),
+    listen: (where = {}) => listen(servers, where),
+    transport: (clientId) => network.transport(clientId),
+  }
+})
+
+/** NameServers and brokers that speak RocketMQ's protocol. For tests and development: everything is in memory. */
+export class FakeCluster extends Context.Service<FakeCluster, FakeClusterService>()("effect-rocketmq/FakeCluster") {
+  /** A cluster that lasts as long as the scope. */
+  static readonly make: (
+    options?: FakeClusterOptions,
+  ) => Effect.Effect<FakeClusterService, InvalidConfigError, Scope.Scope> = make
+
+  /** The cluster alone. Under it, moving a TestClock first lets the requests that are under way finish. */
+  static readonly layer = (options?: FakeClusterOptions): Layer.Layer<FakeCluster, InvalidConfigError> =>
+    Layer.effectContext(
+      Effect.gen(function* () {
+        const cluster = yield* make(options)
+        const clock = settling(yield* Clock.Clock, cluster.settle)
+        return Context.add(Context.make(FakeCluster, cluster), Clock.Clock, clock)
+      }),
+    )
+
+  /** A client's connections to the cluster, in memory. */
+  static readonly layerTransport: Layer.Layer<Transport, never, FakeCluster | ClientConfig> = Layer.effect(
+    Transport,
+    Effect.gen(function* () {
+      return (yield* FakeCluster).transport((yield* ClientConfig).clientId)
+    }),
+  )
+
+  /** The real RemotingClient on `layerTransport`. Each client needs its own. */
+  static readonly layerRemoting: Layer.Layer<RemotingClient, never, FakeCluster | ClientConfig> = Layer.fresh(
+    Layer.provide(RemotingClient.layer, FakeCluster.layerTransport),
+  )
+}

@@ -1,0 +1,11 @@
+/** The typed definition of each request, for `intercept`, `requests` and a RemotingClient of your own. */
+export * from "../protocol/requests/adminGroups.ts"
+export * from "../protocol/requests/adminMessages.ts"
+export * from "../protocol/requests/locks.ts"
+export * from "../protocol/requests/membership.ts"
+export * from "../protocol/requests/nameServer.ts"
+export * from "../protocol/requests/offsets.ts"
+export * from "../protocol/requests/pull.ts"
+export * from "../protocol/requests/send.ts"
+export * from "../protocol/requests/topics.ts"
+export * from "../protocol/requests/transaction.ts"

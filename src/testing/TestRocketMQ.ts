@@ -1,0 +1,46 @@
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import type { ClientOptions } from "../model/ClientConfig.ts"
+import * as RocketMQ from "../RocketMQ.ts"
+import { FakeCluster } from "./FakeCluster.ts"
+import type { FakeClusterOptions } from "./options.ts"
+
+/** The cluster's options, and those of its client. */
+export interface Options extends FakeClusterOptions {
+  readonly client?: Partial<ClientOptions> | undefined
+}
+
+/**
+ * One more client of the FakeCluster in the context. Closing it waits at most 1 second, unless
+ * `shutdownTimeout` says otherwise.
+ */
+export const layerClient = <O extends RocketMQ.Overrides = Record<never, never>>(
+  options: Partial<ClientOptions> = {},
+  overrides?: O,
+): Layer.Layer<
+  RocketMQ.Services,
+  RocketMQ.StartError | RocketMQ.OverrideError<O>,
+  FakeCluster | RocketMQ.OverrideServices<O>
+> =>
+  Layer.unwrap(
+    Effect.map(FakeCluster, ({ nameServers }) =>
+      RocketMQ.layer({ nameServers, shutdownTimeout: "1 second", ...options }, {
+        Transport: FakeCluster.layerTransport,
+        ...overrides,
+      } as unknown as O),
+    ),
+  )
+
+/** RocketMQ's services on a new FakeCluster, and that FakeCluster. It takes the place of `RocketMQ.layer`. */
+export const layer = <O extends RocketMQ.Overrides = Record<never, never>>(
+  options: Options = {},
+  overrides?: O,
+): Layer.Layer<
+  RocketMQ.Services | FakeCluster,
+  RocketMQ.StartError | RocketMQ.OverrideError<O>,
+  Exclude<RocketMQ.OverrideServices<O>, FakeCluster>
+> =>
+  Layer.provideMerge(
+    layerClient(options.client, overrides),
+    FakeCluster.layer({ namespace: options.client?.namespace?.trim(), ...options }),
+  )

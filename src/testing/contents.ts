@@ -1,0 +1,141 @@
+import * as Effect from "effect/Effect"
+import { InvalidConfigError, type InvalidMessageError } from "../model/errors.ts"
+import { compareQueues, type MessageQueue, type ReceivedMessage, type TypedMessage } from "../model/Message.ts"
+import { integerOption } from "../model/options.ts"
+import * as Topic from "../model/Topic.ts"
+import { deadLetterTopic, isSystemName } from "../protocol/names.ts"
+import { toReceived } from "../protocol/Received.ts"
+import type { Request } from "../protocol/Request.ts"
+import { topicConfig } from "./broker/Broker.ts"
+import { defaultGroupConfig } from "./broker/Group.ts"
+import { topicNameFault } from "./families/topics.ts"
+import type { TopicOptions } from "./options.ts"
+import type { SeenRequest } from "./server/RequestLog.ts"
+import { named, type Servers } from "./Servers.ts"
+
+/** How far a group has got in one queue. */
+export interface QueueProgress {
+  readonly queue: MessageQueue
+  /** Undefined until the group first commits. */
+  readonly committed: number | undefined
+  /** The offset that the next message will get. */
+  readonly end: number
+  readonly lag: number
+}
+
+/** What a test can ask of a cluster, and set up in it. These work even while its servers are stopped. */
+export interface Contents {
+  /** A topic's messages in the order stored, from every broker. Delayed and uncommitted ones are not there yet. */
+  readonly messages: {
+    (topic: string): Effect.Effect<ReadonlyArray<ReceivedMessage>, InvalidMessageError>
+    <A>(topic: Topic.Topic<A>): Effect.Effect<ReadonlyArray<TypedMessage<A>>, InvalidMessageError>
+  }
+  /** The messages on which a group gave up, decoded if a `Topic` is given. */
+  readonly deadLetters: {
+    (group: string): Effect.Effect<ReadonlyArray<ReceivedMessage>, InvalidMessageError>
+    <A>(group: string, topic: Topic.Topic<A>): Effect.Effect<ReadonlyArray<TypedMessage<A>>, InvalidMessageError>
+  }
+  /** Each queue of the topics that a group subscribes to or has committed in, its retry topic included. */
+  readonly offsets: (group: string) => Effect.Effect<ReadonlyArray<QueueProgress>>
+  /** How many messages lie past a group's committed offsets. A retry counts once its delay is over. */
+  readonly lag: (group: string) => Effect.Effect<number>
+  /** Waits until a group has joined and has no lag. */
+  readonly caughtUp: (group: string) => Effect.Effect<void>
+  /** The latest requests that reached a server, oldest first: all of them, or those of one kind with their input. */
+  readonly requests: {
+    (): Effect.Effect<ReadonlyArray<SeenRequest>>
+    <In, Out>(request: Request<In, Out>): Effect.Effect<ReadonlyArray<SeenRequest & { readonly input: In }>>
+  }
+  /** How many connections are open to all servers together. */
+  readonly connections: Effect.Effect<number>
+  /** Creates a topic, or changes its number of queues. */
+  readonly createTopic: (topic: string, options?: TopicOptions) => Effect.Effect<void, InvalidConfigError>
+  /** Creates a consumer group, for a cluster with `autoCreateGroups: false`. */
+  readonly createGroup: (group: string) => Effect.Effect<void>
+}
+
+/** Gives the namespace to a name that has none. */
+export const wireName = (namespace: string | undefined, name: string): string =>
+  !namespace || isSystemName(name)
+    ? name
+    : name.replace(/^(%RETRY%|%DLQ%)?(?=[^%]+$)/, (marker) => `${marker}${namespace}%`)
+
+export const makeContents = ({ all, masters, world }: Servers, namespace: string | undefined): Contents => {
+  const read = <A>(name: string, topic?: Topic.Topic<A>): Effect.Effect<Array<TypedMessage<A>>, InvalidMessageError> =>
+    Effect.suspend(() => {
+      const stored = masters.flatMap(({ brokerName, store }) =>
+        store.messages(wireName(namespace, name)).map((entry) => ({ brokerName, entry })),
+      )
+      stored.sort((a, b) => a.entry.sequence - b.entry.sequence)
+      return Effect.forEach(stored, ({ brokerName, entry }) => {
+        const received = toReceived({ ...entry, body: entry.body.slice() }, { brokerName, unwrap: (wire) => wire })
+        // The overloads of `Contents` promise a value only where there is a Topic.
+        return Effect.flatMap(received, (message) =>
+          topic === undefined ? Effect.succeed(message as TypedMessage<A>) : Topic.decode(topic, message),
+        )
+      })
+    })
+
+  const progress = (name: string): Array<QueueProgress> => {
+    const groups = masters.map((broker) => broker.groups.get(wireName(namespace, name)))
+    const topics = new Set(groups.flatMap((group) => (group ? [...group.topics, ...group.offsets.byTopic.keys()] : [])))
+    return masters.flatMap(({ brokerName, store, topics: configs }, index) =>
+      [...topics].flatMap((topic) =>
+        Array.from({ length: configs.get(topic)?.readQueueNums ?? 0 }, (_, queueId) => {
+          const { end, start } = store.queue(topic, queueId)
+          const committed = groups[index]?.offsets.get(topic, queueId)
+          const lag = Math.max(0, end - Math.max(start, committed ?? 0))
+          return { queue: { topic, brokerName, queueId }, committed, end, lag }
+        }),
+      ),
+    )
+  }
+
+  const requests = <In, Out>(request?: Request<In, Out>): Effect.Effect<ReadonlyArray<SeenRequest>> =>
+    Effect.sync(() => {
+      if (request === undefined) return world.requests.all()
+      const ofKind = world.requests.all().filter((seen) => seen.command.code === request.code)
+      return ofKind.map((seen) => ({ ...seen, input: request.decode(seen.command) }))
+    })
+
+  return {
+    messages: <A>(topic: string | Topic.Topic<A>) =>
+      typeof topic === "string" ? read(topic) : read(topic.name, topic),
+    deadLetters: <A>(group: string, topic?: Topic.Topic<A>) => read(deadLetterTopic(group), topic),
+    offsets: (group) => Effect.sync(() => progress(group).sort((a, b) => compareQueues(a.queue, b.queue))),
+    lag: (group) => Effect.sync(() => progress(group).reduce((sum, { lag }) => sum + lag, 0)),
+    caughtUp: (group) =>
+      Effect.callback((resume) => {
+        let due = false
+        const check = (): void => {
+          due = false
+          const queues = progress(group)
+          if (queues.length > 0 && queues.every(({ lag }) => lag === 0) && world.watchers.delete(watch))
+            resume(Effect.void)
+        }
+        const watch = (): void => {
+          if (!due) world.background.soon(check)
+          due = true
+        }
+        world.watchers.add(watch)
+        watch()
+        return Effect.sync(() => world.watchers.delete(watch))
+      }),
+    requests: requests as Contents["requests"],
+    connections: Effect.sync(() => all.reduce((sum, server) => sum + server.sessions.size, 0)),
+    createTopic: Effect.fnUntraced(function* (name, options = {}) {
+      const topic = wireName(namespace, name)
+      const fault = topicNameFault(topic)
+      if (fault !== undefined) return yield* new InvalidConfigError({ field: `topics.${name}`, reason: fault })
+      const queues = yield* integerOption(`topics.${name}.queues`, options.queues ?? 4, 1, 1024)
+      const holders = options.brokers?.map((broker) => named(`topics.${name}.brokers`, masters, broker))
+      for (const broker of holders === undefined ? masters : yield* Effect.all(holders)) {
+        broker.setTopic(topic, topicConfig(queues))
+      }
+    }),
+    createGroup: (group) =>
+      Effect.sync(() => {
+        for (const broker of masters) broker.group(wireName(namespace, group)).config ??= defaultGroupConfig
+      }),
+  }
+}

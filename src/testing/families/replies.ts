@@ -1,0 +1,39 @@
+import { decodeProperties, Property } from "../../protocol/Properties.ts"
+import { PushReply, SendLongForm, SendReply } from "../../protocol/requests/send.ts"
+import { ResponseCode } from "../../protocol/ResponseCode.ts"
+import type { Broker } from "../broker/Broker.ts"
+import { withProperties } from "../broker/delivery.ts"
+import { type Call, type Family, handle, Refusal } from "../server/Handler.ts"
+import { admit, type SendInput, storedReply } from "./send.ts"
+
+const SendReplyLongForm = { ...SendLongForm, code: 324 }
+
+/** Passes the answer to a request message on to the client that asked. */
+export const replies: Family<Broker> = (broker) => {
+  const answer = (input: SendInput, { finish, session }: Call): undefined => {
+    const draft = admit(broker, input, session.bornHost)
+    const clientId = decodeProperties(draft.properties)[Property.ReplyTo]
+    const members = [...broker.members.producers.values()].flatMap((group) => [...group.values()])
+    const requester = members.findLast((member) => member.clientId === clientId)?.session
+    const entry = broker.append(draft)
+    if (requester === undefined) {
+      throw new Refusal(ResponseCode.SystemError, `push reply message fail, channel of <${clientId}> not found.`)
+    }
+    const slash = broker.is5 ? "" : "/"
+    const pushed = PushReply.encode({
+      ...input,
+      properties: withProperties(draft, { PUSH_REPLY_TIME: `${broker.now()}` }).properties,
+      bornHost: slash + session.peer.address,
+      storeHost: slash + broker.addressFor(requester),
+      storeTimestamp: entry.storeTimestamp,
+    })
+    requester.push(pushed, (reply) =>
+      finish(() => {
+        if (reply?.code === ResponseCode.Success) return storedReply(broker, draft.queueId, [entry])
+        throw new Refusal(ResponseCode.SystemError, `push reply message to ${clientId} fail.`)
+      }),
+    )
+    return undefined
+  }
+  return [handle(SendReply, answer), handle(SendReplyLongForm, answer)]
+}

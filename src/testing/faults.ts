@@ -1,0 +1,78 @@
+import * as Effect from "effect/Effect"
+import type { Request } from "../protocol/Request.ts"
+import { type Between, isBetween, type Network } from "./Network.ts"
+import type { InterceptOptions } from "./server/Interceptions.ts"
+import type { Server } from "./server/Server.ts"
+import { named, type Servers } from "./Servers.ts"
+
+/** A scripted fault that is in place. */
+export interface Interception {
+  /** How many requests it has caught. */
+  readonly hits: Effect.Effect<number>
+  readonly remove: Effect.Effect<void>
+}
+
+/** What a test can do to a cluster. Naming a server that it does not have is a defect. */
+export interface Faults {
+  /** Ends the process: its connections close and it leaves the routes. Its messages and offsets stay. */
+  readonly stopBroker: (name: string) => Effect.Effect<void>
+  /** Suspends the process: it answers nothing, closes nothing, and stays in the routes for two minutes. */
+  readonly freezeBroker: (name: string) => Effect.Effect<void>
+  /** Starts a stopped broker, or lets a frozen one go on with the requests that it was sent meanwhile. */
+  readonly startBroker: (name: string) => Effect.Effect<void>
+  /** Without a name, these three act on every NameServer. */
+  readonly stopNameServer: (name?: string) => Effect.Effect<void>
+  readonly freezeNameServer: (name?: string) => Effect.Effect<void>
+  /** One that was stopped knows no broker until each next registers, within 30 seconds. */
+  readonly startNameServer: (name?: string) => Effect.Effect<void>
+  /** Silently holds up all traffic between in-memory clients and servers, until `heal`. */
+  readonly partition: (between?: Between) => Effect.Effect<{ readonly heal: Effect.Effect<void> }>
+  /** Closes connections from the servers' side. */
+  readonly dropConnections: (between?: Between) => Effect.Effect<void>
+  /** Delays, loses or refuses requests of one kind. A broker's own requests can be delayed or lost. */
+  readonly intercept: <In, Out>(
+    request: Request<In, Out>,
+    options?: InterceptOptions<NoInfer<In>, NoInfer<Out>>,
+  ) => Effect.Effect<Interception>
+}
+
+export const makeFaults = ({ all, brokers, nameServers, world }: Servers, network: Network): Faults => {
+  const select = <S extends Server>(servers: ReadonlyArray<S>, name?: string): Effect.Effect<ReadonlyArray<S>> =>
+    name === undefined ? Effect.succeed(servers) : Effect.orDie(Effect.all([named("server", servers, name)]))
+  const each =
+    (servers: ReadonlyArray<Server>, act: (server: Server) => void) =>
+    (name?: string): Effect.Effect<void> =>
+      Effect.map(select(servers, name), (selected) => selected.forEach(act))
+
+  return {
+    stopBroker: each(brokers, (broker) => broker.stop()),
+    freezeBroker: each(brokers, (broker) => broker.freeze()),
+    startBroker: each(brokers, (broker) => broker.start()),
+    stopNameServer: each(nameServers, (nameServer) => nameServer.stop()),
+    freezeNameServer: each(nameServers, (nameServer) => nameServer.freeze()),
+    startNameServer: (name) =>
+      Effect.map(select(nameServers, name), (selected) => {
+        for (const nameServer of selected) {
+          const wasStopped = nameServer.isStopped
+          nameServer.start()
+          if (wasStopped) continue
+          // The registrations that waited in its sockets.
+          for (const broker of brokers) if (broker.isActive) nameServer.register(broker, broker.topics)
+        }
+      }),
+    partition: (between = {}) =>
+      Effect.map(select(all, between.server), () => ({ heal: Effect.sync(network.partition(between)) })),
+    dropConnections: (between = {}) =>
+      each(all, (server) => {
+        for (const session of server.sessions) if (isBetween(between, session.peer.client, server.name)) session.close()
+      })(between.server),
+    intercept: (request, options = {}) =>
+      Effect.map(select(all, options.server), () => {
+        const rule = world.interceptions.add(request, options)
+        return {
+          hits: Effect.sync(() => rule.hits),
+          remove: Effect.sync(() => void world.interceptions.rules.delete(rule)),
+        }
+      }),
+  }
+}

@@ -1,0 +1,107 @@
+/** What behaviour tests are written on, so that each runs on the fake and on real clusters. */
+import { it } from "@effect/vitest"
+import { Duration, Effect, Layer, type Scope } from "effect"
+import { randomBytes } from "node:crypto"
+import { inspect } from "node:util"
+import { inject } from "vitest"
+import { type ClientOptions, RocketMQ, RouteCache } from "../../src/index.ts"
+import { autoCreateKey } from "../../src/protocol/names.ts"
+import { makeCall } from "../../src/remoting/call.ts"
+import { FakeCluster, Requests, TestRocketMQ } from "../../src/testing/index.ts"
+import type {} from "../real/support/Target.ts"
+
+const { nameServer, version } = inject("target")
+
+export const target = { version, real: nameServer !== undefined }
+
+/** One more client of the test's cluster. */
+export const client = <O extends RocketMQ.Overrides = Record<never, never>>(
+  options: Partial<ClientOptions> = {},
+  overrides?: O,
+) =>
+  (nameServer === undefined
+    ? TestRocketMQ.layerClient({ shutdownTimeout: "20 seconds", ...options }, overrides)
+    : RocketMQ.layer({ nameServers: nameServer, ...options }, overrides)) as Layer.Layer<
+    RocketMQ.Services,
+    RocketMQ.StartError | RocketMQ.OverrideError<O>,
+    RocketMQ.OverrideServices<O>
+  >
+
+/** A fake that is set up like the real test clusters. */
+export const likeReal = FakeCluster.layer({
+  version,
+  brokers: 2,
+  delayLevels: Array.from({ length: 18 }, () => 1000),
+  transactionTimeout: 1000,
+  transactionCheckInterval: 1000,
+  reorderSends: true,
+})
+
+/** A test on the live clock, with a Scope and one client's services. */
+export const behaviour = <E>(
+  name: string,
+  body: () => Effect.Effect<unknown, E, RocketMQ.Services | Scope.Scope>,
+  timeout?: number,
+): void =>
+  it.live(
+    name,
+    () => Effect.provide(Effect.scoped(body()), target.real ? client() : Layer.provideMerge(client(), likeReal)),
+    timeout,
+  )
+
+/** A topic or group name that no other test has. */
+export const unique = (prefix: string): string => `${prefix}-${randomBytes(5).toString("hex")}`
+
+/** Repeats an effect until its result passes. Giving up is a defect that shows the last result. */
+export const eventually = <A, E, R>(
+  effect: Effect.Effect<A, E, R>,
+  predicate: (value: A) => boolean,
+  timeout: Duration.Input = target.real ? "60 seconds" : "20 seconds",
+): Effect.Effect<A, E, R> =>
+  Effect.gen(function* () {
+    const deadline = Date.now() + Duration.toMillis(Duration.fromInputUnsafe(timeout))
+    for (let pause = 2; ; pause = Math.min(pause * 2, 100)) {
+      const value = yield* effect
+      if (predicate(value)) return value
+      if (Date.now() > deadline) {
+        return yield* Effect.die(new Error(`Gave up waiting for ${String(predicate)}. Last saw ${inspect(value)}`))
+      }
+      yield* Effect.sleep(pause)
+    }
+  })
+
+/** Creates a topic with `queues` on each broker (all, the first few, or those named), and waits for its route. */
+export const createTopic = Effect.fnUntraced(function* (options: {
+  readonly queues: number
+  readonly brokers?: number | ReadonlyArray<string>
+  /** Default: a fresh one. An existing topic is changed. */
+  readonly name?: string
+}) {
+  const { brokers = Infinity, name: topic = unique("topic"), queues } = options
+  const call = yield* makeCall
+  const routes = yield* RouteCache
+  const chosen = (yield* routes.cluster).filter((broker, index) =>
+    typeof brokers === "number" ? index < brokers : brokers.includes(broker.name),
+  )
+  const layout = { readQueueNums: queues, writeQueueNums: queues, perm: 6, topicFilterType: "SINGLE_TAG", order: false }
+  yield* Effect.forEach(
+    chosen,
+    (broker) =>
+      call(
+        broker.addresses.get(0) ?? "",
+        Requests.CreateTopic,
+        { topic, defaultTopic: autoCreateKey, ...layout },
+        20_000,
+      ),
+    { concurrency: "unbounded" },
+  )
+  const [address = ""] = yield* routes.nameServers
+  const queueDatas = call(address, Requests.GetRoute, { topic }).pipe(
+    Effect.map(({ body }) => body.queueDatas),
+    Effect.catchTag("BrokerError", () => Effect.succeed([])),
+  )
+  yield* eventually(queueDatas, (found) =>
+    chosen.every(({ name }) => found.some((data) => data.brokerName === name && data.readQueueNums === queues)),
+  )
+  return topic
+}, Effect.orDie)
