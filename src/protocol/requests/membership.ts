@@ -1,6 +1,6 @@
 import * as Schema from "effect/Schema"
 import * as Body from "../Body.ts"
-import { optional, string } from "../Field.ts"
+import { named, optional, string } from "../Field.ts"
 import * as Request from "../Request.ts"
 
 export const SubscriptionData = Schema.Struct({
@@ -47,7 +47,7 @@ export const Unregister = Request.make("Unregister", 35, {
 export const GetMembers = Request.make(
   "GetMembers",
   38,
-  { header: { consumerGroup: string } },
+  { header: { consumerGroup: string, brokerName: named("bname", optional(string)) } },
   { body: Body.json(Schema.Struct({ consumerIdList: Schema.Array(Schema.String) })) },
 )
 

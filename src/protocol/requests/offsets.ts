@@ -1,3 +1,5 @@
+import * as Schema from "effect/Schema"
+import * as Body from "../Body.ts"
 import { boolean, int, named, optional, string } from "../Field.ts"
 import * as Request from "../Request.ts"
 
@@ -28,4 +30,16 @@ export const GetEarliestStoreTime = Request.make(
   32,
   { header: queue },
   { header: { timestamp: int } },
+)
+
+/** Every offset that a broker stores, by `topic@group` and queue id. Only this tells a stored 0 from none on RocketMQ 4. */
+export const GetAllOffsets = Request.make(
+  "GetAllOffsets",
+  43,
+  {},
+  {
+    body: Body.json(
+      Schema.Struct({ offsetTable: Schema.Record(Schema.String, Schema.Record(Schema.String, Body.Long)) }),
+    ),
+  },
 )

@@ -1,0 +1,124 @@
+import * as Effect from "effect/Effect"
+import type { ClientConfig } from "../model/ClientConfig.ts"
+import { isVersion5 } from "../model/Command.ts"
+import { type CallError, ConnectionError } from "../model/errors.ts"
+import type { MessageQueue } from "../model/Message.ts"
+import * as Requests from "../protocol/requests/offsets.ts"
+import { Pull, PullFlag } from "../protocol/requests/pull.ts"
+import type { ReplyInfo, Request } from "../protocol/Request.ts"
+import { ResponseCode } from "../protocol/ResponseCode.ts"
+import { isRefusal, makeCall } from "../remoting/call.ts"
+import type { RemotingClient } from "../remoting/RemotingClient.ts"
+import { RouteCache, type RouteError } from "./RouteCache.ts"
+
+/** What a question about one queue can fail with. */
+export type OffsetError = CallError | RouteError
+
+/** A group that every broker has, for reads that belong to no group of the user's. */
+export const toolsGroup = "TOOLS_CONSUMER"
+
+/** Positions in queues, by wire names, with the same meaning on RocketMQ 4 and 5. */
+export interface Offsets {
+  /** The queue's master, or a slave while it has none. */
+  readonly addressOf: (queue: MessageQueue) => Effect.Effect<string, OffsetError>
+  /** The oldest message that is still kept. */
+  readonly min: (queue: MessageQueue) => Effect.Effect<number, OffsetError>
+  /** Where the next message will go. */
+  readonly max: (queue: MessageQueue) => Effect.Effect<number, OffsetError>
+  /** The first message stored at or after a time, or `max`. On RocketMQ 4 it takes a read, made as `group`. */
+  readonly at: (queue: MessageQueue, epochMillis: number, group?: string) => Effect.Effect<number, OffsetError>
+  /** Where a group resumes. For a young queue with no offset, RocketMQ 4 gives 0 instead of undefined. */
+  readonly committed: (group: string, queue: MessageQueue) => Effect.Effect<number | undefined, OffsetError>
+  /** `committed` for many queues. It costs more, but on RocketMQ 4 it tells 0 from none if the broker will say. */
+  readonly committedExactly: (
+    group: string,
+    queues: ReadonlyArray<MessageQueue>,
+  ) => Effect.Effect<ReadonlyArray<number | undefined>, OffsetError>
+  readonly commit: (group: string, queue: MessageQueue, offset: number) => Effect.Effect<void, OffsetError>
+}
+
+/** How many questions about queues are in flight at once. */
+export const queryConcurrency = 32
+
+export const make: Effect.Effect<Offsets, never, ClientConfig | RemotingClient | RouteCache> = Effect.gen(function* () {
+  const routes = yield* RouteCache
+  const call = yield* makeCall
+
+  const addressOf: Offsets["addressOf"] = ({ brokerName, topic }) =>
+    Effect.flatMap(routes.get(topic), (route) => {
+      const broker = route.brokers.get(brokerName)
+      const address = broker?.master ?? broker?.addresses.values().next().value
+      return address === undefined
+        ? new ConnectionError({ address: brokerName, notSent: true, cause: "no NameServer lists it for this topic" })
+        : Effect.succeed(address)
+    })
+
+  const ask = <In, Out>(
+    queue: MessageQueue,
+    request: Request<In, Out>,
+    input: NoInfer<In>,
+  ): Effect.Effect<Out & ReplyInfo, OffsetError> =>
+    Effect.flatMap(addressOf(queue), (address) => call(address, request, input))
+
+  const at = Effect.fnUntraced(function* (queue: MessageQueue, time: number, group: string = toolsGroup) {
+    const found = yield* ask(queue, Requests.SearchOffset, { ...queue, timestamp: time })
+    if (isVersion5(found.version)) return found.offset
+    // RocketMQ 4 gives the nearest message on either side, and any one of a tie. So start before the time, and read on.
+    let { offset } = yield* ask(queue, Requests.SearchOffset, { ...queue, timestamp: time - 1 })
+    while (true) {
+      const reply = yield* ask(queue, Pull, {
+        ...queue,
+        consumerGroup: group,
+        queueOffset: offset,
+        maxMsgNums: 32,
+        sysFlag: PullFlag.OwnFilter,
+        subscription: "*",
+        commitOffset: 0,
+        suspendTimeoutMillis: 0,
+        subVersion: 0n,
+      })
+      const first = reply.body.find((message) => message.storeTimestamp >= time)
+      if (first !== undefined) return first.queueOffset
+      if (reply.nextBeginOffset <= offset) return Math.min(offset, reply.maxOffset)
+      offset = reply.nextBeginOffset
+    }
+  })
+
+  const query = (
+    consumerGroup: string,
+    queue: MessageQueue,
+  ): Effect.Effect<({ readonly offset: number } & ReplyInfo) | undefined, OffsetError> =>
+    ask(queue, Requests.QueryOffset, { ...queue, consumerGroup, setZeroIfNotFound: false }).pipe(
+      Effect.map((reply) => (reply.offset < 0 ? undefined : reply)),
+      Effect.catch((error) => (isRefusal(error, ResponseCode.QueryNotFound) ? Effect.undefined : Effect.fail(error))),
+    )
+
+  const committedExactly = Effect.fnUntraced(function* (group: string, queues: ReadonlyArray<MessageQueue>) {
+    const replies = yield* Effect.forEach(queues, (queue) => query(group, queue), { concurrency: queryConcurrency })
+    const tables = new Map<string, Readonly<Record<string, object>> | undefined>()
+    const offsets = replies.map((reply) => reply?.offset)
+    for (const [index, queue] of queues.entries()) {
+      const reply = replies[index]
+      if (reply?.offset !== 0 || isVersion5(reply.version)) continue
+      if (!tables.has(queue.brokerName)) {
+        const all = yield* Effect.orElseSucceed(ask(queue, Requests.GetAllOffsets, {}), () => undefined)
+        tables.set(queue.brokerName, all?.body.offsetTable)
+      }
+      const table = tables.get(queue.brokerName)
+      if (table !== undefined && !(queue.queueId in (table[`${queue.topic}@${group}`] ?? {})))
+        offsets[index] = undefined
+    }
+    return offsets
+  })
+
+  return {
+    addressOf,
+    min: (queue) => Effect.map(ask(queue, Requests.GetMinOffset, queue), ({ offset }) => Math.max(offset, 0)),
+    max: (queue) => Effect.map(ask(queue, Requests.GetMaxOffset, queue), ({ offset }) => Math.max(offset, 0)),
+    at,
+    committed: (group, queue) => Effect.map(query(group, queue), (reply) => reply?.offset),
+    committedExactly,
+    commit: (consumerGroup, queue, commitOffset) =>
+      Effect.asVoid(ask(queue, Requests.CommitOffset, { ...queue, consumerGroup, commitOffset })),
+  }
+})

@@ -1,0 +1,134 @@
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Result from "effect/Result"
+import * as Stream from "effect/Stream"
+import { isDeepStrictEqual } from "node:util"
+import { Heartbeat } from "../cluster/Heartbeat.ts"
+import { addressesOf, type Route } from "../cluster/Route.ts"
+import { RouteCache } from "../cluster/RouteCache.ts"
+import * as Wakeup from "../cluster/Wakeup.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import { BrokerError, type CallError, describe } from "../model/errors.ts"
+import { Health } from "../model/Health.ts"
+import type { MessageQueue } from "../model/Message.ts"
+import { Namespace } from "../naming/Namespace.ts"
+import { GetMembers, MembersChanged } from "../protocol/requests/membership.ts"
+import { ResponseCode } from "../protocol/ResponseCode.ts"
+import { makeCall } from "../remoting/call.ts"
+import { RemotingClient } from "../remoting/RemotingClient.ts"
+import type { Allocation } from "./Allocation.ts"
+import { failuresToReport, pauseAfter } from "./backoff.ts"
+
+/** One topic of one group, by wire names. The group is registered with `Heartbeat` already. */
+export interface Share {
+  readonly group: string
+  readonly topic: string
+  readonly allocation: Allocation
+}
+
+export interface Rebalancer {
+  /** The queues that this member owns, and each change to them. While the members cannot be listed, nothing changes. */
+  readonly assignments: (share: Share) => Stream.Stream<ReadonlyArray<MessageQueue>>
+}
+
+const interval = 20_000
+
+const make = Effect.gen(function* () {
+  const { clientId } = yield* ClientConfig
+  const health = yield* Health
+  const heartbeat = yield* Heartbeat
+  const { unwrap } = yield* Namespace
+  const remoting = yield* RemotingClient
+  const routes = yield* RouteCache
+  const call = yield* makeCall
+
+  const membersAt = Effect.fnUntraced(function* (
+    address: string,
+    brokerName: string,
+    consumerGroup: string,
+    again: boolean,
+  ): Effect.fn.Return<ReadonlyArray<string>, CallError> {
+    yield* heartbeat.ensure(address, { again })
+    const { body } = yield* call(address, GetMembers, { consumerGroup, brokerName })
+    if (body.consumerIdList.includes(clientId)) return body.consumerIdList
+    return yield* new BrokerError({ address, code: ResponseCode.SystemError, remark: "it does not list this member" })
+  })
+
+  const follow = Effect.fnUntraced(function* ({ allocation, group, topic }: Share) {
+    const wakeup = Wakeup.make()
+    const subject = `group ${unwrap(group)} on ${unwrap(topic)}`
+    let route: Route | undefined | null = null
+    let trusted: string | undefined
+    let failures = 0
+
+    yield* Effect.addFinalizer(() => health.forget("ConsumeFailing", subject))
+    yield* remoting.serve(MembersChanged.code, ({ extFields }) =>
+      Effect.sync(() => void (extFields.consumerGroup === group && wakeup.ring())),
+    )
+    yield* Stream.runForEach(routes.changes(topic), (latest) =>
+      Effect.sync(() => {
+        route = latest
+        wakeup.ring()
+      }),
+    ).pipe(Effect.forkScoped)
+    // Notices that were sent while the connection was down are gone.
+    yield* Stream.runForEach(remoting.connections, ({ _tag, address }) =>
+      Effect.sync(() => void (_tag === "Closed" && route && addressesOf(route).includes(address) && wakeup.ring())),
+    ).pipe(Effect.forkScoped)
+
+    // Staying with the broker that last answered avoids one that has just restarted and knows only some members.
+    const members = ({ brokers }: Route): Effect.Effect<ReadonlyArray<string>, CallError> =>
+      Effect.firstSuccessOf(
+        [...brokers.values()]
+          .flatMap(({ addresses, name }) => [...addresses].map(([id, address]) => ({ address, id, name })))
+          .toSorted((a, b) => a.id - b.id || Number(b.address === trusted) - Number(a.address === trusted))
+          .map(({ address, name }) =>
+            Effect.tap(membersAt(address, name, group, failures > 0), () => Effect.sync(() => (trusted = address))),
+          ),
+      )
+
+    const share = (known: Route | undefined): Effect.Effect<ReadonlyArray<MessageQueue>, string> =>
+      known === undefined || known.readQueues.length === 0
+        ? Effect.succeed([])
+        : members(known).pipe(
+            Effect.mapError(({ message }) => `Check that the group exists or may be created. ${message}`),
+            Effect.map((ids) => allocation(known.readQueues, ids.toSorted(), clientId)),
+            Effect.catchDefect((defect) => Effect.fail(`Its allocation threw: ${describe(defect)}`)),
+          )
+
+    return Effect.gen(function* () {
+      while (true) {
+        yield* wakeup.wait(failures > 0 ? pauseAfter(failures) : interval)
+        if (route === null) continue
+        const result = yield* Effect.result(share(route))
+        if (Result.isSuccess(result)) {
+          failures = 0
+          yield* health.clear("ConsumeFailing", subject)
+          return result.success
+        }
+        if (++failures < failuresToReport) continue
+        const message = `Cannot share out the queues of ${subject}. ${result.failure}`
+        yield* health.report({ kind: "ConsumeFailing", subject, message })
+      }
+    })
+  })
+
+  return RebalanceService.of({
+    assignments: (share) =>
+      Stream.unwrap(Effect.map(follow(share), Stream.fromEffectRepeat)).pipe(
+        Stream.changesWith((a, b) => isDeepStrictEqual(a, b)),
+      ),
+  })
+})
+
+/** Which queues this member owns: worked out on the broker's notice, on a route change, and every 20 seconds. */
+export class RebalanceService extends Context.Service<RebalanceService, Rebalancer>()(
+  "effect-rocketmq/RebalanceService",
+) {
+  static readonly layer: Layer.Layer<
+    RebalanceService,
+    never,
+    ClientConfig | Health | Heartbeat | Namespace | RemotingClient | RouteCache
+  > = Layer.effect(RebalanceService, make)
+}

@@ -1,0 +1,2 @@
+export * as Allocation from "./Allocation.ts"
+export { RebalanceService } from "./RebalanceService.ts"
