@@ -1,9 +1,89 @@
+import { isSystemName } from "../../protocol/names.ts"
+import { QueryMessages, ViewMessage } from "../../protocol/requests/adminMessages.ts"
+import {
+  DeleteRoute,
+  DeleteTopic,
+  GetTopicConfig,
+  GetTopicGroups,
+  GetTopicStats,
+  ListTopics,
+} from "../../protocol/requests/topics.ts"
+import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { Broker } from "../broker/Broker.ts"
-import type { Family } from "../server/Handler.ts"
+import { type Family, handle, Refusal } from "../server/Handler.ts"
 import type { NameServer } from "../server/NameServer.ts"
+import { groupAdmin, queuesOf } from "./adminGroups.ts"
+
+const maxQueryResults = 64
+
+const topicAdmin: Family<Broker> = (broker) => [
+  handle(DeleteTopic, ({ topic }) => {
+    if (isSystemName(topic)) {
+      throw new Refusal(broker.invalidParameter, `The topic[${topic}] is conflict with system topic.`)
+    }
+    broker.topics.delete(topic)
+    broker.store.deleteTopic(topic)
+    if (broker.is5) for (const group of broker.groups.values()) group.offsets.byTopic.delete(topic)
+    return DeleteTopic.encodeReply({})
+  }),
+
+  handle(GetTopicStats, ({ topic }) => {
+    const { readQueueNums, writeQueueNums } = broker.requireTopic(topic)
+    const rows = queuesOf(broker, topic, Math.max(writeQueueNums, broker.is5 ? readQueueNums : 0)).map((queue) => {
+      const stored = broker.store.queue(topic, queue.queueId)
+      const lastUpdateTimestamp = stored.at(stored.end - 1)?.storeTimestamp ?? 0
+      return [queue, { minOffset: stored.start, maxOffset: stored.end, lastUpdateTimestamp }] as const
+    })
+    return GetTopicStats.encodeReply({ body: { offsetTable: new Map(rows) } })
+  }),
+
+  handle(GetTopicGroups, ({ topic }) => {
+    const groups = [
+      ...[...broker.members.consumers].filter(([, { subscriptions }]) => subscriptions.has(topic)),
+      ...[...broker.groups].filter(([, { offsets }]) => offsets.byTopic.has(topic)),
+    ]
+    return GetTopicGroups.encodeReply({ body: { groupList: [...new Set(groups.map(([name]) => name))] } })
+  }),
+
+  handle(GetTopicConfig, ({ topic }) => {
+    if (!broker.is5) throw new Refusal(ResponseCode.NotSupported, `request type ${GetTopicConfig.code} not supported`)
+    return GetTopicConfig.encodeReply({ body: { attributes: broker.requireTopic(topic).attributes } })
+  }),
+]
+
+const messageAdmin: Family<Broker> = (broker) => [
+  handle(QueryMessages, ({ beginTimestamp, endTimestamp, key, maxNum, topic }) => {
+    const found = broker.store.withKey(topic, key).filter(({ storeTimestamp }) => {
+      const second = storeTimestamp - (storeTimestamp % 1000)
+      return second >= beginTimestamp && second <= endTimestamp
+    })
+    if (found.length === 0) throw new Refusal(ResponseCode.QueryNotFound, "can not find message")
+    found.sort((a, b) => a.sequence - b.sequence)
+    return QueryMessages.encodeReply({ body: found.slice(-Math.min(maxNum, maxQueryResults)) })
+  }),
+
+  handle(ViewMessage, ({ offset }) => {
+    const entry = broker.store.at(offset)
+    if (entry === undefined)
+      throw new Refusal(ResponseCode.SystemError, `can not find message by the offset, ${offset}`)
+    return ViewMessage.encodeReply({ body: [entry] })
+  }),
+]
 
 /** The admin requests that a broker serves. */
-export const brokerAdmin: Family<Broker> = () => []
+export const brokerAdmin: Family<Broker> = (broker) =>
+  [topicAdmin, groupAdmin, messageAdmin].flatMap((family) => family(broker))
 
 /** The admin requests that a NameServer serves. */
-export const nameServerAdmin: Family<NameServer> = () => []
+export const nameServerAdmin: Family<NameServer> = (nameServer) => [
+  handle(ListTopics, () => {
+    // Drops the brokers that have gone silent, and their topics.
+    nameServer.brokers()
+    return ListTopics.encodeReply({ body: { topicList: [...nameServer.topics.keys()] } })
+  }),
+
+  handle(DeleteRoute, ({ topic }) => {
+    nameServer.topics.delete(topic)
+    return DeleteRoute.encodeReply({})
+  }),
+]

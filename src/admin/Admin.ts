@@ -1,0 +1,53 @@
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import type { RouteCache } from "../cluster/RouteCache.ts"
+import type { ClientConfig } from "../model/ClientConfig.ts"
+import type { Namespace } from "../naming/Namespace.ts"
+import type { Validators } from "../naming/Validators.ts"
+import type { RemotingClient } from "../remoting/RemotingClient.ts"
+import * as Cluster from "./Cluster.ts"
+import * as CreateTopic from "./CreateTopic.ts"
+import * as Groups from "./Groups.ts"
+import * as Lag from "./Lag.ts"
+import * as Messages from "./Messages.ts"
+import * as Positions from "./Positions.ts"
+import * as Redrive from "./Redrive.ts"
+import * as Reset from "./Reset.ts"
+import * as Topics from "./Topics.ts"
+
+/** What `Admin` can do. */
+export interface AdminService
+  extends
+    Cluster.ClusterOperations,
+    CreateTopic.CreateTopicOperation,
+    Topics.TopicOperations,
+    Groups.GroupOperations,
+    Lag.LagOperation,
+    Reset.ResetOperation,
+    Redrive.RedriveOperation,
+    Positions.PositionOperations,
+    Messages.MessageOperations {}
+
+const make = Effect.gen(function* () {
+  return Admin.of({
+    ...(yield* Cluster.make),
+    ...(yield* CreateTopic.make),
+    ...(yield* Topics.make),
+    ...(yield* Groups.make),
+    ...(yield* Lag.make),
+    ...(yield* Reset.make),
+    ...(yield* Redrive.make),
+    ...(yield* Positions.make),
+    ...(yield* Messages.make),
+  })
+})
+
+/** Manages topics and groups, and finds messages. An operation that spans brokers succeeds only if all of them did. */
+export class Admin extends Context.Service<Admin, AdminService>()("effect-rocketmq/Admin") {
+  static readonly layer: Layer.Layer<
+    Admin,
+    never,
+    ClientConfig | Namespace | Validators | RemotingClient | RouteCache
+  > = Layer.effect(Admin, make)
+}

@@ -1,0 +1,178 @@
+import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
+import * as Schedule from "effect/Schedule"
+import { RouteCache } from "../cluster/RouteCache.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import { isVersion5 } from "../model/Command.ts"
+import { InvalidConfigError, InvalidNameError, UnsupportedFeatureError } from "../model/errors.ts"
+import { choiceOption, integerOption } from "../model/options.ts"
+import { autoCreateKey, isSystemName } from "../protocol/names.ts"
+import { GetRoute } from "../protocol/requests/nameServer.ts"
+import { GetMaxOffset, GetMinOffset } from "../protocol/requests/offsets.ts"
+import { CreateTopic } from "../protocol/requests/topics.ts"
+import { ResponseCode } from "../protocol/ResponseCode.ts"
+import { makeCall } from "../remoting/call.ts"
+import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
+import { type AdminError, BrokerNotReadyError, UnsafeOperationError } from "./errors.ts"
+import * as Names from "./Names.ts"
+import { across, beforehand, brokersOf, changeTimeout, type Holder, makeLocate, masterOf, orNone } from "./Servers.ts"
+import { type Permission, permissionBits } from "./Topics.ts"
+
+/** The settings of a topic. For one that exists, whatever is left out stays as it is. */
+export interface CreateTopicOptions {
+  /** On each broker. Default: 4. */
+  readonly queues?: number | undefined
+  /** Fewer than `queues`, to let the others drain before removing them. Default: `queues`. */
+  readonly writeQueues?: number | undefined
+  /** Default: `read-write`. */
+  readonly permission?: Permission | undefined
+  /** RocketMQ's `topicSysFlag`: 1 marks a unit topic, 2 one with a unit subscriber. Default: 0. */
+  readonly flags?: number | undefined
+  /** Such as `{ "message.type": "FIFO" }`. Needs RocketMQ 5. */
+  readonly attributes?: Readonly<Record<string, string>> | undefined
+  /** Needed when the NameServers know more than one. */
+  readonly cluster?: string | undefined
+  /** Removes queues even though they hold messages, which can then no longer be read. */
+  readonly force?: boolean | undefined
+}
+
+export interface CreateTopicOperation {
+  /** Creates or changes a topic on every master of a cluster. On return, the routes have it. */
+  readonly createTopic: (
+    topic: string,
+    options?: CreateTopicOptions,
+  ) => Effect.Effect<
+    void,
+    InvalidNameError | InvalidConfigError | UnsupportedFeatureError | UnsafeOperationError | AdminError<void>
+  >
+}
+
+type Layout = Pick<Holder["queues"], "readQueueNums" | "writeQueueNums" | "perm" | "topicSysFlag">
+
+const maxQueues = 1024
+const standard: Layout = { readQueueNums: 4, writeQueueNums: 4, perm: permissionBits["read-write"] }
+// A broker that missed a NameServer tells it again within 30 seconds.
+const untilRegistered = Schedule.spaced("250 millis").pipe(Schedule.upTo({ duration: "35 seconds" }))
+
+const layoutOf = Effect.fnUntraced(function* (
+  { flags, permission, queues, writeQueues }: CreateTopicOptions,
+  before: Layout,
+): Effect.fn.Return<Layout, InvalidConfigError> {
+  const readQueueNums =
+    queues === undefined ? before.readQueueNums : yield* integerOption("queues", queues, 1, maxQueues)
+  if (writeQueues !== undefined) yield* integerOption("writeQueues", writeQueues, 0, readQueueNums)
+  if (permission !== undefined) yield* choiceOption("permission", permission, Object.keys(permissionBits))
+  return {
+    readQueueNums,
+    writeQueueNums: writeQueues ?? queues ?? before.writeQueueNums,
+    perm: permission === undefined ? before.perm : permissionBits[permission],
+    topicSysFlag: yield* integerOption("flags", flags ?? before.topicSysFlag ?? 0, 0, 2 ** 31 - 1),
+  }
+})
+
+const encodeAttributes = (attributes: Readonly<Record<string, string>>): Effect.Effect<string, InvalidConfigError> => {
+  const entries = Object.entries(attributes)
+  const bad = entries.find(([name, value]) => !/^[\w.-]+$/.test(name) || !/^[^,=]+$/.test(value))
+  if (bad === undefined) return Effect.succeed(entries.map(([name, value]) => `+${name}=${value}`).join(","))
+  const reason = `${JSON.stringify(bad[0])} needs a plain name, and a value with no comma or equals sign`
+  return Effect.fail(new InvalidConfigError({ field: "attributes", reason }))
+}
+
+export const make = Effect.gen(function* () {
+  const { requestTimeout: timeout } = yield* ClientConfig
+  const remoting = yield* RemotingClient
+  const routes = yield* RouteCache
+  const names = yield* Names.make
+  const call = yield* makeCall
+  const locate = yield* makeLocate
+
+  const countMessages = Effect.fnUntraced(function* (address: string, topic: string, from: number, to: number) {
+    let count = 0
+    for (let queueId = from; queueId < to; queueId++) {
+      const min = yield* call(address, GetMinOffset, { topic, queueId })
+      count += (yield* call(address, GetMaxOffset, { topic, queueId })).offset - Math.max(min.offset, 0)
+    }
+    return count
+  })
+
+  /** A NameServer that is down learns of the topic when it returns. */
+  const awaitRoute = Effect.fnUntraced(function* (topic: string, brokerName: string, layout: Layout) {
+    const replies = yield* Effect.forEach(
+      yield* routes.nameServers,
+      (address) => call(address, GetRoute, { topic }).pipe(orNone(ResponseCode.TopicNotExist), Effect.result),
+      { concurrency: "unbounded" },
+    )
+    const listed = replies.filter(Result.isSuccess).map(({ success }) => {
+      const queues = success?.body.queueDatas.find((data) => data.brokerName === brokerName)
+      return queues?.readQueueNums === layout.readQueueNums && queues.writeQueueNums === layout.writeQueueNums
+    })
+    if (listed.length > 0 && listed.every(Boolean)) return
+    return yield* new BrokerNotReadyError({
+      reason: "It has the topic, but a NameServer does not list it. Check that its namesrvAddr names every NameServer.",
+    })
+  }, Effect.retry(untilRegistered))
+
+  const createTopic: CreateTopicOperation["createTopic"] = Effect.fn("Admin.createTopic")(function* (
+    name,
+    options = {},
+  ) {
+    const topic = yield* names.topic(name)
+    if (isSystemName(topic)) {
+      return yield* new InvalidNameError({
+        field: "topic",
+        value: name,
+        reason: "RocketMQ reserves it; choose another",
+      })
+    }
+    const attributes = yield* encodeAttributes(options.attributes ?? {})
+    const brokers = yield* brokersOf(yield* routes.cluster, options.cluster)
+    const holders = yield* Effect.catchTag(locate(topic), "TopicNotFoundError", () => Effect.succeed([]))
+    const plans = yield* Effect.forEach(brokers, (broker) => {
+      const before = holders.find((holder) => holder.name === broker.name)?.queues
+      return Effect.map(layoutOf(options, before ?? holders[0]?.queues ?? standard), (layout) => ({
+        ...masterOf(broker),
+        layout,
+        queuesBefore: before?.readQueueNums ?? 0,
+      }))
+    })
+
+    if (attributes !== "") {
+      const replies = yield* beforehand("check for support of attributes", plans, (address) =>
+        Effect.map(remoting.invoke(address, probe, { timeout }), ({ version }) => ({ address, version })),
+      )
+      const old = replies.find(({ version }) => !isVersion5(version))
+      if (old !== undefined) {
+        const advice = "Leave them out, or upgrade it to RocketMQ 5."
+        return yield* new UnsupportedFeatureError({ feature: "topic attributes", address: old.address, advice })
+      }
+    }
+
+    const shrinking = options.force ? [] : plans.filter((plan) => plan.layout.readQueueNums < plan.queuesBefore)
+    const stranded = yield* beforehand(`look at the queues of ${name}`, shrinking, (address, plan) =>
+      countMessages(address, topic, plan.layout.readQueueNums, plan.queuesBefore),
+    )
+    if (stranded.some((count) => count > 0)) {
+      return yield* new UnsafeOperationError({
+        operation: `remove queues of ${name}`,
+        reason: "they hold messages. Lower only the write queues until every group has read the rest, then use force",
+      })
+    }
+
+    yield* across(
+      `create the topic ${name}`,
+      plans,
+      (address, { layout, name: brokerName }) => {
+        const fixed = { defaultTopic: autoCreateKey, topicFilterType: "SINGLE_TAG", order: false }
+        return Effect.andThen(
+          call(address, CreateTopic, { ...fixed, ...layout, topic, attributes }, changeTimeout),
+          awaitRoute(topic, brokerName, layout),
+        )
+      },
+      () => undefined,
+    )
+    // Wakes this client's consumers that wait for the topic.
+    yield* Effect.ignore(routes.refresh(topic))
+  })
+
+  return { createTopic } satisfies CreateTopicOperation
+})

@@ -1,0 +1,145 @@
+import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
+import { type Broker, toBroker } from "../cluster/Route.ts"
+import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import {
+  type Attempt,
+  type CallError,
+  InvalidConfigError,
+  NameServerUnavailableError,
+  TopicNotFoundError,
+} from "../model/errors.ts"
+import { GetRoute, type RouteData } from "../protocol/requests/nameServer.ts"
+import { ResponseCode } from "../protocol/ResponseCode.ts"
+import { isRefusal, makeCall } from "../remoting/call.ts"
+import {
+  type AdminError,
+  BrokerNotReadyError,
+  type Incomplete,
+  IncompleteError,
+  type Outcome,
+  type ServerError,
+} from "./errors.ts"
+
+/** A server to ask. */
+export interface Server {
+  readonly name: string
+  readonly address: string | undefined
+}
+
+/** A broker's master, and its share of a topic. */
+export interface Holder extends Server {
+  readonly broker: Broker
+  readonly queues: RouteData["queueDatas"][number]
+}
+
+/** A broker writes a change to disk and tells every NameServer, dead ones too, before it answers. */
+export const changeTimeout = 30_000
+
+const concurrency = 16
+
+export const masterOf = (broker: Broker): Server => ({ name: broker.name, address: broker.master })
+
+/** Masters and slaves alike. */
+export const serversOf = (broker: Broker): Array<Server> => [
+  masterOf(broker),
+  ...[...broker.addresses].filter(([id]) => id !== 0).map(([, address]) => ({ name: broker.name, address })),
+]
+
+/** The ids of a broker's queues of a topic, whether for reading or writing. */
+export const queueIds = ({ queues }: Holder): Array<number> =>
+  Array.from({ length: Math.max(queues.readQueueNums, queues.writeQueueNums) }, (_, queueId) => queueId)
+
+export const addressOf = ({ address, name }: Server): Effect.Effect<string, BrokerNotReadyError> =>
+  address === undefined
+    ? Effect.fail(new BrokerNotReadyError({ reason: `The master of ${name} is down. Start it, and try again.` }))
+    : Effect.succeed(address)
+
+/** Turns the refusal that means "there is none" into undefined. */
+export const orNone =
+  (code: number) =>
+  <A>(self: Effect.Effect<A, CallError>): Effect.Effect<A | undefined, CallError> =>
+    Effect.catch(self, (error) => (isRefusal(error, code) ? Effect.undefined : Effect.fail(error)))
+
+/** Does `work` on every server, whatever happens on the others. Succeeds only if all of them did. */
+export const across = Effect.fnUntraced(function* <S extends Server, A, B>(
+  operation: string,
+  servers: ReadonlyArray<S>,
+  work: (address: string, server: S) => Effect.Effect<A, ServerError>,
+  combine: (values: ReadonlyArray<A>) => B,
+): Effect.fn.Return<B, AdminError<B>> {
+  const results = yield* Effect.forEach(
+    servers,
+    (server) => Effect.result(Effect.flatMap(addressOf(server), (address) => work(address, server))),
+    { concurrency },
+  )
+  const partial = combine(results.filter(Result.isSuccess).map(({ success }) => success))
+  const errors = results.map((result) => (Result.isFailure(result) ? result.failure : undefined))
+  if (errors.every((error) => error === undefined)) return partial
+  const closed = errors.find((error) => error?._tag === "ClientClosedError")
+  if (closed !== undefined) return yield* closed
+  if (errors.every((error) => error?._tag === "AccessDeniedError") && errors[0]) return yield* errors[0]
+  const outcomes = servers.map(({ address, name }, index): Outcome => ({ server: name, address, error: errors[index] }))
+  return yield* Effect.fail(new IncompleteError({ operation, outcomes, partial }) as Incomplete<B>)
+})
+
+/** Asks every server something that must be known before a change. */
+export const beforehand = <S extends Server, A>(
+  operation: string,
+  servers: ReadonlyArray<S>,
+  work: (address: string, server: S) => Effect.Effect<A, ServerError>,
+): Effect.Effect<ReadonlyArray<A>, AdminError<void>> =>
+  Effect.suspend(() => {
+    let found: ReadonlyArray<A> = []
+    return Effect.map(
+      across(operation, servers, work, (values) => void (found = values)),
+      () => found,
+    )
+  })
+
+/** The brokers of the named cluster, or of the only one. */
+export const brokersOf = Effect.fnUntraced(function* (
+  brokers: ReadonlyArray<Broker>,
+  cluster: string | undefined,
+): Effect.fn.Return<ReadonlyArray<Broker>, InvalidConfigError> {
+  const names = [...new Set(brokers.map((broker) => broker.cluster))]
+  const chosen = brokers.filter((broker) => broker.cluster === (cluster ?? (names.length === 1 ? names[0] : undefined)))
+  if (chosen.length > 0) return chosen
+  const reason = names.length === 0 ? "no broker is registered with the NameServers" : `name one of ${names.join(", ")}`
+  return yield* new InvalidConfigError({ field: "cluster", reason })
+})
+
+/** Where a topic is now, with the counts and permissions that a `Route` leaves out. */
+export type Locate = (topic: string) => Effect.Effect<ReadonlyArray<Holder>, RouteError>
+
+export const makeLocate = Effect.gen(function* () {
+  const { mapAddress } = yield* ClientConfig
+  const routes = yield* RouteCache
+  const call = yield* makeCall
+
+  const toHolders = ({ brokerDatas, queueDatas }: RouteData): Array<Holder> =>
+    brokerDatas
+      .flatMap((data) => {
+        const broker = toBroker(data, mapAddress)
+        const queues = queueDatas.find(({ brokerName }) => brokerName === broker.name)
+        return queues === undefined ? [] : [{ ...masterOf(broker), broker, queues }]
+      })
+      .toSorted((a, b) => (a.name < b.name ? -1 : 1))
+
+  const locate: Locate = Effect.fnUntraced(function* (topic) {
+    const attempts: Array<Attempt> = []
+    const lookups = (yield* routes.nameServers).map((address) =>
+      Effect.tapError(call(address, GetRoute, { topic }), (cause) =>
+        Effect.sync(() => attempts.push({ address, cause })),
+      ),
+    )
+    const found = yield* Effect.result(Effect.raceAll(lookups))
+    if (Result.isSuccess(found)) return toHolders(found.success.body)
+    if (found.failure._tag === "ClientClosedError") return yield* found.failure
+    return yield* attempts.some(({ cause }) => isRefusal(cause, ResponseCode.TopicNotExist))
+      ? new TopicNotFoundError({ topic })
+      : new NameServerUnavailableError({ attempts })
+  })
+  return locate
+})
