@@ -3,10 +3,14 @@ import * as Layer from "effect/Layer"
 import { Heartbeat } from "./cluster/Heartbeat.ts"
 import { RouteCache } from "./cluster/RouteCache.ts"
 import { ClientConfig, type ClientOptions } from "./model/ClientConfig.ts"
+import { optionsFromConfig } from "./model/environment.ts"
 import type { InvalidConfigError, NameServerUnavailableError } from "./model/errors.ts"
 import { Health, type HealthReport } from "./model/Health.ts"
 import { Namespace } from "./naming/Namespace.ts"
 import { Validators } from "./naming/Validators.ts"
+import { MessageTrace } from "./producer/MessageTrace.ts"
+import { ProducerRegistry } from "./producer/ProducerRegistry.ts"
+import { QueueSelector } from "./producer/QueueSelector.ts"
 import { RemotingClient } from "./remoting/RemotingClient.ts"
 import { Transport } from "./remoting/Transport.ts"
 
@@ -23,6 +27,9 @@ interface Graph {
   readonly RemotingClient: [RemotingClient, Naming | Transport]
   readonly RouteCache: [RouteCache, Naming | Transport | RemotingClient]
   readonly Heartbeat: [Heartbeat, Exclude<Cluster, Heartbeat>]
+  readonly QueueSelector: [QueueSelector, Cluster]
+  readonly MessageTrace: [MessageTrace, Cluster | QueueSelector]
+  readonly ProducerRegistry: [ProducerRegistry, Cluster]
 }
 
 /** Everything that `RocketMQ.layer` provides. */
@@ -54,6 +61,9 @@ const standard = (options: ClientOptions): Required<Overrides> => ({
   RemotingClient: RemotingClient.layer,
   RouteCache: RouteCache.layer,
   Heartbeat: Heartbeat.layer,
+  QueueSelector: QueueSelector.layer,
+  MessageTrace: MessageTrace.layer,
+  ProducerRegistry: ProducerRegistry.layer,
 })
 
 /**
@@ -76,6 +86,14 @@ export const layer = <O extends Overrides = Record<never, never>>(
     OverrideServices<O>
   >
 }
+
+/** The options that `layerConfig` reads, to add to or to pass to `layer` with overrides. */
+export const config: Effect.Effect<ClientOptions, InvalidConfigError> = optionsFromConfig
+
+/** One client, set up by `ROCKETMQ_NAMESRV_ADDR` and the other `ROCKETMQ_` variables. */
+export const layerConfig: Layer.Layer<Services, StartError> = Layer.unwrap(
+  Effect.map(config, (options) => layer(options)),
+)
 
 /** Whether this client is doing its work and, if not, what is unreachable, stalled or missing. */
 export const health: Effect.Effect<HealthReport, never, Health> = Effect.flatMap(Health, ({ current }) => current)

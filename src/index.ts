@@ -1,5 +1,17 @@
 export * as RocketMQ from "./RocketMQ.ts"
 
+export type { PendingSend } from "./producer/AsyncBuffer.ts"
+export * from "./producer/errors.ts"
+export { MessageTrace } from "./producer/MessageTrace.ts"
+export { Producer, type ProducerServices, type ProducerStartError } from "./producer/Producer.ts"
+export type { ProducerOptions, SendInterceptor } from "./producer/ProducerOptions.ts"
+export { ProducerRegistry, type ProducerCallbacks } from "./producer/ProducerRegistry.ts"
+export type { ProducerService, SendOptions } from "./producer/ProducerService.ts"
+export { QueueSelector, type Selection, type SendReport } from "./producer/QueueSelector.ts"
+export type { CommunicationMode, FailedTry } from "./producer/SendPolicy.ts"
+export * as SendPolicy from "./producer/SendPolicy.ts"
+export * as Transaction from "./producer/Transaction.ts"
+
 export { Heartbeat } from "./cluster/Heartbeat.ts"
 export type { Broker, Route } from "./cluster/Route.ts"
 export { RouteCache, type RouteError } from "./cluster/RouteCache.ts"
@@ -20,7 +32,26 @@ export {
   type TlsOptions,
 } from "./model/ClientConfig.ts"
 export * as Command from "./model/Command.ts"
-export * from "./model/errors.ts"
+export {
+  AccessDeniedError,
+  type Attempt,
+  BrokerError,
+  type CallError,
+  ClientClosedError,
+  ConnectionError,
+  DuplicateGroupError,
+  InvalidConfigError,
+  InvalidMessageError,
+  InvalidNameError,
+  NameServerUnavailableError,
+  NotDurableError,
+  ProtocolError,
+  type RemotingError,
+  RequestTimeoutError,
+  SendError,
+  TopicNotFoundError,
+  UnsupportedFeatureError,
+} from "./model/errors.ts"
 export { Health, type HealthReport, type Problem } from "./model/Health.ts"
 export type { Message, MessageQueue, ReceivedMessage, SendResult, TypedMessage } from "./model/Message.ts"
 export * as Topic from "./model/Topic.ts"

@@ -8,6 +8,7 @@ import {
   type CallError,
   type ClientClosedError,
   ConnectionError,
+  describe,
   NameServerUnavailableError,
 } from "../model/errors.ts"
 import { Health } from "../model/Health.ts"
@@ -46,7 +47,7 @@ const fetchList = (url: URL, timeout: number): Effect.Effect<ReadonlyArray<strin
       return Buffer.concat(chunks).toString()
     },
     // fetch says only "fetch failed", and keeps the reason in its cause.
-    catch: (error) => (error instanceof TypeError && error.cause !== undefined ? error.cause : error),
+    catch: (error) => describe(error instanceof TypeError && error.cause !== undefined ? error.cause : error),
   }).pipe(
     Effect.timeout(timeout),
     Effect.flatMap(parseNameServers),

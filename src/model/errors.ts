@@ -9,7 +9,9 @@ export const describe = (cause: unknown): string => {
 }
 
 const cause = Schema.optional(Schema.Unknown)
-const opaque = <A>(): Schema.Codec<A> => Schema.declare((_): _ is A => true)
+
+/** A field that holds a value of this library as it is. */
+export const opaque = <A>(): Schema.Codec<A> => Schema.declare((_): _ is A => true)
 
 /** An option was refused before any I/O. */
 export class InvalidConfigError extends Schema.TaggedError<InvalidConfigError>()("InvalidConfigError", {
@@ -139,6 +141,10 @@ export class TopicNotFoundError extends Schema.TaggedError<TopicNotFoundError>()
   }
 }
 
+/** What to do about a broker that the NameServer lists and this client cannot reach. */
+export const advertisedAddressAdvice =
+  "If the broker is up but advertises an address that is private, set its brokerIP1 or this client's mapAddress."
+
 /** A send ran out of tries or time. */
 export class SendError extends Schema.TaggedError<SendError>()("SendError", {
   topic: Schema.String,
@@ -152,7 +158,9 @@ export class SendError extends Schema.TaggedError<SendError>()("SendError", {
     const outcome = this.mayBeStored
       ? "It may have been stored, so sending it again can make a duplicate."
       : "It was not stored, and is safe to send again."
-    return `Could not send to ${this.topic}: ${this.reason}. ${outcome} ${listAttempts(this.attempts)}`.trim()
+    const unreached = this.attempts.some(({ cause: error }) => "notSent" in error && error.notSent)
+    const advice = unreached ? advertisedAddressAdvice : ""
+    return `Could not send to ${this.topic}: ${this.reason}. ${outcome} ${listAttempts(this.attempts)} ${advice}`.trim()
   }
 }
 

@@ -50,7 +50,7 @@ const propertiesFault = ({ keys, orderKey, properties, tag }: Message): Fault =>
   let text = (tag ?? "") + (orderKey ?? "")
   if (keys !== undefined) {
     if (!Array.isArray(keys)) return fault("keys", "it must be an array of strings")
-    for (const key of keys) found ??= keyFault(key)
+    for (const key of keys as ReadonlyArray<string>) found ??= keyFault(key)
     text += keys.join(" ")
   }
   if (properties !== undefined) {

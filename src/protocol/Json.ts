@@ -55,7 +55,7 @@ export const parse = (text: string): unknown => {
     const entries: Array<[unknown, unknown]> = []
     each("}", () => entries.push([value(depth), take(":") ? value(depth) : fail()]))
     if (entries.some(([key]) => typeof key === "object")) return new Map(entries)
-    const record: Record<string, unknown> = Object.fromEntries(entries)
+    const record = Object.fromEntries(entries.map(([key, item]) => [String(key), item]))
     for (const [key, item] of entries) link(item, (target) => (record[String(key)] = target))
     return record
   }

@@ -1,0 +1,33 @@
+/** A queue whose `shift` stays cheap however long it is, which an array's does not. */
+export class Fifo<A> implements Iterable<A> {
+  #items: Array<A | undefined> = []
+  #head = 0
+
+  get size(): number {
+    return this.#items.length - this.#head
+  }
+
+  /** The item that many places from the front. */
+  at(index: number): A | undefined {
+    return this.#items[this.#head + index]
+  }
+
+  push(item: A): void {
+    this.#items.push(item)
+  }
+
+  shift(): A | undefined {
+    if (this.size === 0) return undefined
+    const item = this.#items[this.#head]
+    this.#items[this.#head++] = undefined
+    if (this.#head >= 1024 && this.#head * 2 >= this.#items.length) {
+      this.#items = this.#items.slice(this.#head)
+      this.#head = 0
+    }
+    return item
+  }
+
+  *[Symbol.iterator](): Iterator<A> {
+    for (const item of this.#items.slice(this.#head)) if (item !== undefined) yield item
+  }
+}

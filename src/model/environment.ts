@@ -1,0 +1,126 @@
+import * as Config from "effect/Config"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
+import * as Redacted from "effect/Redacted"
+import { readFile } from "node:fs/promises"
+import type { ClientOptions, Credentials, TlsOptions } from "./ClientConfig.ts"
+import { describe, InvalidConfigError } from "./errors.ts"
+
+type Read<A> = Effect.Effect<A | undefined, InvalidConfigError>
+
+const invalid = (field: string, reason: string): Effect.Effect<never, InvalidConfigError> =>
+  Effect.fail(new InvalidConfigError({ field, reason }))
+
+/** Trimmed, and undefined when it is unset or blank. */
+const text = (name: string): Read<string> =>
+  Effect.mapBoth(Config.option(Config.String(name)), {
+    onSuccess: (value) => Option.getOrElse(value, () => "").trim() || undefined,
+    onFailure: (cause) => new InvalidConfigError({ field: name, reason: "it cannot be read", cause }),
+  })
+
+const parsed =
+  <A>(expected: string, parse: (value: string) => A | undefined) =>
+  (name: string): Read<A> =>
+    Effect.flatMap(text(name), (value) => {
+      const result = value === undefined ? undefined : parse(value)
+      const understood = value === undefined || result !== undefined
+      return understood ? Effect.succeed(result) : invalid(name, `${JSON.stringify(value)} is not ${expected}`)
+    })
+
+const flag = parsed("true or false", (value) =>
+  /^(true|yes|on|1)$/i.test(value) ? true : /^(false|no|off|0)$/i.test(value) ? false : undefined,
+)
+
+const count = parsed("a whole number", (value) => (/^\d+$/.test(value) ? Number(value) : undefined))
+
+const unitMillis: ReadonlyArray<readonly [RegExp, number]> = [
+  [/^(ms|millis|milliseconds?)$/i, 1],
+  [/^(s|secs?|seconds?)$/i, 1000],
+  [/^(m|mins?|minutes?)$/i, 60_000],
+]
+
+// A bare number is refused: Java's settings are in milliseconds and most others in seconds.
+const duration = parsed(`a duration with its unit, such as "3s" or "500 millis"`, (value) => {
+  const [, amount, unit = ""] = /^(\d+(?:\.\d+)?)\s*(\w+)$/.exec(value) ?? []
+  const millis = unitMillis.find(([name]) => name.test(unit))?.[1]
+  return millis === undefined ? undefined : Duration.millis(Number(amount) * millis)
+})
+
+const addressMap = parsed("a list such as 10.0.0.5:10911=127.0.0.1:10911", (value) => {
+  const entries = value
+    .replace(/\s*=\s*/g, "=")
+    .split(/[;,\s]+/)
+    .filter((entry) => entry !== "")
+  const pairs = entries.map((entry) => /^([^=]+:\d+)=([^=]+:\d+)$/.exec(entry))
+  if (!pairs.every((pair) => pair !== null)) return undefined
+  return Object.fromEntries(pairs.map(([, from = "", to = ""]) => [from, to]))
+})
+
+const file = (name: string): Read<string> =>
+  Effect.flatMap(text(name), (path) =>
+    path === undefined
+      ? Effect.undefined
+      : Effect.tryPromise({
+          try: () => readFile(path, "utf8"),
+          catch: (cause) => new InvalidConfigError({ field: name, reason: describe(cause), cause }),
+        }),
+  )
+
+const redacted = (read: Read<string>): Read<Redacted.Redacted> =>
+  Effect.map(read, (value) => (value === undefined ? undefined : Redacted.make(value)))
+
+const credentials: Read<Credentials> = Effect.gen(function* () {
+  const accessKey = yield* text("ROCKETMQ_ACCESS_KEY")
+  const secretKey = yield* redacted(text("ROCKETMQ_SECRET_KEY"))
+  const securityToken = yield* redacted(text("ROCKETMQ_SECURITY_TOKEN"))
+  if (accessKey !== undefined && secretKey !== undefined) return { accessKey, secretKey, securityToken }
+  if ((accessKey ?? secretKey ?? securityToken) === undefined) return undefined
+  const missing = accessKey === undefined ? "ROCKETMQ_ACCESS_KEY" : "ROCKETMQ_SECRET_KEY"
+  return yield* invalid(missing, "it is not set, and credentials need both the access key and the secret key")
+})
+
+const tls: Read<TlsOptions> = Effect.gen(function* () {
+  const enabled = yield* flag("ROCKETMQ_TLS")
+  if (enabled === false) return undefined
+  const options = yield* Effect.all({
+    ca: file("ROCKETMQ_TLS_CA_FILE"),
+    cert: file("ROCKETMQ_TLS_CERT_FILE"),
+    key: redacted(file("ROCKETMQ_TLS_KEY_FILE")),
+    serverName: text("ROCKETMQ_TLS_SERVER_NAME"),
+    verify: flag("ROCKETMQ_TLS_VERIFY"),
+  })
+  // Whoever sets any of these does not mean to connect in the clear.
+  return enabled || Object.values(options).some((value) => value !== undefined) ? options : undefined
+})
+
+const nameServers: Effect.Effect<ClientOptions["nameServers"], InvalidConfigError> = Effect.gen(function* () {
+  const list = (yield* text("ROCKETMQ_NAMESRV_ADDR")) ?? (yield* text("NAMESRV_ADDR"))
+  if (list !== undefined) return list
+  const url = yield* text("ROCKETMQ_NAMESRV_URL")
+  return url === undefined
+    ? yield* invalid("ROCKETMQ_NAMESRV_ADDR", "it is not set; give it as 127.0.0.1:9876")
+    : { url }
+})
+
+/** The client's plain options, read through Effect's Config: by default, from the environment. */
+export const optionsFromConfig: Effect.Effect<ClientOptions, InvalidConfigError> = Effect.all({
+  nameServers,
+  credentials,
+  tls,
+  namespace: text("ROCKETMQ_NAMESPACE"),
+  namespaceV2: text("ROCKETMQ_NAMESPACE_V2"),
+  mapAddress: addressMap("ROCKETMQ_MAP_ADDRESS"),
+  instanceName: text("ROCKETMQ_INSTANCE_NAME"),
+  unitName: text("ROCKETMQ_UNIT_NAME"),
+  vipChannel: flag("ROCKETMQ_VIP_CHANNEL"),
+  maxMessageSize: count("ROCKETMQ_MAX_MESSAGE_SIZE"),
+  messageTrace: Effect.zipWith(flag("ROCKETMQ_MESSAGE_TRACE"), text("ROCKETMQ_MESSAGE_TRACE_TOPIC"), (enabled, topic) =>
+    enabled !== false && topic !== undefined ? { topic } : enabled,
+  ),
+  requestTimeout: duration("ROCKETMQ_REQUEST_TIMEOUT"),
+  silenceTimeout: duration("ROCKETMQ_SILENCE_TIMEOUT"),
+  shutdownTimeout: duration("ROCKETMQ_SHUTDOWN_TIMEOUT"),
+  routeRefreshInterval: duration("ROCKETMQ_ROUTE_REFRESH_INTERVAL"),
+  heartbeatInterval: duration("ROCKETMQ_HEARTBEAT_INTERVAL"),
+})

@@ -1,0 +1,121 @@
+import * as Effect from "effect/Effect"
+import { Heartbeat } from "../cluster/Heartbeat.ts"
+import * as Address from "../model/Address.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import { isVersion5 } from "../model/Command.ts"
+import { type CallError, ConnectionError, ProtocolError, UnsupportedFeatureError } from "../model/errors.ts"
+import { encodeBatch } from "../protocol/Batch.ts"
+import { encodeProperty, Property } from "../protocol/Properties.ts"
+import type { Input, Output, ReplyInfo } from "../protocol/Request.ts"
+import { Send } from "../protocol/requests/send.ts"
+import { makeCall } from "../remoting/call.ts"
+import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
+import type { Parcel } from "./Parcel.ts"
+import type { ProducerSettings } from "./ProducerOptions.ts"
+
+/** A broker's answer to a parcel that it stored. */
+export interface Stored {
+  readonly reply: Output<typeof Send> & ReplyInfo
+  /** One for each message. */
+  readonly offsetIds: ReadonlyArray<string>
+}
+
+/** Makes one try at one parcel. Undefined for one that was only written. */
+export type Courier = (
+  parcel: Parcel,
+  timeout: number,
+) => Effect.Effect<Stored | undefined, CallError | UnsupportedFeatureError>
+
+// No broker has this topic, so none can make another from it.
+const noAutoCreation = "NO_AUTO_CREATION"
+const maxBrokers = 10_000
+
+export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
+  const config = yield* ClientConfig
+  const heartbeat = yield* Heartbeat
+  const remoting = yield* RemotingClient
+  const call = yield* makeCall
+  const clock = yield* Effect.clockWith(Effect.succeed)
+  const wait = encodeProperty(Property.Wait, String(settings.waitForStore))
+  const knownVersion5 = new Set<string>()
+
+  const toRequest = ({ first, messages, target }: Parcel): Input<typeof Send> => {
+    const batch = messages.length > 1
+    return {
+      producerGroup: settings.wireGroup,
+      topic: target.queue.topic,
+      defaultTopic: settings.autoCreateKey ?? noAutoCreation,
+      defaultTopicQueueNums: settings.autoCreateQueues,
+      queueId: target.queue.queueId,
+      sysFlag: first.sysFlag,
+      bornTimestamp: Math.floor(first.bornAt),
+      flag: batch ? 0 : first.flag,
+      // RocketMQ 4 lays a batch's header properties over every item's own.
+      properties: batch ? wait : first.properties + wait,
+      batch,
+      brokerName: target.queue.brokerName,
+      // RocketMQ 5 gives CLUSTER only to single messages.
+      body: batch ? encodeBatch(messages, encodeProperty(Property.Cluster, target.cluster)) : first.body,
+    }
+  }
+
+  const addressOf = ({ target }: Parcel): string => {
+    if (!config.vipChannel) return target.address
+    const { host, port } = Address.split(target.address)
+    return Address.join({ host, port: port - 2 })
+  }
+
+  const send = (parcel: Parcel, timeout: number): Effect.Effect<Stored | undefined, CallError> => {
+    const address = addressOf(parcel)
+    const { first, messages } = parcel
+    if (first.plan.mode === "Oneway" && first.sequence === undefined) {
+      return Effect.as(remoting.oneway(address, Send.encode(toRequest(parcel))), undefined)
+    }
+    return Effect.flatMap(call(address, Send, toRequest(parcel), timeout), (reply) => {
+      const offsetIds = reply.msgId.split(",")
+      return offsetIds.length === messages.length
+        ? Effect.succeed({ reply, offsetIds })
+        : new ProtocolError({ address, cause: `it gave ${offsetIds.length} ids for ${messages.length} messages` })
+    })
+  }
+
+  // RocketMQ 4 would acknowledge a timed message and deliver it at once.
+  const requireTimers = (address: string, timeout: number): Effect.Effect<void, CallError | UnsupportedFeatureError> =>
+    knownVersion5.has(address)
+      ? Effect.void
+      : Effect.flatMap(remoting.invoke(address, probe, { timeout }), ({ version }) => {
+          if (!isVersion5(version)) {
+            return new UnsupportedFeatureError({
+              feature: "deliverAt",
+              address,
+              advice: "Use delayLevel, or RocketMQ 5.",
+            })
+          }
+          if (knownVersion5.size >= maxBrokers) knownVersion5.clear()
+          knownVersion5.add(address)
+          return Effect.void
+        })
+
+  const prepareBroker = Effect.fnUntraced(
+    function* ({ first, target }: Parcel, timeout: number) {
+      if (first.message.deliverAt !== undefined) yield* requireTimers(target.address, timeout)
+      // The reply comes back through this broker, which must know this client by then.
+      if (first.plan.special?.kind === "request") yield* heartbeat.ensure(target.address)
+    },
+    (effect, { target: { address } }) =>
+      Effect.catchTag(effect, ["ConnectionError", "RequestTimeoutError", "ProtocolError", "BrokerError"], (cause) =>
+        Effect.fail(new ConnectionError({ address, notSent: true, cause })),
+      ),
+  )
+
+  const courier: Courier = (parcel, timeout) => {
+    if (parcel.first.message.deliverAt === undefined && parcel.first.plan.special?.kind !== "request") {
+      return send(parcel, timeout)
+    }
+    const deadline = clock.currentTimeMillisUnsafe() + timeout
+    return Effect.flatMap(prepareBroker(parcel, timeout), () =>
+      send(parcel, deadline - clock.currentTimeMillisUnsafe()),
+    )
+  }
+  return courier
+})

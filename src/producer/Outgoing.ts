@@ -1,0 +1,130 @@
+import * as DateTime from "effect/DateTime"
+import type * as Duration from "effect/Duration"
+import type * as Effect from "effect/Effect"
+import type * as Pull from "effect/Pull"
+import type { Attempt, NotDurableError } from "../model/errors.ts"
+import type { Fifo } from "../model/Fifo.ts"
+import type { Message, MessageQueue, SendResult } from "../model/Message.ts"
+import { retryPrefix } from "../protocol/names.ts"
+import { encodeProperty, Property } from "../protocol/Properties.ts"
+import { storedOverhead } from "../protocol/StoredMessage.ts"
+import { SysFlag } from "../protocol/SysFlag.ts"
+import type { SendFailure } from "./errors.ts"
+import type { ProducerSettings } from "./ProducerOptions.ts"
+import type { CommunicationMode, FailedTry } from "./SendPolicy.ts"
+import type { Line } from "./Windows.ts"
+
+/** How one message is to be sent. */
+export interface SendPlan {
+  readonly mode: CommunicationMode
+  readonly timeout: number
+  /** Messages that share it came in one `sendBatch`, and share requests even with merging off. */
+  readonly batch?: object
+  /** What the broker must act on for this message alone. */
+  readonly special?: {
+    readonly kind: "transaction" | "request"
+    /** Encoded. */
+    readonly properties: string
+  }
+}
+
+/** What the broker that stored a message said of itself. */
+export interface Receipt {
+  readonly address: string
+  readonly region: string | undefined
+  readonly traceOn: boolean
+}
+
+/** The ordered messages of one queue. They stay in it until they end, so that a retry keeps its place. */
+export interface Lane extends Line {
+  readonly queue: MessageQueue
+  readonly messages: Fifo<Outgoing>
+  busy: boolean
+}
+
+/** Ends a send. A Oneway message that was only written has no result. */
+export type Resume = (outcome: Effect.Effect<SendResult | undefined, SendFailure>) => void
+
+// A broker acts on these only for a message that comes alone.
+const soloProperties: ReadonlySet<string> = new Set(["_SYS_MSG_PRIORITY_", "__LITE_TOPIC", "INNER_MULTI_DISPATCH"])
+const noAttempts: ReadonlyArray<Attempt> = []
+const noBrokers: ReadonlySet<string> = new Set()
+
+/** One message on its way, from the call to its outcome. */
+export class Outgoing {
+  /** With the wire name of its topic. */
+  readonly message: Message
+  readonly id: string
+  readonly plan: SendPlan
+  readonly resume: Resume
+  readonly flag: number
+  /** Encoded. */
+  readonly properties: string
+  /** Messages with the same one succeed in call order. Undefined for a message with no order. */
+  readonly sequence: string | undefined
+  readonly bornAt: number
+  body: Uint8Array
+  sysFlag: number
+  mergeable: boolean
+  /** `Held` while it is being compressed, or waits to be retried. */
+  state: "Held" | "Ready" | "InFlight" | "Done" = "Ready"
+  /** Infinite until its time starts to count. */
+  deadline: number = Infinity
+  /** Its caller was interrupted, so it gets no further try. */
+  abandoned: boolean = false
+  attempts: ReadonlyArray<Attempt> = noAttempts
+  failedBrokers: ReadonlySet<string> = noBrokers
+  mayBeStored: boolean = false
+  notDurable: NotDurableError | undefined = undefined
+  /** Where it waits its turn, once an ordered message has a queue. */
+  lane: Lane | undefined = undefined
+  receipt: Receipt | undefined = undefined
+  step: ((now: number, input: FailedTry) => Pull.Pull<[unknown, Duration.Duration], never, unknown>) | undefined =
+    undefined
+
+  constructor(
+    message: Message,
+    id: string,
+    plan: SendPlan,
+    settings: ProducerSettings,
+    bornAt: number,
+    resume: Resume,
+  ) {
+    const { body, delayLevel, deliverAt, keys, orderKey, queue, tag } = message
+    let alone = plan.special !== undefined || delayLevel !== undefined || deliverAt !== undefined
+    let properties = encodeProperty(Property.Id, id)
+    if (tag !== undefined) properties += encodeProperty(Property.Tag, tag)
+    if (keys !== undefined && keys.length > 0) properties += encodeProperty(Property.Keys, keys.join(" "))
+    if (orderKey !== undefined) properties += encodeProperty(Property.OrderKey, orderKey)
+    if (delayLevel !== undefined) properties += encodeProperty(Property.DelayLevel, String(delayLevel))
+    if (deliverAt !== undefined) {
+      properties += encodeProperty(Property.DeliverAt, String(DateTime.toEpochMillis(DateTime.makeUnsafe(deliverAt))))
+    }
+    if (message.properties !== undefined) {
+      for (const [name, value] of Object.entries(message.properties)) {
+        properties += encodeProperty(name, value)
+        alone ||= soloProperties.has(name)
+      }
+    }
+    // Nobody would hear that a broker refused a one-way batch, which it may do where it would take each message.
+    const unheard = plan.mode === "Oneway" && orderKey === undefined && queue === undefined
+
+    this.message = message
+    this.id = id
+    this.plan = plan
+    this.resume = resume
+    this.bornAt = bornAt
+    this.flag = message.flag ?? 0
+    this.properties = properties + (plan.special?.properties ?? "")
+    this.sequence = orderKey ?? (queue && `\x01${queue.brokerName}\x01${queue.queueId}`)
+    this.body = typeof body === "string" ? Buffer.from(body) : body
+    this.sysFlag = plan.special?.kind === "transaction" ? SysFlag.TransactionPrepared : 0
+    this.mergeable =
+      (settings.merge || plan.batch !== undefined) && !alone && !unheard && !message.topic.startsWith(retryPrefix)
+  }
+
+  /** No less than a broker takes to store it, leaving aside the few properties that the broker adds. */
+  get size(): number {
+    return storedOverhead + this.message.topic.length + this.properties.length * 3 + this.body.length
+  }
+}

@@ -1,0 +1,43 @@
+import type { Target } from "./Destination.ts"
+import type { Outgoing } from "./Outgoing.ts"
+
+// Well inside a stock broker's 4 MiB, and small enough that one request does not hold up a broker's thread.
+const maxBytes = 512 * 1024
+const maxMessages = 256
+// The request gets the shortest time of its messages, so they must have about the same.
+const deadlineSlack = 50
+
+/** The messages of one send request: one, or several that are merged. */
+export class Parcel {
+  readonly target: Target
+  readonly first: Outgoing
+  readonly messages: Array<Outgoing>
+  bytes: number
+
+  constructor(target: Target, first: Outgoing) {
+    this.target = target
+    this.first = first
+    this.messages = [first]
+    this.bytes = first.size
+  }
+
+  /** Whether merging this message in would change nothing for it or for the others. */
+  accepts(message: Outgoing): boolean {
+    const { first } = this
+    return (
+      first.mergeable &&
+      message.mergeable &&
+      this.messages.length < maxMessages &&
+      this.bytes + message.size <= maxBytes &&
+      message.sysFlag === first.sysFlag &&
+      message.plan.timeout === first.plan.timeout &&
+      message.attempts.length === first.attempts.length &&
+      (message.deadline === first.deadline || Math.abs(message.deadline - first.deadline) <= deadlineSlack)
+    )
+  }
+
+  add(message: Outgoing): void {
+    this.messages.push(message)
+    this.bytes += message.size
+  }
+}

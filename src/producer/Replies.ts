@@ -1,0 +1,126 @@
+import * as Deferred from "effect/Deferred"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import type { RouteError } from "../cluster/RouteCache.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import { type CallError, ClientClosedError, type InvalidConfigError, InvalidMessageError } from "../model/errors.ts"
+import type { Message, ReceivedMessage, SendResult } from "../model/Message.ts"
+import { millisOption } from "../model/options.ts"
+import { Namespace } from "../naming/Namespace.ts"
+import { Validators } from "../naming/Validators.ts"
+import { autoCreateKey } from "../protocol/names.ts"
+import { encodeHost } from "../protocol/OffsetId.ts"
+import { decodeProperties, encodeProperties, Property } from "../protocol/Properties.ts"
+import { toReceived } from "../protocol/Received.ts"
+import type { Input } from "../protocol/Request.ts"
+import { type PushReply, SendReply } from "../protocol/requests/send.ts"
+import { bodyCrc } from "../protocol/StoredMessage.ts"
+import { makeCall } from "../remoting/call.ts"
+import { makeMasterOf } from "../cluster/masterOf.ts"
+import { type RefusedError, ReplyTimeoutError, type SendFailure } from "./errors.ts"
+import type { SendPlan } from "./Outgoing.ts"
+import type { ProducerSettings } from "./ProducerOptions.ts"
+import type { ProducerCallbacks } from "./ProducerRegistry.ts"
+
+/** Sends a message and waits for the reply to it. `timeout` covers both, and defaults to the producer's. */
+export type SendRequest = (
+  message: Message,
+  options?: { readonly timeout?: Duration.Input | undefined },
+) => Effect.Effect<ReceivedMessage, SendFailure | ReplyTimeoutError | InvalidConfigError>
+
+/** Answers a message that came from `request`. A requester that has gone gives a `BrokerError`. */
+export type SendAnswer = (
+  request: ReceivedMessage,
+  body: string | Uint8Array,
+) => Effect.Effect<void, RefusedError | RouteError | CallError>
+
+export const make = Effect.fnUntraced(function* (
+  settings: ProducerSettings,
+  nextId: () => string,
+  send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult, SendFailure>,
+) {
+  const { clientId } = yield* ClientConfig
+  const { unwrap, wrap } = yield* Namespace
+  const validators = yield* Validators
+  const call = yield* makeCall
+  const masterOf = yield* makeMasterOf
+  const waiting = new Map<string, Deferred.Deferred<Input<typeof PushReply>, ClientClosedError>>()
+  yield* Effect.addFinalizer(() =>
+    Effect.forEach([...waiting.values()], (answer) => Deferred.fail(answer, new ClientClosedError())),
+  )
+
+  const request: SendRequest = Effect.fnUntraced(function* (message, options) {
+    const timeout = yield* millisOption("timeout", options?.timeout ?? settings.timeout)
+    const correlationId = nextId()
+    const properties = encodeProperties({
+      [Property.CorrelationId]: correlationId,
+      [Property.ReplyTo]: clientId,
+      [Property.Ttl]: String(Math.ceil(timeout)),
+    })
+    const answer = Deferred.makeUnsafe<Input<typeof PushReply>, ClientClosedError>()
+    const started = yield* Effect.clockWith((clock) => clock.currentTimeMillis)
+    waiting.set(correlationId, answer)
+    return yield* Effect.gen(function* () {
+      const { queue } = yield* send(message, { mode: "Sync", timeout, special: { kind: "request", properties } })
+      const now = yield* Effect.clockWith((clock) => clock.currentTimeMillis)
+      const pushed = yield* Effect.timeoutOrElse(Deferred.await(answer), {
+        duration: Math.max(started + timeout - now, 1),
+        orElse: () => new ReplyTimeoutError({ topic: message.topic, timeoutMillis: timeout }),
+      })
+      // Java prints a socket address as name/ip:port.
+      const storeHost = encodeHost(pushed.storeHost.replace(/^.*\//, ""))
+      const unstored = { queueOffset: 0, commitLogOffset: 0n, preparedOffset: 0n, reconsumeTimes: 0 }
+      const stored = { ...pushed, ...unstored, storeHost, bornHost: storeHost, bodyCrc: bodyCrc(pushed.body) }
+      return yield* toReceived(
+        { ...stored, properties: pushed.properties ?? "" },
+        { brokerName: queue.brokerName, unwrap },
+      )
+    }).pipe(Effect.ensuring(Effect.sync(() => waiting.delete(correlationId))))
+  })
+
+  const receive: ProducerCallbacks["receiveReply"] = (pushed) => {
+    const answer = waiting.get(decodeProperties(pushed.properties ?? "")[Property.CorrelationId] ?? "")
+    return answer === undefined ? Effect.void : Effect.asVoid(Deferred.succeed(answer, pushed))
+  }
+
+  const reply: SendAnswer = Effect.fnUntraced(function* ({ queue, systemProperties: asked }, body) {
+    const correlationId = asked[Property.CorrelationId]
+    const replyTo = asked[Property.ReplyTo]
+    if (correlationId === undefined || replyTo === undefined) {
+      return yield* new InvalidMessageError({
+        field: "request",
+        reason: "it was not sent with request, so nobody waits",
+      })
+    }
+    // The broker that took the request is the one that surely knows the requester.
+    const { address, cluster } = yield* masterOf(wrap(queue.topic), queue.brokerName)
+    const topic = `${asked[Property.Cluster] ?? cluster}_REPLY_TOPIC`
+    yield* validators.checkMessage({ topic, body })
+    yield* call(
+      address,
+      SendReply,
+      {
+        producerGroup: settings.wireGroup,
+        topic,
+        defaultTopic: autoCreateKey,
+        defaultTopicQueueNums: 1,
+        queueId: 0,
+        sysFlag: 0,
+        bornTimestamp: yield* Effect.clockWith((clock) => clock.currentTimeMillis),
+        flag: 0,
+        reconsumeTimes: 0,
+        properties: encodeProperties({
+          [Property.Id]: nextId(),
+          [Property.MessageType]: "reply",
+          [Property.CorrelationId]: correlationId,
+          [Property.ReplyTo]: replyTo,
+          [Property.Ttl]: asked[Property.Ttl] ?? "",
+        }),
+        body: Buffer.from(body),
+      },
+      settings.timeout,
+    )
+  })
+
+  return { request, receive, reply }
+})

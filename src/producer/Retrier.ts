@@ -1,0 +1,85 @@
+import * as Cause from "effect/Cause"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Pull from "effect/Pull"
+import * as Schedule from "effect/Schedule"
+import type { Background } from "../model/Background.ts"
+import type { CallError } from "../model/errors.ts"
+import { type Ledger, outOfTime } from "./Ledger.ts"
+import type { Outbox } from "./Outbox.ts"
+import type { Outgoing } from "./Outgoing.ts"
+import type { ProducerSettings } from "./ProducerOptions.ts"
+import type { FailedTry } from "./SendPolicy.ts"
+import { isRetryable, mayHaveStored } from "./verdicts.ts"
+
+/** Notes a failed try of some messages, then ends each or steps its Schedule. */
+export type Retrier = (outbox: Outbox, messages: ReadonlyArray<Outgoing>, brokerName: string, cause: CallError) => void
+
+/** Whether a message could move from this broker to one that it has not failed on. */
+export const hasOtherBroker = (outbox: Outbox, message: Outgoing, brokerName: string): boolean => {
+  if (message.sequence !== undefined) return false
+  for (const name of outbox.destination.peek()?.byBroker.keys() ?? []) {
+    if (name !== brokerName && !message.failedBrokers.has(name)) return true
+  }
+  return false
+}
+
+export const make = (
+  settings: ProducerSettings,
+  background: Background,
+  ledger: Ledger,
+  onRetry: () => void,
+): Retrier => {
+  const retry = Effect.fnUntraced(
+    function* (outbox: Outbox, message: Outgoing, failed: FailedTry) {
+      message.step ??= yield* Schedule.toStep(settings.retry(message.plan.mode))
+      const delay = yield* message.step(background.epochMillis(), failed).pipe(
+        Effect.map(([, duration]) => Duration.toMillis(duration)),
+        Pull.catchDone(() => Effect.undefined),
+      )
+      const tries = message.attempts.length
+      if (delay === undefined)
+        return ledger.giveUp(message, tries === 1 ? "its one try failed" : `all ${tries} tries failed`)
+      if (background.now() + delay >= message.deadline) return ledger.giveUp(message, outOfTime(message))
+      if (delay > 0) yield* Effect.sleep(delay)
+      if (message.state !== "Held") return
+      onRetry()
+      message.state = "Ready"
+      outbox.resume(message)
+    },
+    (effect, _, message) =>
+      Effect.catchDefect(effect, (defect) => Effect.sync(() => ledger.fail(message, Cause.die(defect)))),
+  )
+
+  return (outbox, messages, brokerName, cause) => {
+    const attempt = { address: "address" in cause ? cause.address : brokerName, cause }
+    const open = messages.filter((message) => message.state !== "Done")
+    // All first, so that one that fails as another's follower already knows whether it may be stored.
+    for (const message of open) {
+      message.state = "Held"
+      message.attempts = [...message.attempts.slice(-maxAttemptsKept), attempt]
+      message.failedBrokers = new Set(message.failedBrokers).add(brokerName)
+      message.mayBeStored ||= mayHaveStored(cause)
+      ledger.watch(message)
+    }
+    for (const message of open) {
+      if (message.state === "Done") continue
+      if (cause._tag === "AccessDeniedError" || cause._tag === "ClientClosedError")
+        ledger.fail(message, Cause.fail(cause))
+      else if (cause._tag === "BrokerError" && !isRetryable(cause, settings.retryCodes) && !message.notDurable) {
+        ledger.fail(message, Cause.fail(cause))
+      } else if (message.abandoned) ledger.giveUp(message, "its try failed")
+      else
+        background.fork(
+          retry(outbox, message, {
+            ...attempt,
+            brokerName,
+            hasOtherBroker: hasOtherBroker(outbox, message, brokerName),
+          }),
+        )
+    }
+  }
+}
+
+// A user's Schedule may go on for ever.
+const maxAttemptsKept = 99

@@ -1,0 +1,214 @@
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Result from "effect/Result"
+import type * as Scope from "effect/Scope"
+import * as Semaphore from "effect/Semaphore"
+import type { Heartbeat } from "../cluster/Heartbeat.ts"
+import { RouteCache } from "../cluster/RouteCache.ts"
+import * as Background from "../model/Background.ts"
+import type { ClientConfig } from "../model/ClientConfig.ts"
+import {
+  BrokerError,
+  type CallError,
+  ClientClosedError,
+  ConnectionError,
+  NotDurableError,
+  type UnsupportedFeatureError,
+} from "../model/errors.ts"
+import type { Message, SendResult } from "../model/Message.ts"
+import { Namespace } from "../naming/Namespace.ts"
+import { type Codec, codecFlag, compress } from "../protocol/Compression.ts"
+import type { RemotingClient } from "../remoting/RemotingClient.ts"
+import * as BrokerWatch from "./BrokerWatch.ts"
+import * as Courier from "./Courier.ts"
+import { Destination } from "./Destination.ts"
+import type { SendFailure } from "./errors.ts"
+import { Ledger, type Outcome } from "./Ledger.ts"
+import * as MessageIds from "./MessageIds.ts"
+import { Outbox, type OutboxOwner } from "./Outbox.ts"
+import { Outgoing, type SendPlan } from "./Outgoing.ts"
+import type { Parcel } from "./Parcel.ts"
+import type { ProducerSettings } from "./ProducerOptions.ts"
+import { QueueSelector } from "./QueueSelector.ts"
+import * as Retrier from "./Retrier.ts"
+import { blamesContent, durabilityStatus } from "./verdicts.ts"
+import { Windows } from "./Windows.ts"
+
+/** The one path that every message takes, in every mode. It takes checked messages, with wire names. */
+export interface Sender {
+  readonly send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult | undefined, SendFailure>
+  readonly nextId: () => string
+  /** Ends when no message is on its way. */
+  readonly drained: Effect.Effect<void>
+}
+
+/** For metrics, health and the message trace. */
+export interface SendObserver {
+  readonly onRequest: (latency: number) => void
+  readonly onRetry: () => void
+  readonly onEnd: (message: Outgoing, outcome: Outcome) => void
+}
+
+export type SenderServices = ClientConfig | Namespace | RemotingClient | RouteCache | Heartbeat | QueueSelector
+
+const maxOutboxes = 10_000
+// As many as Node has threads for; each compression in progress holds about 256 KiB.
+const maxCompressions = 4
+
+export const make = Effect.fnUntraced(function* (
+  settings: ProducerSettings,
+  observer: SendObserver,
+): Effect.fn.Return<Sender, never, SenderServices | Scope.Scope> {
+  const { unwrap } = yield* Namespace
+  const routes = yield* RouteCache
+  const background = yield* Background.make
+  const courier = yield* Courier.make(settings)
+  const watch = yield* BrokerWatch.make(settings, background)
+  const nextId = yield* MessageIds.make
+  const ledger = new Ledger(background, unwrap, observer.onEnd)
+  const retry = Retrier.make(settings, background, ledger, observer.onRetry)
+  const windows = new Windows(background)
+  const compressing = Semaphore.makeUnsafe(maxCompressions)
+  const outboxes = new Map<string, Outbox>()
+  let closed = false
+  yield* Effect.addFinalizer(() =>
+    Effect.sync(() => {
+      closed = true
+      ledger.close()
+    }),
+  )
+
+  const onStored = (outbox: Outbox, { messages, target }: Parcel, { offsetIds, reply }: Courier.Stored): void => {
+    const { address, plainQueue: queue } = target
+    const receipt = { address, region: reply.region, traceOn: reply.traceOn ?? true }
+    const status = settings.notDurable === "accept" ? undefined : durabilityStatus[reply.code]
+    // So that this client's own consumers hear of a created topic at once.
+    if (outbox.destination.isNewOn(queue.brokerName)) background.fork(Effect.ignore(routes.refresh(target.queue.topic)))
+    messages.forEach((message, index) => {
+      const offsetMessageId = offsetIds[index] ?? ""
+      const placed = { messageId: message.id, offsetMessageId, queue, queueOffset: reply.queueOffset + index }
+      const result = reply.recallHandle === undefined ? placed : { ...placed, recallHandle: reply.recallHandle }
+      message.receipt = receipt
+      if (status === undefined) return ledger.succeed(message, result)
+      message.notDurable = new NotDurableError({ status, result })
+      if (settings.notDurable === "fail" || !Retrier.hasOtherBroker(outbox, message, queue.brokerName)) {
+        return ledger.fail(message, Cause.fail(message.notDurable))
+      }
+      retry(outbox, [message], queue.brokerName, new BrokerError({ address, code: reply.code, remark: status }))
+    })
+  }
+
+  const onFailed = (outbox: Outbox, { first, messages, target }: Parcel, error: CallError): void => {
+    if (messages.length === 1 || !blamesContent(error)) {
+      outbox.startClocks(first.lane)
+      return retry(outbox, messages, target.queue.brokerName, error)
+    }
+    // Merging was our idea, so this try does not count, and one bad message must not fail the others.
+    for (const message of messages) {
+      if (message.state === "Done") continue
+      message.mergeable = false
+      message.state = "Ready"
+      if (message.attempts.length === 0) message.deadline = Infinity
+      else ledger.watch(message)
+      outbox.resume(message)
+    }
+  }
+
+  const onExit = (
+    outbox: Outbox,
+    parcel: Parcel,
+    latency: number,
+    exit: Exit.Exit<Courier.Stored | undefined, CallError | UnsupportedFeatureError>,
+  ): void => {
+    if (Exit.isSuccess(exit)) {
+      if (exit.value === undefined) return ledger.succeed(parcel.first, undefined)
+      observer.onRequest(latency)
+      watch(parcel.target, latency)
+      return onStored(outbox, parcel, exit.value)
+    }
+    const error = Cause.findError(exit.cause)
+    if (Result.isSuccess(error) && error.success._tag !== "UnsupportedFeatureError") {
+      watch(parcel.target, latency, error.success)
+      return onFailed(outbox, parcel, error.success)
+    }
+    // What is left is a refusal of our own, or a defect in a swapped service.
+    for (const message of parcel.messages) ledger.fail(message, exit.cause as Cause.Cause<UnsupportedFeatureError>)
+  }
+
+  const owner: OutboxOwner = {
+    background,
+    windows,
+    selector: yield* QueueSelector,
+    startClock: (message) => ledger.watch(message),
+    fail: (message, cause) => ledger.fail(message, cause),
+    noBroker: (outbox, message, brokerName) => {
+      const cause = "the topic's route has no master there that takes writes"
+      retry(outbox, [message], brokerName, new ConnectionError({ address: brokerName, notSent: true, cause }))
+    },
+    dispatch: (outbox, parcel, done) => {
+      const { first, messages, target } = parcel
+      const started = background.now()
+      let deadline = Retrier.hasOtherBroker(outbox, first, target.queue.brokerName)
+        ? started + settings.tryTimeout
+        : Infinity
+      for (const message of messages) {
+        if (message.state !== "Done") message.state = "InFlight"
+        message.deadline = Math.min(message.deadline, started + message.plan.timeout)
+        deadline = Math.min(deadline, message.deadline)
+      }
+      background.fork(Effect.suspend(() => courier(parcel, deadline - started))).addObserver((exit) => {
+        windows.release(target.address, parcel.bytes)
+        onExit(outbox, parcel, background.now() - started, exit)
+        done()
+      })
+    },
+  }
+
+  const outboxFor = (topic: string): Outbox => {
+    let outbox = outboxes.get(topic)
+    if (outbox !== undefined) return outbox
+    if (outboxes.size >= maxOutboxes && outboxes.size % 1000 === 0) {
+      const inUse = ledger.outboxesInUse
+      for (const [name, candidate] of outboxes) if (!inUse.has(candidate)) outboxes.delete(name)
+    }
+    outbox = new Outbox(new Destination(topic, { routes, settings, unwrap, now: background.now }), owner)
+    outboxes.set(topic, outbox)
+    return outbox
+  }
+
+  const shrink = (outbox: Outbox, message: Outgoing, codec: Codec): void => {
+    background.fork(compressing.withPermit(compress(codec, message.body))).addObserver((exit) => {
+      if (Exit.isFailure(exit)) return ledger.fail(message, exit.cause)
+      if (message.state === "Done") return
+      if (exit.value.length < message.body.length) {
+        message.body = exit.value
+        message.sysFlag |= codecFlag[codec]
+      }
+      message.state = "Ready"
+      outbox.resume(message)
+    })
+  }
+
+  const abandon = (message: Outgoing): void => {
+    message.abandoned = true
+    if (message.state !== "InFlight") ledger.giveUp(message, "its caller was interrupted")
+  }
+
+  return {
+    nextId,
+    drained: ledger.drained,
+    send: (message, plan) =>
+      Effect.callback((resume) => {
+        if (closed) return resume(new ClientClosedError())
+        const outgoing = new Outgoing(message, nextId(), plan, settings, background.epochMillis(), resume)
+        const outbox = outboxFor(message.topic)
+        const codec = outgoing.body.length >= settings.compressionThreshold ? settings.compression : "none"
+        if (codec !== "none") outgoing.state = "Held"
+        ledger.add(outgoing, outbox)
+        outbox.add(outgoing)
+        if (codec !== "none") shrink(outbox, outgoing, codec)
+        return Effect.sync(() => abandon(outgoing))
+      }),
+  }
+})

@@ -1,0 +1,71 @@
+import type { Background } from "../model/Background.ts"
+
+/** Something with messages to send. */
+export interface Line {
+  /** Sends what it can now. */
+  readonly pump: () => void
+}
+
+/** What one producer has in flight to one broker. */
+interface Window {
+  requests: number
+  bytes: number
+  readonly waiting: Set<Line>
+}
+
+// A broker refuses what has waited 200 ms in its queue, so a backlog is better kept here, where it also merges.
+const maxRequests = 256
+const maxBytes = 2 * 1024 * 1024
+
+/** Decides when each line sends: once per tick, and only while its broker has room. */
+export class Windows {
+  readonly #background: Background
+  readonly #windows = new Map<string, Window>()
+  #due = new Set<Line>()
+
+  constructor(background: Background) {
+    this.#background = background
+  }
+
+  /** Pumps a line after the fibers that are runnable now have had their turn to add to it. */
+  wake(line: Line): void {
+    if (this.#due.size === 0) this.#background.soon(this.#pumpDue)
+    this.#due.add(line)
+  }
+
+  readonly #pumpDue = (): void => {
+    const due = this.#due
+    this.#due = new Set()
+    for (const line of due) line.pump()
+  }
+
+  /** If the broker has no room, the line is woken when it has. */
+  hasRoom(address: string, line: Line): boolean {
+    const window = this.#windows.get(address)
+    if (window === undefined || (window.requests < maxRequests && window.bytes < maxBytes)) return true
+    window.waiting.add(line)
+    return false
+  }
+
+  take(address: string, requests: number, bytes: number): void {
+    const window = this.#windows.get(address)
+    if (window === undefined) return void this.#windows.set(address, { requests, bytes, waiting: new Set() })
+    window.requests += requests
+    window.bytes += bytes
+  }
+
+  release(address: string, bytes: number): void {
+    const window = this.#windows.get(address)
+    if (window === undefined) return
+    window.requests--
+    window.bytes -= bytes
+    // A few at a time, or every reply would cost a pump of every waiting topic.
+    let turns = window.requests === 0 ? Infinity : 2
+    for (const line of window.waiting) {
+      if (turns-- === 0) break
+      window.waiting.delete(line)
+      this.wake(line)
+    }
+    if (window.requests === 0) this.#windows.delete(address)
+  }
+}

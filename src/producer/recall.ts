@@ -1,0 +1,42 @@
+import * as Effect from "effect/Effect"
+import { makeMasterOf } from "../cluster/masterOf.ts"
+import type { RouteError } from "../cluster/RouteCache.ts"
+import { type CallError, InvalidMessageError, UnsupportedFeatureError } from "../model/errors.ts"
+import { Recall } from "../protocol/requests/send.ts"
+import { ResponseCode } from "../protocol/ResponseCode.ts"
+import { isRefusal, makeCall } from "../remoting/call.ts"
+import type { ProducerSettings } from "./ProducerOptions.ts"
+
+/** Takes back a `deliverAt` message by its result's `recallHandle`. Too late is a `BrokerError` with code 604. */
+export type RecallMessage = (
+  handle: string,
+) => Effect.Effect<void, InvalidMessageError | UnsupportedFeatureError | RouteError | CallError>
+
+export const makeRecall = Effect.fnUntraced(function* ({ wireGroup }: ProducerSettings) {
+  const call = yield* makeCall
+  const masterOf = yield* makeMasterOf
+
+  const recall: RecallMessage = Effect.fnUntraced(function* (recallHandle) {
+    const [, topic, brokerName] =
+      /^v1 (\S+) (\S+) \d+ \S+$/.exec(Buffer.from(recallHandle, "base64url").toString()) ?? []
+    if (topic === undefined || brokerName === undefined) {
+      return yield* new InvalidMessageError({
+        field: "recallHandle",
+        reason: "it is not from the result of a deliverAt send",
+      })
+    }
+    const { address } = yield* masterOf(topic, brokerName)
+    yield* call(address, Recall, { producerGroup: wireGroup, topic, recallHandle, brokerName }).pipe(
+      Effect.mapError((error) =>
+        isRefusal(error, ResponseCode.NotSupported) || isRefusal(error, ResponseCode.NoPermission)
+          ? new UnsupportedFeatureError({
+              feature: "recall",
+              address,
+              advice: "It needs RocketMQ 5.3.2 or later, with recallMessageEnable=true.",
+            })
+          : error,
+      ),
+    )
+  })
+  return recall
+})

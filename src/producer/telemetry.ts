@@ -1,0 +1,159 @@
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Result from "effect/Result"
+import * as Background from "../model/Background.ts"
+import { ClientConfig, type ClientSettings } from "../model/ClientConfig.ts"
+import { Health } from "../model/Health.ts"
+import type { Message, SendResult } from "../model/Message.ts"
+import * as Metrics from "../model/Metrics.ts"
+import { toTraceParent, traceParentProperty } from "../model/Tracing.ts"
+import { Namespace } from "../naming/Namespace.ts"
+import { MessageKind } from "../protocol/Trace.ts"
+import type { SendFailure } from "./errors.ts"
+import { defaultRegion, MessageTrace } from "./MessageTrace.ts"
+import type { Outgoing } from "./Outgoing.ts"
+import type { ProducerSettings } from "./ProducerOptions.ts"
+import type { SendObserver } from "./Sender.ts"
+
+const failureTags: ReadonlyArray<SendFailure["_tag"]> = [
+  "InvalidNameError",
+  "InvalidMessageError",
+  "ClientClosedError",
+  "NameServerUnavailableError",
+  "TopicNotFoundError",
+  "AccessDeniedError",
+  "BrokerError",
+  "UnsupportedFeatureError",
+  "NotDurableError",
+  "SendError",
+]
+// These say that the next send to the topic will probably fail too.
+const unhealthyTags: ReadonlySet<SendFailure["_tag"]> = new Set([
+  "TopicNotFoundError",
+  "AccessDeniedError",
+  "SendError",
+])
+// A service that a probe has taken out of rotation sends nothing more, so the problem must pass by itself.
+const problemMillis = 10_000
+
+const kindOf = ({ message, plan }: Outgoing): number => {
+  if (plan.special?.kind === "transaction") return MessageKind.Half
+  return message.delayLevel === undefined && message.deliverAt === undefined ? MessageKind.Normal : MessageKind.Delayed
+}
+
+/** Turns a producer's sends into metrics, health problems and message trace records. */
+export const makeObserver = Effect.fnUntraced(function* ({ group }: ProducerSettings) {
+  const labels = { client: (yield* ClientConfig).clientId, group }
+  const health = yield* Health
+  const trace = yield* MessageTrace
+  const { unwrap } = yield* Namespace
+  const background = yield* Background.make
+  const countSent = yield* Metrics.bind(Metrics.sent, labels)
+  const countRetries = yield* Metrics.bind(Metrics.sendRetries, labels)
+  const failureCounters = new Map<string, (count: number) => void>()
+  for (const tag of failureTags) failureCounters.set(tag, yield* Metrics.bind(Metrics.sendFailures, { ...labels, tag }))
+  const countFailure = (error: SendFailure): void => failureCounters.get(error._tag)?.(1)
+
+  const failingUntil = new Map<string, number>()
+  const subjectOf = (topic: string): string => `${group} to ${unwrap(topic)}`
+  const expiry = background.alarm(() => {
+    for (const [topic, until] of failingUntil) {
+      if (until > background.now()) expiry.setFor(until)
+      else if (failingUntil.delete(topic)) background.fork(health.forget("SendsFailing", subjectOf(topic)))
+    }
+  })
+  yield* Effect.addFinalizer(() =>
+    Effect.forEach(failingUntil.keys(), (topic) => health.forget("SendsFailing", subjectOf(topic))),
+  )
+
+  const onFailure = ({ abandoned, message: { topic } }: Outgoing, error: SendFailure): void => {
+    countFailure(error)
+    if (abandoned || !unhealthyTags.has(error._tag)) return
+    if (!failingUntil.has(topic))
+      background.fork(health.report({ kind: "SendsFailing", subject: subjectOf(topic), message: error.message }))
+    failingUntil.set(topic, background.now() + problemMillis)
+    expiry.setFor(background.now() + problemMillis)
+  }
+
+  const record = (outgoing: Outgoing, result: SendResult, success: boolean): void => {
+    const { bornAt, message, receipt } = outgoing
+    if (receipt === undefined || !receipt.traceOn) return
+    trace.record({
+      type: "Pub",
+      time: bornAt,
+      region: receipt.region ?? defaultRegion,
+      group,
+      topic: result.queue.topic,
+      messageId: result.messageId,
+      tag: message.tag,
+      keys: message.keys,
+      storeHost: receipt.address,
+      bodyLength: outgoing.body.length,
+      costMillis: background.epochMillis() - bornAt,
+      kind: kindOf(outgoing),
+      offsetMessageId: result.offsetMessageId,
+      success,
+    })
+  }
+
+  const observer: SendObserver = {
+    onRequest: yield* Metrics.bind(Metrics.sendLatency, labels),
+    onRetry: () => countRetries(1),
+    onEnd: (outgoing, outcome) => {
+      if (Exit.isFailure(outcome)) {
+        const error = Cause.findError(outcome.cause)
+        if (Result.isSuccess(error)) onFailure(outgoing, error.success)
+        if (trace.enabled && outgoing.notDurable) record(outgoing, outgoing.notDurable.result, false)
+        return
+      }
+      countSent(1)
+      const { topic } = outgoing.message
+      if (failingUntil.size > 0 && failingUntil.delete(topic))
+        background.fork(health.clear("SendsFailing", subjectOf(topic)))
+      if (trace.enabled && outcome.value !== undefined) record(outgoing, outcome.value, true)
+    },
+  }
+  return { ...observer, countFailure }
+})
+
+/** Runs a send in a span that follows OpenTelemetry's messaging conventions, and that the message carries along. */
+export const withSendSpan = <A extends SendResult | undefined>(
+  config: ClientSettings,
+  message: Message,
+  send: (message: Message) => Effect.Effect<A, SendFailure>,
+): Effect.Effect<A, SendFailure> => {
+  const attributes = Object.entries({
+    "messaging.system": "rocketmq",
+    "messaging.operation.name": "send",
+    "messaging.operation.type": "send",
+    "messaging.destination.name": message.topic,
+    "messaging.client.id": config.clientId,
+    "messaging.rocketmq.namespace": config.namespace || config.namespaceV2 || undefined,
+    "messaging.rocketmq.message.tag": message.tag,
+    "messaging.rocketmq.message.keys": message.keys,
+    "messaging.rocketmq.message.group": message.orderKey,
+    "messaging.rocketmq.message.delay_time_level": message.delayLevel,
+  }).filter(([, value]) => value !== undefined)
+  return Effect.useSpan(
+    `send ${message.topic}`,
+    { kind: "producer", attributes: Object.fromEntries(attributes) },
+    (span) => {
+      // A span that tracing has switched off has no id to pass on.
+      const properties =
+        span.spanId === "noop"
+          ? message.properties
+          : { ...message.properties, [traceParentProperty]: toTraceParent(span) }
+      return send({ ...message, properties }).pipe(
+        Effect.tap((result) =>
+          Effect.sync(() => {
+            if (result === undefined) return
+            span.attribute("messaging.message.id", result.messageId)
+            span.attribute("messaging.destination.partition.id", `${result.queue.brokerName}#${result.queue.queueId}`)
+          }),
+        ),
+        Effect.tapError((error) => Effect.sync(() => span.attribute("error.type", error._tag))),
+      )
+    },
+  )
+}
