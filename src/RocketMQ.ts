@@ -2,6 +2,7 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { Heartbeat } from "./cluster/Heartbeat.ts"
 import { RouteCache } from "./cluster/RouteCache.ts"
+import { RebalanceService } from "./consumer/RebalanceService.ts"
 import { ClientConfig, type ClientOptions } from "./model/ClientConfig.ts"
 import { optionsFromConfig } from "./model/environment.ts"
 import type { InvalidConfigError, NameServerUnavailableError } from "./model/errors.ts"
@@ -30,6 +31,7 @@ interface Graph {
   readonly QueueSelector: [QueueSelector, Cluster]
   readonly MessageTrace: [MessageTrace, Cluster | QueueSelector]
   readonly ProducerRegistry: [ProducerRegistry, Cluster]
+  readonly RebalanceService: [RebalanceService, Cluster]
 }
 
 /** Everything that `RocketMQ.layer` provides. */
@@ -64,6 +66,7 @@ const standard = (options: ClientOptions): Required<Overrides> => ({
   QueueSelector: QueueSelector.layer,
   MessageTrace: MessageTrace.layer,
   ProducerRegistry: ProducerRegistry.layer,
+  RebalanceService: RebalanceService.layer,
 })
 
 /**

@@ -1,5 +1,8 @@
 export * as RocketMQ from "./RocketMQ.ts"
 
+export * from "./admin/index.ts"
+export * from "./consumer/index.ts"
+
 export type { PendingSend } from "./producer/AsyncBuffer.ts"
 export * from "./producer/errors.ts"
 export { MessageTrace } from "./producer/MessageTrace.ts"

@@ -74,18 +74,21 @@ const make = Effect.fnUntraced(function* <R>(
 
   /** The message with wire names, if it may be sent. */
   const check = (message: Message): Effect.Effect<Message, InvalidNameError | InvalidMessageError> =>
-    Effect.flatMapEager(Effect.mapErrorEager(validators.checkMessage(message), counted), () => {
-      const { queue } = message
-      const topic = wrap(message.topic)
-      if (queue !== undefined && wrap(queue.topic) !== topic) {
-        return new InvalidMessageError({
-          field: "queue",
-          reason: `it belongs to ${queue.topic}, not ${message.topic}`,
-        })
-      }
-      if (topic === message.topic) return Effect.succeed(message)
-      return Effect.as(validators.checkTopic(topic), { ...message, topic, queue: queue && { ...queue, topic } })
-    })
+    Effect.flatMapEager(
+      Effect.mapErrorEager(validators.checkMessage(message), counted),
+      (): ReturnType<typeof check> => {
+        const { queue } = message
+        const topic = wrap(message.topic)
+        if (queue !== undefined && wrap(queue.topic) !== topic) {
+          return new InvalidMessageError({
+            field: "queue",
+            reason: `it belongs to ${queue.topic}, not ${message.topic}`,
+          })
+        }
+        if (topic === message.topic) return Effect.succeed(message)
+        return Effect.as(validators.checkTopic(topic), { ...message, topic, queue: queue && { ...queue, topic } })
+      },
+    )
 
   const admit = (message: Message): Effect.Effect<Message, RefusedError> =>
     closing ? new ClientClosedError() : check(message)

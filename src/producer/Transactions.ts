@@ -178,7 +178,7 @@ export const make = Effect.fnUntraced(function* <R>(
       const half = { brokerName: owner, msgId: message.messageId, commitLogOffset, tranStateTableOffset }
       yield* end(address, message, half, decision === "commit", true)
     },
-    checking.withPermit,
+    (effect) => checking.withPermit(effect),
     Effect.catchCause((cause) =>
       Cause.hasInterruptsOnly(cause)
         ? Effect.void
