@@ -35,6 +35,8 @@ export interface RouteCacheService {
   readonly peek: (topic: string) => Route | undefined
   /** What the NameServers say now. */
   readonly refresh: (topic: string) => Effect.Effect<Route, RouteError>
+  /** The topic was deleted: drop its last good route now. */
+  readonly forget: (topic: string) => Effect.Effect<void>
   /** Something failed at this address: look again soon, and often for a while, at the routes that have it. */
   readonly suspect: (address: string) => void
   /** A topic's route and each change to it. Undefined while the topic does not exist. */
@@ -79,6 +81,7 @@ const make = Effect.gen(function* () {
   const background = yield* Background.make
   const entries = new Map<string, Entry>()
   const revision = yield* SubscriptionRef.make(0)
+  let unreachable = false
   let closed = false
   yield* Effect.addFinalizer(() => Effect.sync(() => (closed = true)))
 
@@ -127,16 +130,19 @@ const make = Effect.gen(function* () {
     const found = yield* nameServers
       .ask((address) => lookUpAt(address, entry.topic))
       .pipe(
-        Effect.tapErrorTag("NameServerUnavailableError", ({ message }) =>
-          health.report({ kind: "NameServerUnreachable", subject: "all NameServers", message }),
-        ),
+        Effect.tapErrorTag("NameServerUnavailableError", ({ message }) => {
+          unreachable = true
+          return health.report({ kind: "NameServerUnreachable", subject: "all NameServers", message })
+        }),
       )
+    unreachable = false
     yield* store(entry, found)
     return (found && routeOf(entry)) ?? (yield* new TopicNotFoundError({ topic: entry.topic }))
   })
 
   const isUnused = (entry: Entry): boolean => {
-    if (entry.watchers > 0 || entry.wanted) return false
+    // Only a lookup notices that the NameServers are back, so the last topic stays until they are.
+    if (entry.watchers > 0 || entry.wanted || (unreachable && entries.size === 1)) return false
     const keptFor = routeOf(entry) === undefined ? eagerMillis : unusedMillis
     return entries.size > maxEntries || background.now() - entry.usedAt > keptFor
   }
@@ -144,6 +150,7 @@ const make = Effect.gen(function* () {
   // One fiber per topic makes every lookup of it, so that there is one at a time and callers share it.
   const maintain = Effect.fnUntraced(
     function* (entry: Entry) {
+      yield* Effect.yieldNow
       do {
         const outcome = (entry.running = entry.next)
         entry.next = Deferred.makeUnsafe()
@@ -167,26 +174,23 @@ const make = Effect.gen(function* () {
       ),
   )
 
-  const entryFor = Effect.fnUntraced(function* (topic: string) {
-    const state = yield* SubscriptionRef.make<Route | undefined | null>(null)
-    const now = background.now()
-    let entry = entries.get(topic)
-    if (entry === undefined) {
-      const wakeup = Wakeup.make()
-      const next = Deferred.makeUnsafe<Route, RouteError>()
-      const timing = { usedAt: now, foundAt: now, eagerUntil: now, pause: shortestPause }
-      entries.set(
-        topic,
-        (entry = { topic, wakeup, state, next, running: undefined, wanted: true, watchers: 0, ...timing }),
-      )
-      background.fork(Effect.andThen(Effect.yieldNow, maintain(entry)))
-    }
-    entry.usedAt = now
-    return entry
-  })
+  // `use` is called in the step that finds the entry, so that the entry cannot be dropped in between.
+  const withEntry = <A, E>(topic: string, use: (entry: Entry) => Effect.Effect<A, E>): Effect.Effect<A, E> =>
+    Effect.flatMap(SubscriptionRef.make<Route | undefined | null>(null), (state) => {
+      const now = background.now()
+      let entry = entries.get(topic)
+      if (entry === undefined) {
+        const parts = { topic, state, wakeup: Wakeup.make(), next: Deferred.makeUnsafe<Route, RouteError>() }
+        const timing = { usedAt: now, foundAt: now, eagerUntil: now, pause: shortestPause }
+        entries.set(topic, (entry = { ...parts, ...timing, running: undefined, wanted: true, watchers: 0 }))
+        background.fork(maintain(entry))
+      }
+      entry.usedAt = now
+      return use(entry)
+    })
 
   const awaitLookup = (topic: string, joinRunning: boolean): Effect.Effect<Route, RouteError> =>
-    Effect.flatMap(entryFor(topic), (entry) => {
+    withEntry(topic, (entry): Effect.Effect<Route, RouteError> => {
       if (closed) return new ClientClosedError()
       if (joinRunning && entry.running !== undefined) return Deferred.await(entry.running)
       const outcome = entry.next
@@ -219,6 +223,13 @@ const make = Effect.gen(function* () {
         return route === undefined ? awaitLookup(topic, true) : Effect.succeed(route)
       }),
     refresh: (topic) => awaitLookup(topic, false),
+    forget: (topic) =>
+      Effect.suspend(() => {
+        const entry = entries.get(topic)
+        if (entry === undefined) return Effect.void
+        entry.foundAt = -Infinity
+        return store(entry, undefined)
+      }),
     suspect: (address) => {
       const now = background.now()
       for (const entry of entries.values()) {
@@ -235,7 +246,10 @@ const make = Effect.gen(function* () {
     changes: (topic) =>
       Stream.unwrap(
         Effect.acquireRelease(
-          Effect.tap(entryFor(topic), (entry) => Effect.sync(() => entry.watchers++)),
+          withEntry(topic, (entry) => {
+            entry.watchers++
+            return Effect.succeed(entry)
+          }),
           (entry) => Effect.sync(() => entry.watchers--),
         ).pipe(Effect.map((entry) => Stream.filter(SubscriptionRef.changes(entry.state), (route) => route !== null))),
       ),
