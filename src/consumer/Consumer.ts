@@ -1,0 +1,34 @@
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import type * as Scope from "effect/Scope"
+import { type Consumer, open, type Services, type StartError } from "./open.ts"
+import type { Options } from "./Settings.ts"
+import type * as Subscription from "./Subscription.ts"
+
+export { deadLetterTopic } from "../protocol/names.ts"
+export { DeadLetter, deadLetter, retryAfter, RetryLater } from "./Failure.ts"
+export type { From } from "./Settings.ts"
+export { type Received, stream, type StreamOptions } from "./stream.ts"
+export type { Consumer, Options, Services, StartError }
+
+type Subscriptions = ReadonlyArray<Subscription.Subscription<unknown>>
+
+/**
+ * Joins a group and handles its messages, at least once each, while the scope lasts. Closing stops pulling, lets the
+ * running handlers finish, commits and leaves.
+ */
+export const make = <const S extends Subscriptions>(
+  options: Options,
+  ...subscriptions: S
+): Effect.Effect<Consumer, StartError, Services | Scope.Scope | Subscription.Services<S[number]>> =>
+  Effect.map(
+    open(options, subscriptions as ReadonlyArray<Subscription.Subscription<Subscription.Services<S[number]>>>),
+    ([consumer]) => consumer,
+  )
+
+/** A consumer that runs for as long as the layer does. What its handlers need, the layer needs. */
+export const layer = <const S extends Subscriptions>(
+  options: Options,
+  ...subscriptions: S
+): Layer.Layer<never, StartError, Services | Subscription.Services<S[number]>> =>
+  Layer.effectDiscard(make(options, ...subscriptions))

@@ -1,0 +1,74 @@
+import * as Effect from "effect/Effect"
+import { InvalidConfigError } from "../model/errors.ts"
+import { javaHash } from "../protocol/hash.ts"
+import { forEachProperty, Property } from "../protocol/Properties.ts"
+import type { SubscriptionData } from "../protocol/requests/membership.ts"
+import type { StoredMessage } from "../protocol/StoredMessage.ts"
+import { parseTags } from "../protocol/Tags.ts"
+
+/** Which of a topic's messages to receive. Give at most one; the default is all. */
+export interface FilterOptions {
+  /** A list of tags, or an expression such as `"paid || shipped"`. */
+  readonly tags?: string | ReadonlyArray<string> | undefined
+  /** An SQL92 condition on properties. The broker needs `enablePropertyFilter=true`. */
+  readonly sql?: string | undefined
+}
+
+export interface Filter {
+  readonly type: "TAG" | "SQL92"
+  readonly expression: string
+  /** Empty for `*` and for SQL. */
+  readonly tags: ReadonlySet<string>
+}
+
+export const everything: Filter = { type: "TAG", expression: "*", tags: new Set() }
+
+const invalid = (field: string, reason: string): Effect.Effect<never, InvalidConfigError> =>
+  Effect.fail(new InvalidConfigError({ field, reason }))
+
+export const make = ({ sql, tags }: FilterOptions): Effect.Effect<Filter, InvalidConfigError> => {
+  if (sql !== undefined) {
+    if (tags !== undefined) return invalid("sql", "give tags or sql, not both; a condition can test TAGS")
+    if (sql.trim() === "") return invalid("sql", "it is empty")
+    return Effect.succeed({ type: "SQL92", expression: sql.trim(), tags: new Set() })
+  }
+  if (tags === undefined) return Effect.succeed(everything)
+  if (typeof tags !== "string" && tags.some((tag) => /\|\||^\||\|$/.test(tag.trim()))) {
+    return invalid("tags", "a tag in a list cannot contain || or begin or end with |")
+  }
+  const list = parseTags([tags].flat().join(" || "))
+  if (tags === "*" || (list.length === 1 && list[0] === "*")) return Effect.succeed(everything)
+  if (list.length === 0) return invalid("tags", "it names no tag; leave it out to receive every message")
+  if (list.includes("*")) return invalid("tags", "* matches everything only when it stands alone")
+  return Effect.succeed({ type: "TAG", expression: list.join(" || "), tags: new Set(list) })
+}
+
+export const propertyOf = (message: StoredMessage, wanted: string): string | undefined => {
+  let found: string | undefined
+  forEachProperty(message.properties, (name, value) => {
+    if (name === wanted) found = value
+  })
+  return found
+}
+
+/** A broker compares only the hashes of tags, so it lets through others that collide. */
+export const accepts = (filter: Filter, message: StoredMessage): boolean =>
+  filter.tags.size === 0 || filter.tags.has(propertyOf(message, Property.Tag) ?? "")
+
+export const toSubscriptionData = (topic: string, filter: Filter, subVersion: number | bigint): SubscriptionData => ({
+  topic,
+  classFilterMode: false,
+  expressionType: filter.type,
+  subString: filter.expression,
+  tagsSet: [...filter.tags],
+  codeSet: [...filter.tags].map(javaHash),
+  subVersion,
+})
+
+/** Whether another client's filter selects the same messages, however it is spelled. */
+export const isSame = (filter: Filter, other: SubscriptionData): boolean => {
+  if (filter.type !== other.expressionType) return false
+  if (filter.type === "SQL92") return filter.expression.replace(/\s/g, "") === other.subString.replace(/\s/g, "")
+  const tags = parseTags(other.subString)
+  return tags.length === filter.tags.size && tags.every((tag) => filter.tags.has(tag))
+}

@@ -1,0 +1,142 @@
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import type * as Scope from "effect/Scope"
+import type { Background } from "../model/Background.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import { InvalidMessageError } from "../model/errors.ts"
+import type { ReceivedMessage } from "../model/Message.ts"
+import * as Metrics from "../model/Metrics.ts"
+import { deadLetterTopic } from "../protocol/names.ts"
+import { type Origin, receivedAsStored, toReceived } from "../protocol/Received.ts"
+import { failureOf, RetryLater } from "./Failure.ts"
+import { printable, throttled } from "./FailureLog.ts"
+import type { Settings } from "./Settings.ts"
+import type { Delivery, Job, Member } from "./Source.ts"
+import * as Telemetry from "./Telemetry.ts"
+
+/** A job while it runs. */
+export interface Call {
+  readonly job: Job
+  /** Those that are still to be settled. */
+  deliveries: ReadonlyArray<Delivery>
+  /** Why the runner interrupted it. */
+  cutShort: "timeout" | "returned" | undefined
+}
+
+/** Decodes a job's messages, runs its handler, and settles, counts and logs the result. */
+export interface Processor {
+  readonly begin: (job: Job) => Call
+  readonly run: (call: Call) => Effect.Effect<unknown, unknown>
+  readonly end: (call: Call, exit: Exit.Exit<unknown, unknown>) => void
+  readonly describe: (call: Call) => string
+  readonly deadLettered: Member["deadLettered"]
+}
+
+const describeMessage = ({ stored }: Delivery, origin: Origin): string => {
+  const { messageId, queue, queueOffset, topic } = receivedAsStored(stored, origin)
+  // The sender chooses the id, so it is quoted.
+  return `message ${JSON.stringify(messageId.slice(0, 100))} of ${topic} (${queue.brokerName}, queue ${queue.queueId}, offset ${queueOffset})`
+}
+
+const notSubscribed = (): Effect.Effect<never, InvalidMessageError> =>
+  new InvalidMessageError({ field: "topic", reason: "it is a retry of a topic that this member does not subscribe to" })
+
+export const make = Effect.fnUntraced(function* (
+  settings: Settings,
+  background: Background,
+): Effect.fn.Return<Processor, never, ClientConfig | Telemetry.Services | Scope.Scope> {
+  const { group } = settings
+  const labels = { client: (yield* ClientConfig).clientId, group }
+  const countHandled = yield* Metrics.bind(Metrics.handled, labels)
+  const countFailures = yield* Metrics.bind(Metrics.handlerFailures, labels)
+  const countDeadLetters = yield* Metrics.bind(Metrics.deadLetters, labels)
+  const observe = yield* Telemetry.make(group)
+  const warn = throttled(background, Effect.logWarning)
+  const alert = throttled(background, Effect.logError)
+
+  const fail = (deliveries: ReadonlyArray<Delivery>, origin: Origin, cause: Cause.Cause<unknown>): void => {
+    const [first] = deliveries
+    if (first === undefined) return
+    countFailures(deliveries.length)
+    if (!(Cause.squash(cause) instanceof RetryLater)) {
+      const others = deliveries.length > 1 ? ` and ${deliveries.length - 1} more` : ""
+      warn(() => [
+        `Group ${group} failed attempt ${first.attempt} at ${describeMessage(first, origin)}${others}`,
+        printable(cause),
+      ])
+    }
+    for (const delivery of deliveries) delivery.settle(failureOf(cause, delivery.attempt >= settings.maxAttempts))
+  }
+
+  const decode = (
+    { binding, origin }: Job,
+    delivery: Delivery,
+  ): Effect.Effect<ReceivedMessage, InvalidMessageError> => {
+    const received = toReceived(delivery.stored, origin, delivery.attempt)
+    return binding?.decode === undefined ? received : Effect.flatMap(received, binding.decode)
+  }
+
+  const handle = (call: Call, messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<unknown, unknown> => {
+    const handler = call.job.binding?.handle ?? notSubscribed
+    if (observe === undefined) return handler(messages)
+    return observe(
+      messages,
+      Effect.suspend(() => handler(messages)),
+      () => call.cutShort === "timeout",
+    )
+  }
+
+  // A message that cannot be decoded fails alone. In order, it and those after it wait for those before it.
+  const runBatch = Effect.fnUntraced(function* (call: Call) {
+    const { deliveries, origin } = call.job
+    const exits = yield* Effect.forEach(deliveries, (delivery) => Effect.exit(decode(call.job, delivery)))
+    const firstBad = exits.findIndex(Exit.isFailure)
+    const count = settings.ordered && firstBad !== -1 ? Math.max(firstBad, 1) : exits.length
+    const messages: Array<ReceivedMessage> = []
+    call.deliveries = deliveries.filter((delivery, index) => {
+      const exit = exits[index]
+      if (exit === undefined || index >= count) delivery.settle("returned")
+      else if (Exit.isFailure(exit)) fail([delivery], origin, exit.cause)
+      else return messages.push(exit.value) > 0
+      return false
+    })
+    if (messages.length > 0) yield* handle(call, messages)
+  })
+
+  return {
+    begin: (job) => ({ job, deliveries: job.deliveries, cutShort: undefined }),
+    run: (call) => {
+      const only = call.deliveries.length === 1 ? call.deliveries[0] : undefined
+      if (only === undefined) return runBatch(call)
+      return Effect.flatMap(
+        Effect.suspend(() => decode(call.job, only)),
+        (message) => handle(call, [message]),
+      )
+    },
+    end: ({ cutShort, deliveries, job }, exit) => {
+      if (Exit.isSuccess(exit)) {
+        countHandled(deliveries.length)
+        for (const delivery of deliveries) delivery.settle("handled")
+      } else if (cutShort === "returned") {
+        for (const delivery of deliveries) delivery.settle("returned")
+      } else if (cutShort === "timeout") {
+        const timeout = new Cause.TimeoutError(`the handler passed its handlerTimeout of ${settings.handlerTimeout} ms`)
+        fail(deliveries, job.origin, Cause.fail(timeout))
+      } else {
+        fail(deliveries, job.origin, exit.cause)
+      }
+    },
+    describe: ({ job }) =>
+      job.deliveries
+        .slice(0, 1)
+        .map((first) => describeMessage(first, job.origin))
+        .join(),
+    deadLettered: (delivery, origin) => {
+      countDeadLetters(1)
+      alert(() => [
+        `Group ${group} gave up on ${describeMessage(delivery, origin)} at attempt ${delivery.attempt}, and moved it to ${deadLetterTopic(group)}`,
+      ])
+    },
+  }
+})

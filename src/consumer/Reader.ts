@@ -1,0 +1,181 @@
+import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
+import * as Schedule from "effect/Schedule"
+import * as Stream from "effect/Stream"
+import * as Offsets from "../cluster/Offsets.ts"
+import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
+import * as Background from "../model/Background.ts"
+import type { ClientConfig } from "../model/ClientConfig.ts"
+import {
+  InvalidConfigError,
+  type InvalidMessageError,
+  type InvalidNameError,
+  TopicNotFoundError,
+  type UnsupportedFeatureError,
+} from "../model/errors.ts"
+import type { Health } from "../model/Health.ts"
+import { type MessageQueue, queueKey, type ReceivedMessage, type TypedMessage } from "../model/Message.ts"
+import { choiceOption, integerOption } from "../model/options.ts"
+import * as Topic from "../model/Topic.ts"
+import { Namespace } from "../naming/Namespace.ts"
+import { Validators } from "../naming/Validators.ts"
+import { receivedAsStored, toReceived } from "../protocol/Received.ts"
+import type { StoredMessage } from "../protocol/StoredMessage.ts"
+import type { RemotingClient } from "../remoting/RemotingClient.ts"
+import { checkFilter } from "./admission.ts"
+import * as Filter from "./Filter.ts"
+import * as Problems from "./Problems.ts"
+import * as Puller from "./pull/Puller.ts"
+import { checkFrom, type From, type Start } from "./Settings.ts"
+
+/** One queue to read. */
+export interface QueueStart {
+  readonly brokerName: string
+  readonly queueId: number
+  /** Takes the place of `from` for this queue. */
+  readonly offset?: number | undefined
+}
+
+/** The options of `Reader.stream`. */
+export interface Options<T> extends Filter.FilterOptions {
+  readonly topic: T
+  /** A number is an offset, in each queue. Default: `"earliest"`. */
+  readonly from?: From | number | undefined
+  /** Ends at the last message that was there when the stream began. Default: follow new messages for ever. */
+  readonly until?: "end" | undefined
+  /** Default: all of them, and any that are added while following. */
+  readonly queues?: ReadonlyArray<QueueStart> | undefined
+  /** The group that ACL rules see. Its offsets are never touched. Default: RocketMQ's own `TOOLS_CONSUMER`. */
+  readonly group?: string | undefined
+  /** Takes a message that cannot be inflated or decoded, with its body as stored. Without it, one fails the stream. */
+  readonly onInvalid?: ((error: InvalidMessageError, message: ReceivedMessage) => Effect.Effect<unknown>) | undefined
+}
+
+/** What a reader can fail with. */
+export type ReadError =
+  | Offsets.OffsetError
+  | InvalidConfigError
+  | InvalidMessageError
+  | InvalidNameError
+  | UnsupportedFeatureError
+
+/** What a reader needs, all of which `RocketMQ.layer` provides. */
+export type Services = ClientConfig | Health | Namespace | RemotingClient | RouteCache | Validators
+
+interface Range {
+  readonly queue: MessageQueue
+  readonly start: number
+  readonly end: number
+}
+
+// Each queue that is being read holds one reply, so with many queues the replies are smaller.
+const bufferedMessages = 2048
+const queuesAtOnce = 16
+const fewRetries = {
+  schedule: Schedule.spaced(500),
+  times: 6,
+  while: (error: Offsets.OffsetError) => !Problems.isLasting(error),
+}
+
+const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | string>) {
+  const { unwrap, wrap } = yield* Namespace
+  const validators = yield* Validators
+  const routes = yield* RouteCache
+  const offsets = yield* Offsets.make
+  const { onInvalid, topic: typed } = options
+  const name = typeof typed === "string" ? typed : typed.name
+  const topic = wrap(name)
+  const group = options.group === undefined ? Offsets.toolsGroup : wrap(options.group)
+  yield* validators.checkTopic(topic)
+  yield* validators.checkGroup(group)
+  const follows = options.until === undefined || !(yield* choiceOption("until", options.until, ["end"]))
+  const filter = yield* Filter.make(options)
+  const fromOffset = typeof options.from === "number" ? yield* integerOption("from", options.from, 0) : undefined
+  const from: Start = typeof options.from === "number" ? "earliest" : yield* checkFrom(options.from ?? "earliest")
+
+  const problems = yield* Problems.make(`reader of ${name}`)
+  const makePuller = yield* Puller.make(yield* Background.make)
+  const route = yield* routes.refresh(topic).pipe(Effect.mapError((error) => withPlainName(error, name)))
+  yield* checkFilter(route, group, filter)
+
+  const rangeOf = Effect.fnUntraced(function* ({ brokerName, offset = fromOffset, queueId }: QueueStart) {
+    const queue = route.readQueues.find((known) => known.brokerName === brokerName && known.queueId === queueId)
+    if (queue === undefined) {
+      return yield* new InvalidConfigError({
+        field: "queues",
+        reason: `${name} has no queue ${queueId} on ${brokerName}`,
+      })
+    }
+    const max = yield* offsets.max(queue)
+    const end = follows ? Infinity : max
+    if (offset !== undefined) return { queue, end, start: Math.min(yield* integerOption("offset", offset, 0), max) }
+    return {
+      queue,
+      end,
+      start: from === "latest" ? max : yield* from === "earliest" ? offsets.min(queue) : offsets.at(queue, from, group),
+    }
+  })
+  const chosen = new Map((options.queues ?? route.readQueues).map((queue) => [queueKey({ ...queue, topic }), queue]))
+  const ranges = yield* Effect.forEach(chosen.values(), rangeOf, { concurrency: Offsets.queryConcurrency })
+  const count = follows ? Math.max(1, Math.min(32, Math.floor(bufferedMessages / chosen.size))) : 32
+
+  const read = ({ end, queue, start }: Range): Stream.Stream<readonly [StoredMessage, string], Offsets.OffsetError> => {
+    const pull = makePuller(queue, group, filter)
+    const failing = problems.failing("read from", queue.brokerName)
+    const persist = (offset: number): ReturnType<Puller.Puller> =>
+      Effect.matchEffect(pull(offset, count), {
+        onSuccess: (pulled) => Effect.as(Effect.sync(failing.succeeded), pulled),
+        onFailure: (error) =>
+          Problems.isLasting(error) || error._tag === "ClientClosedError"
+            ? Effect.fail(error)
+            : Effect.andThen(Effect.sleep(failing.failed(error)), persist(offset)),
+      })
+    if (start >= end) return Stream.empty
+    return Stream.paginate(start, (offset) =>
+      Effect.map(
+        follows ? persist(offset) : Effect.retry(pull(offset, count), fewRetries),
+        ({ max, messages, next }) => [
+          messages.flatMap((stored) => (stored.queueOffset < end ? [[stored, queue.brokerName] as const] : [])),
+          !follows && next >= Math.min(end, max) ? Option.none() : Option.some(next),
+        ],
+      ),
+    )
+  }
+
+  const added = Stream.flatMap(routes.changes(topic), (latest) => {
+    const queues = (latest?.readQueues ?? []).filter((queue) => !chosen.has(queueKey(queue)))
+    for (const queue of queues) chosen.set(queueKey(queue), queue)
+    return Stream.fromIterable(queues.map((queue): Range => ({ queue, start: 0, end: Infinity })))
+  })
+
+  const decode = ([stored, brokerName]: readonly [StoredMessage, string]): Effect.Effect<
+    ReceivedMessage | undefined,
+    InvalidMessageError
+  > => {
+    const received = toReceived(stored, { brokerName, unwrap })
+    const decoded = typeof typed === "string" ? received : Effect.flatMap(received, (raw) => Topic.decode(typed, raw))
+    if (onInvalid === undefined) return decoded
+    return Effect.catch(decoded, (error) =>
+      Effect.as(onInvalid(error, receivedAsStored(stored, { brokerName, unwrap })), undefined),
+    )
+  }
+
+  return Stream.fromIterable<Range>(ranges).pipe(
+    Stream.concat(follows && options.queues === undefined ? added : Stream.empty),
+    Stream.flatMap(read, { concurrency: follows ? "unbounded" : queuesAtOnce, bufferSize: 1 }),
+    Stream.mapEffect(decode),
+    Stream.filter((message) => message !== undefined),
+  )
+})
+
+const withPlainName = (error: RouteError, topic: string): RouteError =>
+  error._tag === "TopicNotFoundError" ? new TopicNotFoundError({ topic }) : error
+
+/** A topic's messages with no group and no commits, in order within each queue, and pulled only as the reader asks. */
+export function stream<A>(options: Options<Topic.Topic<A>>): Stream.Stream<TypedMessage<A>, ReadError, Services>
+export function stream(options: Options<string>): Stream.Stream<ReceivedMessage, ReadError, Services>
+export function stream<A>(
+  options: Options<Topic.Topic<A> | string>,
+): Stream.Stream<ReceivedMessage, ReadError, Services> {
+  return Stream.unwrap(open(options))
+}

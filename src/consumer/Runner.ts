@@ -1,0 +1,180 @@
+import type * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
+import type * as Fiber from "effect/Fiber"
+import * as Latch from "effect/Latch"
+import type { Alarm, Background } from "../model/Background.ts"
+import type { Call, Processor } from "./Processor.ts"
+import type { Flag } from "./Problems.ts"
+import type { Settings } from "./Settings.ts"
+import type { Handlers, Job, Lane } from "./Source.ts"
+
+export interface RunnerOptions {
+  readonly settings: Settings
+  readonly background: Background
+  readonly processor: Processor
+  /** What handlers run with. */
+  readonly context: Context.Context<never>
+  readonly stuck: Flag
+  /** False while a stream's reader has not asked for more. */
+  readonly isWanted: () => boolean
+}
+
+interface Running {
+  readonly lane: Lane
+  readonly call: Call
+  readonly fiber: Fiber.Fiber<unknown, unknown>
+  readonly startedAt: number
+}
+
+// Handlers that never wait would otherwise keep sockets and timers waiting until the whole buffer is handled.
+const sliceMillis = 5
+const sliceJobs = 4096
+
+/**
+ * Runs the lanes' jobs, a bounded number at once. Each has a fiber of its own, which costs about 0.1 µs, so that a
+ * handler's child fibers end with it and interrupting it touches nothing else. One timer serves all their deadlines.
+ */
+export class Runner implements Handlers {
+  readonly #options: RunnerOptions
+  readonly #fork: (effect: Effect.Effect<unknown, unknown>) => Fiber.Fiber<unknown, unknown>
+  readonly #alarm: Alarm
+  readonly #ready = new Set<Lane>()
+  /** Oldest first. A handler that ends without waiting never gets here. */
+  readonly #running = new Set<Running>()
+  readonly #idle = Latch.makeUnsafe(false)
+  #state: "open" | "paused" | "closed" | "aborted" = "open"
+  #pumping = false
+  #pumpDue = false
+  #sliceEnd: number | undefined
+  #sliceLeft = 0
+  #isStuck = false
+
+  constructor(options: RunnerOptions) {
+    this.#options = options
+    this.#fork = Effect.runForkWith(options.context)
+    this.#alarm = options.background.alarm(() => this.#checkDeadlines())
+  }
+
+  readonly offer = (lane: Lane): void => {
+    this.#ready.add(lane)
+    if (this.#pumping || this.#pumpDue) return
+    this.#pumpDue = true
+    const { soon } = this.#options.background
+    // Two turns, so that the next pull is written first and the broker works on it meanwhile.
+    soon(() =>
+      soon(() => {
+        this.#pumpDue = false
+        this.pump()
+      }),
+    )
+  }
+
+  readonly interrupt = (lane: Lane): void => {
+    for (const running of this.#running) if (running.lane === lane) this.#cut(running, "returned")
+  }
+
+  setPaused(paused: boolean): void {
+    if (this.#state !== "open" && this.#state !== "paused") return
+    this.#state = paused ? "paused" : "open"
+    this.pump()
+  }
+
+  /** Starts no more handlers, and ends when the running ones have. */
+  drain(): Effect.Effect<void> {
+    if (this.#state !== "aborted") this.#state = "closed"
+    this.pump()
+    return this.#idle.await
+  }
+
+  /** Interrupts every handler, and gives how many there were. */
+  abort(): number {
+    const count = this.#running.size
+    this.#state = "aborted"
+    for (const running of this.#running) this.#cut(running, "returned")
+    return count
+  }
+
+  /** Starts as many jobs as may run. */
+  pump(): void {
+    if (this.#pumping) return
+    const { background, isWanted, settings } = this.#options
+    this.#pumping = true
+    while (this.#state === "open" && this.#ready.size > 0 && this.#running.size < settings.concurrency && isWanted()) {
+      const now = background.now()
+      if (!this.#sliceAllows(now)) break
+      const lane = this.#ready.values().next().value as Lane
+      this.#ready.delete(lane)
+      const job = lane.take()
+      if (job === undefined) continue
+      this.#ready.add(lane)
+      this.#start(lane, job, now)
+    }
+    this.#pumping = false
+    if ((this.#state === "closed" || this.#state === "aborted") && this.#running.size === 0) this.#idle.openUnsafe()
+  }
+
+  #sliceAllows(now: number): boolean {
+    if (this.#sliceEnd === undefined) {
+      this.#sliceEnd = now + sliceMillis
+      this.#sliceLeft = sliceJobs
+      this.#options.background.soon(() => {
+        this.#sliceEnd = undefined
+        this.pump()
+      })
+    }
+    return now <= this.#sliceEnd && this.#sliceLeft-- > 0
+  }
+
+  #start(lane: Lane, job: Job, now: number): void {
+    const { processor, settings } = this.#options
+    const call = processor.begin(job)
+    const fiber = this.#fork(processor.run(call))
+    const exit = fiber.pollUnsafe()
+    if (exit !== undefined) return processor.end(call, exit)
+    const running = { lane, call, fiber, startedAt: now }
+    this.#running.add(running)
+    this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))
+    fiber.addObserver((ended) => this.#finish(running, ended))
+    // The handler itself may have set off the closing, before it was listed.
+    if (this.#state === "aborted") this.#cut(running, "returned")
+  }
+
+  #finish(running: Running, exit: Exit.Exit<unknown, unknown>): void {
+    this.#running.delete(running)
+    this.#options.processor.end(running.call, exit)
+    if (this.#isStuck) this.#checkStuck()
+    this.pump()
+  }
+
+  #cut({ call, fiber }: Running, why: NonNullable<Call["cutShort"]>): void {
+    if (call.cutShort !== undefined) return
+    call.cutShort = why
+    fiber.interruptUnsafe()
+  }
+
+  #checkStuck(): void {
+    const { background, processor, settings, stuck } = this.#options
+    const oldest = this.#running.values().next().value
+    const wasStuck = this.#isStuck
+    this.#isStuck = oldest !== undefined && background.now() >= oldest.startedAt + settings.stuckAfter
+    if (oldest === undefined || !this.#isStuck) return this.#state === "aborted" ? stuck.drop() : stuck.lower()
+    if (wasStuck) return
+    stuck.raise(
+      `A handler of group ${settings.group} has run for over ${settings.stuckAfter} ms on ${processor.describe(oldest.call)}, which holds back that queue's offset.`,
+    )
+  }
+
+  #checkDeadlines(): void {
+    const { background, settings } = this.#options
+    const now = background.now()
+    this.#checkStuck()
+    for (const running of [...this.#running]) {
+      const stuckAt = running.startedAt + settings.stuckAfter
+      const timeoutAt = running.startedAt + settings.handlerTimeout
+      if (now >= timeoutAt) this.#cut(running, "timeout")
+      else this.#alarm.setFor(timeoutAt)
+      if (now < stuckAt) this.#alarm.setFor(stuckAt)
+    }
+  }
+}

@@ -1,0 +1,76 @@
+import * as Effect from "effect/Effect"
+import type { OffsetError } from "../cluster/Offsets.ts"
+import type { Route } from "../cluster/Route.ts"
+import { RouteCache } from "../cluster/RouteCache.ts"
+import type { ClientConfig } from "../model/ClientConfig.ts"
+import { BrokerError, ConnectionError } from "../model/errors.ts"
+import type { MessageQueue } from "../model/Message.ts"
+import { retryTopic } from "../protocol/names.ts"
+import { Property } from "../protocol/Properties.ts"
+import { SendBack as Request } from "../protocol/requests/pull.ts"
+import { ResponseCode } from "../protocol/ResponseCode.ts"
+import type { StoredMessage } from "../protocol/StoredMessage.ts"
+import { makeCall } from "../remoting/call.ts"
+import type { RemotingClient } from "../remoting/RemotingClient.ts"
+import { delayLevelMillis, type Failure } from "./Failure.ts"
+import { propertyOf } from "./Filter.ts"
+import type { Member } from "./Source.ts"
+
+/** Has a queue's master copy a message to the group's retry or dead-letter topic. Success means that the copy is stored. */
+export type SendBack = (
+  queue: MessageQueue,
+  stored: StoredMessage,
+  failure: Failure,
+) => Effect.Effect<void, OffsetError>
+
+const noLimit = 2 ** 31 - 1
+
+const levelOf = ({ deadLetter, delayMillis }: Failure): number => {
+  if (deadLetter) return -1
+  if (delayMillis === undefined) return 0
+  return delayLevelMillis.findIndex((millis) => millis >= delayMillis) + 1 || delayLevelMillis.length
+}
+
+/** The queue's master. Locks and send-backs mean nothing on a slave. */
+export const masterOf = (route: Route | undefined, brokerName: string): Effect.Effect<string, ConnectionError> => {
+  const master = route?.brokers.get(brokerName)?.master
+  return master === undefined
+    ? new ConnectionError({ address: brokerName, notSent: true, cause: "no NameServer lists a master for it" })
+    : Effect.succeed(master)
+}
+
+export const make = Effect.fnUntraced(function* ({
+  background,
+  settings,
+  wireGroup,
+}: Member): Effect.fn.Return<SendBack, never, ClientConfig | RemotingClient | RouteCache> {
+  const routes = yield* RouteCache
+  const call = yield* makeCall
+  const retries = retryTopic(wireGroup)
+  const lookAgain = Effect.ignore(routes.refresh(retries))
+  const isUnseen = (brokerName: string): boolean =>
+    settings.delivery === "cluster" && routes.peek(retries)?.brokers.has(brokerName) !== true
+
+  return Effect.fnUntraced(function* ({ brokerName, topic }, stored, failure) {
+    const address = yield* masterOf(routes.peek(topic), brokerName)
+    if (isUnseen(brokerName)) yield* lookAgain
+    const route = routes.peek(retries)
+    if (route?.brokers.has(brokerName) && !route.readQueues.some((queue) => queue.brokerName === brokerName)) {
+      const remark =
+        "the group has no retry queue there, so the broker would discard the message; set its retryQueueNums to 1"
+      return yield* new BrokerError({ address, code: ResponseCode.NoPermission, remark })
+    }
+    yield* call(address, Request, {
+      group: wireGroup,
+      brokerName,
+      offset: stored.commitLogOffset,
+      delayLevel: levelOf(failure),
+      // We count the attempts and say when they are over, so that every dead letter is logged.
+      maxReconsumeTimes: noLimit,
+      originMsgId: propertyOf(stored, Property.Id),
+      originTopic: propertyOf(stored, Property.RetryTopic) ?? topic,
+      unitMode: false,
+    })
+    if (isUnseen(brokerName)) background.fork(lookAgain)
+  })
+})

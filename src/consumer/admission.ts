@@ -1,0 +1,77 @@
+import * as Effect from "effect/Effect"
+import * as Offsets from "../cluster/Offsets.ts"
+import type { Route } from "../cluster/Route.ts"
+import { RouteCache } from "../cluster/RouteCache.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import {
+  type AccessDeniedError,
+  type BrokerError,
+  InvalidConfigError,
+  UnsupportedFeatureError,
+} from "../model/errors.ts"
+import { CheckFilter } from "../protocol/requests/membership.ts"
+import { ResponseCode } from "../protocol/ResponseCode.ts"
+import { makeCall } from "../remoting/call.ts"
+import type { RemotingClient } from "../remoting/RemotingClient.ts"
+import { type Filter, toSubscriptionData } from "./Filter.ts"
+
+type Services = ClientConfig | RemotingClient | RouteCache
+
+/** Fails only if access is denied. Other faults may pass, and the loops that meet them report them. */
+export const onlyDenial = <R>(
+  request: Effect.Effect<unknown, Offsets.OffsetError, R>,
+): Effect.Effect<void, AccessDeniedError, R> =>
+  Effect.matchEffect(request, {
+    onSuccess: () => Effect.void,
+    onFailure: (error) => (error._tag === "AccessDeniedError" ? Effect.fail(error) : Effect.void),
+  })
+
+const filterFault = (error: BrokerError): InvalidConfigError | UnsupportedFeatureError | undefined => {
+  if (error.code === ResponseCode.SubscriptionParseFailed) {
+    return new InvalidConfigError({ field: "sql", reason: `the broker cannot parse it: ${error.remark}`, cause: error })
+  }
+  if (error.code !== ResponseCode.SystemError) return undefined
+  const advice = "Set enablePropertyFilter=true on it, or filter by tags."
+  return new UnsupportedFeatureError({ feature: "SQL filters", address: error.address, advice })
+}
+
+/** Asks every master whether it can run an SQL filter. A pull would not say: with bad SQL it gives every message. */
+export const checkFilter = Effect.fnUntraced(function* (
+  route: Route,
+  group: string,
+  filter: Filter,
+): Effect.fn.Return<void, AccessDeniedError | InvalidConfigError | UnsupportedFeatureError, Services> {
+  if (filter.type === "TAG") return
+  const { clientId } = yield* ClientConfig
+  const call = yield* makeCall
+  const body = { clientId, group, subscriptionData: toSubscriptionData(route.topic, filter, 0) }
+  const check = (
+    address: string,
+  ): Effect.Effect<unknown, AccessDeniedError | InvalidConfigError | UnsupportedFeatureError> =>
+    Effect.catch(call(address, CheckFilter, { body }), (error): ReturnType<typeof check> => {
+      const fault = error._tag === "BrokerError" ? filterFault(error) : undefined
+      return fault ?? onlyDenial(Effect.fail(error))
+    })
+  yield* Effect.forEach(mastersOf(route), check, { concurrency: "unbounded" })
+})
+
+export const mastersOf = (route: Route): Array<string> =>
+  [...route.brokers.values()].flatMap(({ master }) => master ?? [])
+
+/**
+ * A topic's route, if it can be found now and this group may read it. The question comes before the group joins the
+ * heartbeat, because a broker would refuse the client's other groups along with it.
+ */
+export const admit = Effect.fnUntraced(function* (
+  topic: string,
+  group: string,
+  filter: Filter,
+): Effect.fn.Return<Route | undefined, AccessDeniedError | InvalidConfigError | UnsupportedFeatureError, Services> {
+  const offsets = yield* Offsets.make
+  const route = yield* Effect.orElseSucceed((yield* RouteCache).get(topic), () => undefined)
+  if (route === undefined) return undefined
+  const oneEach = route.readQueues.filter(({ queueId }) => queueId === 0)
+  yield* Effect.forEach(oneEach, (queue) => onlyDenial(offsets.committed(group, queue)), { concurrency: "unbounded" })
+  yield* checkFilter(route, group, filter)
+  return route
+})

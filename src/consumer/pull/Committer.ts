@@ -1,0 +1,125 @@
+import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
+import * as Semaphore from "effect/Semaphore"
+import type { Alarm } from "../../model/Background.ts"
+import type { MessageQueue } from "../../model/Message.ts"
+import type { Failing } from "../Problems.ts"
+import type { SaveError } from "./OffsetStore.ts"
+import type { StartContext } from "./start.ts"
+
+const commitMillis = 1000
+const refreshMillis = 10_000
+// How many saves may be made ahead of their time, each earning its turn back in `commitMillis`.
+const earlySaves = 100
+
+/** Saves one queue's position within a second of each change. One save is in flight at a time, so none overtakes. */
+export class Committer {
+  /** When a new position was last saved, in epoch milliseconds. */
+  advancedAt: number
+  readonly #context: StartContext
+  readonly #failing: Failing
+  readonly #alarm: Alarm
+  readonly #save: Effect.Effect<void, SaveError>
+  #saved: number | undefined
+  #savedAt: number
+  #isDue = false
+  #isSaving = false
+  #savesAgain = false
+  #earlyDebtUntil = 0
+  #isFinished = false
+
+  /** `position` gives undefined while this member may not commit. */
+  constructor(context: StartContext, queue: MessageQueue, position: () => number | undefined) {
+    const { background, problems } = context.member
+    this.#context = context
+    this.advancedAt = background.epochMillis()
+    this.#savedAt = background.now()
+    this.#failing = problems.failing("save its offsets for", queue.brokerName)
+    this.#alarm = background.alarm(() => this.flush())
+    this.#save = Semaphore.makeUnsafe(1).withPermit(
+      Effect.suspend(() => {
+        const offset = position()
+        if (offset === undefined || offset === this.#saved) return Effect.void
+        if (this.#saved !== undefined) this.advancedAt = background.epochMillis()
+        // A save that fails may still have been applied.
+        this.#saved = undefined
+        return Effect.map(context.store.save(queue, offset), () => {
+          this.#saved = offset
+          this.#savedAt = background.now()
+        })
+      }),
+    )
+  }
+
+  /** Starts from what the store is known to hold. A start that it does not hold is saved at once. */
+  begin(stored: number | undefined): void {
+    this.#saved = stored
+    this.flush()
+  }
+
+  /** The position may have changed. */
+  touch(): void {
+    if (this.#isDue || this.#isFinished) return
+    this.#isDue = true
+    this.#alarm.setFor(this.#context.member.background.now() + commitMillis)
+  }
+
+  /** Nothing is left to do. A quiet queue saves at once, so that its lag reads 0; a busy one waits for its second. */
+  caughtUp(): void {
+    const now = this.#context.member.background.now()
+    if (this.#earlyDebtUntil - now >= earlySaves * commitMillis) return this.touch()
+    this.#earlyDebtUntil = Math.max(this.#earlyDebtUntil, now) + commitMillis
+    this.flush()
+  }
+
+  /** Saves again, even if nothing has changed here. */
+  refresh(): void {
+    this.#saved = undefined
+    this.touch()
+  }
+
+  refreshIfOld(): void {
+    if (this.#context.member.background.now() - this.#savedAt >= refreshMillis) this.refresh()
+  }
+
+  flush(): void {
+    this.#isDue = false
+    if (this.#isFinished) return
+    this.#savesAgain = this.#isSaving
+    if (this.#isSaving) return
+    this.#isSaving = true
+    this.#context.member.background.fork(
+      Effect.map(Effect.result(this.#save), (result) => {
+        this.#isSaving = false
+        if (this.#isFinished) return
+        if (Result.isFailure(result)) {
+          this.#failing.failed(result.failure)
+          return this.touch()
+        }
+        this.#failing.succeeded()
+        if (this.#savesAgain) this.flush()
+      }),
+    )
+  }
+
+  /** The last save, and whether it succeeded. After a second try it goes on trying until `giveUp` ends. */
+  finish(giveUp: Effect.Effect<void>, label: string): Effect.Effect<boolean> {
+    const { group } = this.#context.member.settings
+    this.#isFinished = true
+    this.#alarm.cancel()
+    this.#failing.drop()
+    const persist = Effect.as(Effect.eventually(Effect.delay(this.#save, commitMillis)), true)
+    return Effect.retry(this.#save, { times: 1 }).pipe(
+      Effect.as(true),
+      Effect.catch(({ message }) =>
+        Effect.tap(Effect.raceFirst(Effect.as(giveUp, false), persist), (isSaved) =>
+          isSaved
+            ? Effect.void
+            : Effect.logWarning(
+                `Group ${group} could not save its last offset in ${label}, so messages may come again. ${message}`,
+              ),
+        ),
+      ),
+    )
+  }
+}

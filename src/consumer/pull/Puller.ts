@@ -1,0 +1,125 @@
+import * as Effect from "effect/Effect"
+import type { OffsetError } from "../../cluster/Offsets.ts"
+import { RouteCache } from "../../cluster/RouteCache.ts"
+import type { Background } from "../../model/Background.ts"
+import { ClientConfig } from "../../model/ClientConfig.ts"
+import { ConnectionError } from "../../model/errors.ts"
+import type { MessageQueue } from "../../model/Message.ts"
+import type { Output, ReplyInfo } from "../../protocol/Request.ts"
+import { Pull, PullFlag } from "../../protocol/requests/pull.ts"
+import { ResponseCode } from "../../protocol/ResponseCode.ts"
+import type { StoredMessage } from "../../protocol/StoredMessage.ts"
+import { makeCall } from "../../remoting/call.ts"
+import type { RemotingClient } from "../../remoting/RemotingClient.ts"
+import * as Filter from "../Filter.ts"
+
+export interface Pulled {
+  /** Those that pass the filter. */
+  readonly messages: ReadonlyArray<StoredMessage>
+  /** Where to pull next. */
+  readonly next: number
+  readonly max: number
+  /** Why `next` does not follow on: an admin reset the group, the messages expired, or the queue is shorter. */
+  readonly moved: "reset" | "expired" | "pastEnd" | undefined
+}
+
+/** Reads one queue, one request at a time. Once it has caught up, a pull waits at the broker for the next message. */
+export type Puller = (offset: number, count: number) => Effect.Effect<Pulled, OffsetError>
+
+export type MakePuller = (queue: MessageQueue, group: string, filter: Filter.Filter) => Puller
+
+const longPollMillis = 15_000
+// A broker looks for expired long polls every 5 seconds.
+const sweepMillis = 5000
+const idlePause = 500
+
+const interpret = (
+  reply: Output<typeof Pull> & ReplyInfo,
+  offset: number,
+  filter: Filter.Filter,
+  fromSlave: boolean,
+): Pulled => {
+  const { maxOffset: max, nextBeginOffset: next } = reply
+  const nothing = { messages: [], max, next: offset, moved: undefined }
+  if (reply.code !== ResponseCode.PullOffsetMoved) {
+    if (reply.body.length === 0) return { ...nothing, next: Math.max(next, offset) }
+    // A batch that is stored whole can begin before the offset.
+    const messages = reply.body.filter((message) => message.queueOffset >= offset && Filter.accepts(filter, message))
+    return { messages, next, max, moved: undefined }
+  }
+  if (reply.remark.includes("OFFSET_RESET")) return { ...nothing, next, moved: "reset" }
+  // A slave's ends are not the queue's: it may be behind, or have joined late.
+  if (fromSlave) return nothing
+  if (offset < reply.minOffset) return { ...nothing, next: reply.minOffset, moved: "expired" }
+  // RocketMQ 4.9.3 would send us back to 0.
+  return offset > max ? { ...nothing, next: max, moved: "pastEnd" } : { ...nothing, next, moved: "reset" }
+}
+
+export const make = Effect.fnUntraced(function* (
+  background: Background,
+): Effect.fn.Return<MakePuller, never, ClientConfig | RemotingClient | RouteCache> {
+  const { requestTimeout } = yield* ClientConfig
+  const routes = yield* RouteCache
+  const call = yield* makeCall
+
+  return ({ brokerName, queueId, topic }, consumerGroup, filter) => {
+    let brokerId = 0
+    let caughtUp = false
+    let quickEmptyReplies = 0
+
+    const ask = (addresses: ReadonlyMap<number, string>, offset: number, count: number): ReturnType<Puller> => {
+      const id = addresses.has(brokerId) ? brokerId : Math.min(...addresses.keys())
+      const address = addresses.get(id)
+      if (address === undefined) {
+        return new ConnectionError({
+          address: brokerName,
+          notSent: true,
+          cause: "no NameServer lists it for this topic",
+        })
+      }
+      const askedAt = background.now()
+      const request = {
+        consumerGroup,
+        topic,
+        queueId,
+        brokerName,
+        queueOffset: offset,
+        maxMsgNums: count,
+        // No commit rides along: a broker could apply it after a later one.
+        sysFlag: PullFlag.OwnFilter | (caughtUp ? PullFlag.LongPoll : 0),
+        commitOffset: 0,
+        suspendTimeoutMillis: caughtUp ? longPollMillis : 0,
+        subVersion: 0n,
+        subscription: filter.expression,
+        expressionType: filter.type,
+      }
+      const timeout = requestTimeout * 3 + (caughtUp ? longPollMillis + sweepMillis : 0)
+      return Effect.mapBoth(call(address, Pull, request, timeout), {
+        onSuccess: (reply) => {
+          const pulled = interpret(reply, offset, filter, id !== 0)
+          const stood = pulled.next === offset
+          brokerId = stood ? 0 : reply.suggestWhichBrokerId
+          caughtUp = stood || pulled.next >= pulled.max
+          quickEmptyReplies = stood && background.now() - askedAt < idlePause ? quickEmptyReplies + 1 : 0
+          return pulled
+        },
+        onFailure: (error) => {
+          routes.suspect(address)
+          const ids = [...addresses.keys()]
+          brokerId = ids[(ids.indexOf(id) + 1) % ids.length] ?? 0
+          caughtUp = false
+          return error
+        },
+      })
+    }
+
+    return (offset, count) =>
+      Effect.suspend(() => {
+        const pull = Effect.flatMap(routes.get(topic), (route) =>
+          ask(route.brokers.get(brokerName)?.addresses ?? new Map(), offset, count),
+        )
+        // A server that will not hold a poll must not be asked in a tight loop.
+        return quickEmptyReplies > 2 ? Effect.delay(pull, idlePause) : pull
+      })
+  }
+})

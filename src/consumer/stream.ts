@@ -1,0 +1,81 @@
+import * as Effect from "effect/Effect"
+import * as Stream from "effect/Stream"
+import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
+import type { Topic } from "../model/Topic.ts"
+import { describeSubscription } from "./Binding.ts"
+import type { FilterOptions } from "./Filter.ts"
+import { open, type Services, type StartError } from "./open.ts"
+import type { Options } from "./Settings.ts"
+
+/** The options of `Consumer.stream`. Here `concurrency` is how many messages may be unsettled; its default is 1,024. */
+export interface StreamOptions<T> extends Options, FilterOptions {
+  readonly topic: T
+}
+
+/** A message of `Consumer.stream`. The first use of `ack`, `nack` or `fail` counts. */
+export interface Received<M> {
+  readonly message: M
+  readonly ack: Effect.Effect<void>
+  /** Has it retried, like a handler that fails. */
+  readonly nack: Effect.Effect<void>
+  /** `nack` with a cause, such as `Consumer.retryAfter("1 minute")` or `Consumer.deadLetter("no such customer")`. */
+  readonly fail: (failure: Effect.Effect<never, unknown>) => Effect.Effect<void>
+}
+
+const nacked = Effect.fail("the stream's reader gave a nack")
+
+/**
+ * A group's messages as a stream, given out only as its reader asks. A message that is still unsettled when the stream
+ * ends comes again.
+ */
+export function stream<A>(
+  options: StreamOptions<Topic<A>>,
+): Stream.Stream<Received<TypedMessage<A>>, StartError, Services>
+export function stream(options: StreamOptions<string>): Stream.Stream<Received<ReceivedMessage>, StartError, Services>
+export function stream<A>(
+  options: StreamOptions<Topic<A> | string>,
+): Stream.Stream<Received<ReceivedMessage>, StartError, Services> {
+  type Item = Received<ReceivedMessage>
+  const pull = Effect.gen(function* () {
+    // Decoding can take a turn, so a few may be ready before the reader asks again.
+    const ready = new Set<Item>()
+    let reader: ((item: Effect.Effect<Item>) => void) | undefined
+
+    const handOver = (): void => {
+      const [item] = ready
+      const waiting = reader
+      if (item === undefined || waiting === undefined) return
+      ready.delete(item)
+      reader = undefined
+      waiting(Effect.succeed(item))
+    }
+
+    const handle = (messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<void, unknown> =>
+      Effect.callback((resume) => {
+        const settle = (outcome: Effect.Effect<void, unknown>): Effect.Effect<void> =>
+          Effect.sync(() => resume(outcome))
+        const item = {
+          message: messages[0] as ReceivedMessage,
+          ack: settle(Effect.void),
+          nack: settle(nacked),
+          fail: settle,
+        }
+        ready.add(item)
+        handOver()
+        return Effect.sync(() => ready.delete(item))
+      })
+
+    const [, runner] = yield* open(
+      { ...options, concurrency: options.concurrency ?? 1024 },
+      [describeSubscription(options.topic, options, 1, handle)],
+      { isWanted: () => reader !== undefined },
+    )
+    return Effect.callback<Item>((resume) => {
+      reader = resume
+      handOver()
+      runner.pump()
+      return Effect.sync(() => (reader = undefined))
+    })
+  })
+  return Stream.unwrap(Effect.map(pull, Stream.fromEffectRepeat))
+}
