@@ -76,7 +76,10 @@ const make = Effect.gen(function* () {
     const unregister = (group: Group): Effect.Effect<unknown, CallError> =>
       isOpen(group)
         ? Effect.void
-        : call(peer.address, Membership.Unregister, { clientID, [`${group.role}Group`]: group.name })
+        : call(peer.address, Membership.Unregister, { clientID, [`${group.role}Group`]: group.name }).pipe(
+            // Asking again would get the same refusal, and hold up the other groups' heartbeats for good.
+            Effect.catchTag("AccessDeniedError", () => Effect.void),
+          )
     yield* Effect.forEach(left, unregister, { concurrency: "unbounded", discard: true })
     for (const group of left) peer.told.delete(group)
     const open = [...groups]

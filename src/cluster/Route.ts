@@ -1,5 +1,5 @@
 import { compareQueues, type MessageQueue } from "../model/Message.ts"
-import { type BrokerData, Perm, type RouteData } from "../protocol/requests/nameServer.ts"
+import { type BrokerData, maxQueues, Perm, type RouteData } from "../protocol/requests/nameServer.ts"
 
 /** A master and its slaves, under one name. */
 export interface Broker {
@@ -30,11 +30,16 @@ export const toBroker = (data: BrokerData, mapAddress: (advertised: string) => s
 const queuesOn = (topic: string, brokerName: string, count: number): Array<MessageQueue> =>
   Array.from({ length: count }, (_, queueId) => ({ topic, brokerName, queueId }))
 
-const parseOrderConf = (topic: string, conf: string): Array<MessageQueue> =>
-  conf.split(";", 1000).flatMap((entry) => {
-    const [, name, count] = /^\s*([^:\s]+)\s*:\s*(\d{1,4})\s*$/.exec(entry) ?? []
-    return name === undefined ? [] : queuesOn(topic, name, Number(count))
+const parseOrderConf = (topic: string, conf: string): Array<MessageQueue> => {
+  let room = maxQueues
+  return conf.split(";", 1000).flatMap((entry) => {
+    const [, name, digits] = /^([^:\s]+)\s*:\s*(\d{1,5})$/.exec(entry.trim()) ?? []
+    if (name === undefined) return []
+    const count = Math.min(Number(digits), room)
+    room -= count
+    return queuesOn(topic, name, count)
   })
+}
 
 export const toRoute = (topic: string, data: RouteData, mapAddress: (advertised: string) => string): Route => {
   const brokers = new Map(

@@ -26,7 +26,8 @@ export const parseNameServers = Effect.fnUntraced(function* (
   for (const entry of [input]
     .flat()
     .join(";")
-    .replace(/\s*:\s+/g, ":")
+    .replace(/\s+/g, " ")
+    .replace(/ ?: (?=\d)| :(?=\d)/g, ":")
     .split(/[;,\s]+/)) {
     if (entry === "") continue
     const match = endpoint.exec(isIPv6(entry) ? `[${entry}]` : entry)

@@ -124,6 +124,24 @@ const checkCredentials = (
   return Effect.succeed(input)
 }
 
+// Node ignores an authority that it cannot read, and the failure would then blame the server's certificate.
+const checkTls = (input: ClientOptions["tls"]): Effect.Effect<ClientSettings["tls"], InvalidConfigError> => {
+  if (!input) return Effect.undefined
+  const tls = input === true ? {} : input
+  if ((tls.cert === undefined) !== (tls.key === undefined)) return invalid("tls", "cert and key go together")
+  if (tls.key !== undefined && !Redacted.isRedacted(tls.key)) return invalid("tls.key", "it must be Redacted")
+  const pems = { ca: tls.ca, cert: tls.cert, key: tls.key && Redacted.value(tls.key) }
+  const [field] = Object.entries(pems).find(([, pem]) => pem !== undefined && !pem.includes("-----BEGIN ")) ?? []
+  return field === undefined
+    ? Effect.succeed(tls)
+    : invalid(`tls.${field}`, "it must be PEM text, which has a -----BEGIN line, and not a file's name")
+}
+
+const toAddressMap = (table: Readonly<Record<string, string>> = {}): ClientSettings["mapAddress"] => {
+  const addresses = new Map(Object.entries(table))
+  return (advertised) => addresses.get(advertised) ?? advertised
+}
+
 const instanceEndpoint = /^(MQ_INST_\w+_\w+)\./
 // Leaves room for a header and properties in the 16 MiB frame.
 const largestMessageSize = 15 * 1024 * 1024
@@ -138,19 +156,18 @@ const make = Effect.fnUntraced(function* (
   // Containers can share a host name and a pid, and two members with one id leave queues unread.
   const unique = (yield* Random.nextIntBetween(0, 2 ** 48)).toString(36)
   const { mapAddress, messageTrace } = options
-  const tls = options.tls === true ? {} : options.tls || undefined
-  if ((tls?.cert === undefined) !== (tls?.key === undefined)) return yield* invalid("tls", "cert and key go together")
+  const traceTopic = typeof messageTrace === "object" ? messageTrace.topic : "RMQ_SYS_TRACE_TOPIC"
   return {
     clientId: `${hostname()}@${instance || process.pid}#${unique}${unit && `@${unit}`}`,
     nameServers,
     namespace: (yield* word("namespace", options.namespace, /^[\w|-]{0,100}$/)) || (endpointNamespace ?? ""),
     namespaceV2: yield* word("namespaceV2", options.namespaceV2, /^[\w|-]{0,100}$/),
     credentials: yield* checkCredentials(options.credentials),
-    tls,
-    mapAddress: typeof mapAddress === "function" ? mapAddress : (address) => mapAddress?.[address] ?? address,
+    tls: yield* checkTls(options.tls),
+    mapAddress: typeof mapAddress === "function" ? mapAddress : toAddressMap(mapAddress),
     vipChannel: options.vipChannel ?? false,
     maxMessageSize: yield* integerOption("maxMessageSize", options.maxMessageSize ?? 4 << 20, 1, largestMessageSize),
-    traceTopic: messageTrace === true ? "RMQ_SYS_TRACE_TOPIC" : messageTrace ? messageTrace.topic : undefined,
+    traceTopic: messageTrace ? yield* word("messageTrace.topic", traceTopic, /^[\w%|-]{1,100}$/) : undefined,
     requestHook: options.requestHook,
     requestTimeout: yield* millisOption("requestTimeout", options.requestTimeout ?? "3 seconds"),
     silenceTimeout: yield* millisOption("silenceTimeout", options.silenceTimeout ?? "5 seconds"),

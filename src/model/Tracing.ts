@@ -14,5 +14,6 @@ export const toTraceParent = (span: Tracer.AnySpan): string =>
 export const fromTraceParent = (text: string | undefined): Tracer.ExternalSpan | undefined => {
   const [, traceId, spanId, flags] = /^[\da-f]{2}-([\da-f]{32})-([\da-f]{16})-([\da-f]{2})/.exec(text ?? "") ?? []
   if (traceId === undefined || spanId === undefined || flags === undefined) return undefined
+  if (/^0+$/.test(traceId) || /^0+$/.test(spanId)) return undefined
   return Tracer.externalSpan({ traceId, spanId, sampled: (parseInt(flags, 16) & 1) === 1 })
 }

@@ -1,11 +1,16 @@
 import * as Schema from "effect/Schema"
 import type { SendResult } from "./Message.ts"
 
-/** The text of anything thrown or failed with, on one line. */
+const maxDescription = 2000
+
+/** The text of anything thrown or failed with: one line of bounded length, with nothing that a terminal would obey. */
 export const describe = (cause: unknown): string => {
   // Node reports a name with several dead addresses as an AggregateError with no message.
   if (cause instanceof AggregateError) return cause.errors.map(describe).join(", ")
-  return (cause instanceof Error ? cause.message : String(cause)).replace(/\s+/g, " ").trim()
+  // OpenSSL's message buries its reason among addresses and file names.
+  if (cause instanceof Error && "library" in cause && "reason" in cause) return describe(cause.reason)
+  const text = (cause instanceof Error ? cause.message : String(cause)).slice(0, maxDescription)
+  return text.replace(/[\s\p{Cc}]+/gu, " ").trim()
 }
 
 const cause = Schema.optional(Schema.Unknown)
@@ -56,6 +61,24 @@ export class DuplicateGroupError extends Schema.TaggedError<DuplicateGroupError>
   }
 }
 
+// By the code of Node's error.
+const connectionAdvice: ReadonlyArray<readonly [RegExp, string]> = [
+  [/^ERR_TLS_CERT_ALTNAME/, "Set tls.serverName to a name that its certificate has."],
+  [
+    /^ERR_SSL_.*ALERT_.*(CERTIFICATE|UNKNOWN_CA)/,
+    "It wants a client certificate that it trusts: check tls.cert and tls.key.",
+  ],
+  [/^(UNABLE_TO_(VERIFY|GET_ISSUER)|.*SELF_SIGNED)/, "Set tls.ca to the authority that signed its certificate."],
+  [/^(CERT_|ERR_SSL_|ERR_OSSL_)/, "Check its certificate and the tls option."],
+  [/^(ENOTFOUND|EAI_AGAIN)/, "Check the host name: it does not resolve."],
+]
+
+const adviceFor = (error: unknown): string => {
+  const code = error instanceof Error && "code" in error ? String(error.code) : ""
+  const [, advice] = connectionAdvice.find(([pattern]) => pattern.test(code)) ?? []
+  return advice ?? "Check that it is running and reachable from here."
+}
+
 /** A connection could not be made, or ended before the reply. */
 export class ConnectionError extends Schema.TaggedError<ConnectionError>()("ConnectionError", {
   address: Schema.String,
@@ -65,7 +88,7 @@ export class ConnectionError extends Schema.TaggedError<ConnectionError>()("Conn
 }) {
   override get message(): string {
     const what = this.notSent ? "Cannot connect to" : "Lost the connection to"
-    return `${what} ${this.address}${this.cause === undefined ? "" : ` (${describe(this.cause)})`}. Check that it is running and reachable from here.`
+    return `${what} ${this.address}${this.cause === undefined ? "" : ` (${describe(this.cause)})`}. ${adviceFor(this.cause)}`
   }
 }
 

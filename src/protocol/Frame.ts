@@ -95,7 +95,10 @@ const decodeJson = (text: string, body: Uint8Array): Frame => {
     throw new Malformed("a JSON header has a field of the wrong type")
   }
   for (const key in extFields) {
-    if (typeof extFields[key] !== "string") throw new Malformed("a JSON header has an extField that is not a string")
+    const value = extFields[key]
+    // The C++ client writes numbers bare, and brokers accept that.
+    if (typeof value === "number" || typeof value === "boolean") extFields[key] = String(value)
+    else if (typeof value !== "string") throw new Malformed("a JSON header has an extField that is not a string")
   }
   return {
     code,
@@ -134,28 +137,38 @@ const frameSize = (buffer: Buffer, start: number): number => {
   throw new Malformed(`it announced a frame of ${size} bytes, so it is not RocketMQ`)
 }
 
-/** Cuts a byte stream into frames, whose bodies are views of the chunks given. After a throw it is of no further use. */
+const noBytes: Buffer = Buffer.alloc(0)
+
+/** Cuts a byte stream into frames, whose bodies may be views of the chunks given. After a throw it is of no further use. */
 export class FrameDecoder {
-  #held: Array<Buffer> = []
-  #heldSize = 0
-  #needed = 4
+  /** The start of a length that was split. */
+  #prefix = noBytes
+  /** Room for the whole of an unfinished frame: holding its chunks instead would cost far more if they were tiny. */
+  #partial: Buffer | undefined
+  #filled = 0
 
   push(chunk: Uint8Array): Array<Frame> {
     const frames: Array<Frame> = []
-    this.#held.push(asBuffer(chunk))
-    this.#heldSize += chunk.length
-    if (this.#heldSize < this.#needed) return frames
-
-    const buffer = this.#held.length === 1 ? asBuffer(chunk) : Buffer.concat(this.#held, this.#heldSize)
+    const buffer = this.#prefix.length === 0 ? asBuffer(chunk) : Buffer.concat([this.#prefix, chunk])
     let start = 0
-    for (;;) {
-      this.#needed = buffer.length - start < 4 ? 4 : frameSize(buffer, start)
-      if (buffer.length - start < this.#needed) break
-      frames.push(decodeFrame(buffer, start, start + this.#needed))
-      start += this.#needed
+    if (this.#partial !== undefined) {
+      start = buffer.copy(this.#partial, this.#filled)
+      this.#filled += start
+      if (this.#filled < this.#partial.length) return frames
+      frames.push(decodeFrame(this.#partial, 0, this.#filled))
+      this.#partial = undefined
     }
-    this.#heldSize = buffer.length - start
-    this.#held = this.#heldSize === 0 ? [] : [buffer.subarray(start)]
+    while (buffer.length - start >= 4) {
+      const size = frameSize(buffer, start)
+      if (start + size <= buffer.length) {
+        frames.push(decodeFrame(buffer, start, start + size))
+      } else {
+        this.#partial = Buffer.allocUnsafe(size)
+        this.#filled = buffer.copy(this.#partial, 0, start)
+      }
+      start += size
+    }
+    this.#prefix = start < buffer.length ? buffer.subarray(start) : noBytes
     return frames
   }
 }

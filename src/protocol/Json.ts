@@ -6,12 +6,15 @@ import * as Predicate from "effect/Predicate"
 import { Malformed } from "./Malformed.ts"
 
 const maxDepth = 64
+// Several times what the largest real body holds. A frame of empty objects would take seconds and half a gigabyte.
+const maxValues = 2_000_000
 const space = /\s*/y
 const scalar = /-?\d{1,40}(\.\d{1,40})?([eE][+-]?\d{1,4})?|true|false|null/y
 
 /** An object with object keys becomes a Map, and an integer past 2^53 a bigint. */
 export const parse = (text: string): unknown => {
   let at = 0
+  let values = 0
   const links: Array<(root: unknown) => void> = []
 
   const fail = (): never => {
@@ -62,6 +65,7 @@ export const parse = (text: string): unknown => {
 
   const value = (depth: number): unknown => {
     if (depth > maxDepth) throw new Malformed(`a body is nested more than ${maxDepth} deep`)
+    if (++values > maxValues) throw new Malformed(`a body has more than ${maxValues} values`)
     if (peek() === '"') return string()
     if (take("[")) return array(depth + 1)
     if (take("{")) return object(depth + 1)
@@ -74,7 +78,19 @@ export const parse = (text: string): unknown => {
   const root = value(0)
   if (peek() !== undefined) fail()
   for (const resolve of links) resolve(root)
+  if (links.length > 0) checkExpansion(root, Math.min(text.length, maxValues))
   return root
+}
+
+/** References can form a cycle, or multiply a small body into a huge one for whoever walks it next. */
+const checkExpansion = (root: unknown, limit: number): void => {
+  let values = 0
+  const walk = (value: unknown, depth: number): void => {
+    if (depth > maxDepth || ++values > limit) throw new Malformed("a body's references form a cycle or expand too far")
+    if (typeof value !== "object" || value === null) return
+    for (const item of value instanceof Map ? [...value].flat() : Object.values(value)) walk(item, depth + 1)
+  }
+  walk(root, 0)
 }
 
 const follow = (root: unknown, path: string): unknown => {

@@ -93,7 +93,7 @@ export class Connection {
         this.#flush()
         return Deferred.await(this.#ended)
       }),
-      Effect.ensuring(Effect.sync(() => this.#close(() => new ClientClosedError()))),
+      Effect.ensuring(Effect.sync(() => this.abandon())),
       Effect.scoped,
       Effect.ignore,
     )
@@ -137,7 +137,12 @@ export class Connection {
   /** Closes once the calls in progress have ended. */
   retire(): void {
     this.#retired = true
-    if (this.#calls.size === 0) this.#close(() => new ClientClosedError(), Effect.void)
+    if (this.#calls.size === 0) this.abandon()
+  }
+
+  /** Closes now, because the client has. */
+  abandon(): void {
+    this.#close(() => new ClientClosedError())
   }
 
   #forget(call: Call): void {

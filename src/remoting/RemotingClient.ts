@@ -24,7 +24,7 @@ import { Connection, type ConnectionOwner } from "./Connection.ts"
 import * as RequestHandlers from "./RequestHandlers.ts"
 import { Transport } from "./Transport.ts"
 
-/** A connection to a server opened, or one that was open closed. */
+/** A connection to a server opened, or the one in use closed or was told to go away. */
 export interface ConnectionEvent {
   readonly _tag: "Opened" | "Closed"
   readonly address: string
@@ -62,7 +62,10 @@ const make = Effect.gen(function* () {
   yield* Metrics.observe(Metrics.connections, { client: config.clientId }, () => open.size)
 
   const release = (connection: Connection): void => {
-    if (current.get(connection.address) === connection) current.delete(connection.address)
+    const { address } = connection
+    if (current.get(address) !== connection) return
+    current.delete(address)
+    if (open.has(connection)) PubSub.publishUnsafe<ConnectionEvent>(events, { _tag: "Closed", address })
   }
 
   const owner: ConnectionOwner = {
@@ -76,8 +79,7 @@ const make = Effect.gen(function* () {
     },
     onClose: (connection) => {
       release(connection)
-      if (open.delete(connection))
-        PubSub.publishUnsafe<ConnectionEvent>(events, { _tag: "Closed", address: connection.address })
+      open.delete(connection)
     },
     onQuiet: (connection) =>
       void background.fork(
@@ -101,7 +103,7 @@ const make = Effect.gen(function* () {
       current.set(address, (connection = new Connection(address, owner)))
       // After the first request is queued, so that it gets the true cause if connecting fails at once.
       const created = connection
-      background.soon(() => background.fork(created.run()))
+      background.soon(() => (closed ? created.abandon() : background.fork(created.run())))
     }
     return connection
   }

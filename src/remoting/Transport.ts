@@ -59,6 +59,12 @@ const hangUp = (socket: net.Socket): Effect.Effect<boolean> =>
     Effect.callback<void>((resume) => void socket.once("close", () => resume(Effect.void)).end()),
   )
 
+// A server that enforces TLS hangs up on plain text without a word.
+const closeReason = (socket: net.Socket): string =>
+  socket.bytesRead === 0 && !("encrypted" in socket)
+    ? "closed by the other side before any reply; if it enforces TLS, set the tls option"
+    : "closed by the other side"
+
 const make = (dial: Dial): TransportService => ({
   connect: (address, listener) =>
     Effect.gen(function* () {
@@ -84,7 +90,7 @@ const make = (dial: Dial): TransportService => ({
             .on("data", listener.onData)
             .on("drain", listener.onDrain)
             .on("error", fail)
-            .on("close", () => fail("closed by the other side"))
+            .on("close", () => fail(closeReason(opened)))
         } catch (cause) {
           // Node throws at once for a port out of range or an unreadable key.
           fail(cause)

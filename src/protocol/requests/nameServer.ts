@@ -14,7 +14,14 @@ export const BrokerData = Schema.Struct({
 })
 export type BrokerData = typeof BrokerData.Type
 
-const QueueCount = Schema.Int.check(Schema.isBetween({ minimum: 0, maximum: 65_536 }))
+/** The most queues of one topic, over all brokers. A route names only their number, and each costs memory here. */
+export const maxQueues = 65_536
+// Each gets a connection and heartbeats.
+const maxAddresses = 4096
+
+const sum = (counts: ReadonlyArray<number>): number => counts.reduce((total, count) => total + count, 0)
+
+const QueueCount = Schema.Int.check(Schema.isGreaterThanOrEqualTo(0))
 
 export const RouteData = Schema.Struct({
   brokerDatas: Schema.Array(BrokerData),
@@ -30,7 +37,13 @@ export const RouteData = Schema.Struct({
       writeQueueNums: QueueCount,
     }),
   ),
-})
+}).check(
+  Schema.makeFilter(({ brokerDatas, queueDatas }) => {
+    if (sum(queueDatas.map((data) => data.readQueueNums)) > maxQueues) return `a route has over ${maxQueues} queues`
+    const addresses = sum(brokerDatas.map((data) => Object.keys(data.brokerAddrs).length))
+    return addresses > maxAddresses ? `a route has over ${maxAddresses} brokers` : undefined
+  }),
+)
 export type RouteData = typeof RouteData.Type
 
 export const GetRoute = Request.make("GetRoute", 105, { header: { topic: string } }, { body: Body.json(RouteData) })
