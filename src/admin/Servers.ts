@@ -81,7 +81,7 @@ export const across = Effect.fnUntraced(function* <S extends Server, A, B>(
   if (closed !== undefined) return yield* closed
   if (errors.every((error) => error?._tag === "AccessDeniedError") && errors[0]) return yield* errors[0]
   const outcomes = servers.map(({ address, name }, index): Outcome => ({ server: name, address, error: errors[index] }))
-  return yield* Effect.fail(new IncompleteError({ operation, outcomes, partial }) as Incomplete<B>)
+  return yield* new IncompleteError({ operation, outcomes, partial }) as Incomplete<B>
 })
 
 /** Asks every server something that must be known before a change. */

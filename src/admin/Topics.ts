@@ -168,6 +168,7 @@ export const make = Effect.gen(function* () {
       (address) => call(address, DeleteRoute, { topic }),
       () => undefined,
     )
+    yield* routes.forget(topic)
   })
 
   return { listTopics, describeTopic, deleteTopic } satisfies TopicOperations

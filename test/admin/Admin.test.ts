@@ -26,8 +26,12 @@ const test = <E>(
 
 const incomplete = <A, E, R>(effect: Effect.Effect<A, E, R>) =>
   Effect.map(Effect.flip(effect), (error) => {
-    if (!(error instanceof IncompleteError)) throw error
-    return { ...error, message: error.message, errors: error.outcomes.map((outcome) => outcome.error?._tag) }
+    if (!(error instanceof IncompleteError)) throw new Error("Another error", { cause: error })
+    return {
+      partial: error.partial,
+      message: error.message,
+      errors: error.outcomes.map((outcome) => outcome.error?._tag),
+    }
   })
 
 const send = (body: string, brokerName = "broker-a") =>

@@ -104,6 +104,7 @@ adminTest("a deleted topic is gone, and leaves no offset to make a group skip it
 
     yield* admin.deleteTopic(topic)
     expect(yield* admin.listTopics()).not.toContain(topic)
+    expect((yield* Effect.flip(RouteCache.use((routes) => routes.get(topic))))._tag).toBe("TopicNotFoundError")
     expect((yield* Effect.flip(admin.deleteTopic(topic)))._tag).toBe("TopicNotFoundError")
 
     yield* admin.createTopic(topic, { queues: 1 })

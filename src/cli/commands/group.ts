@@ -1,0 +1,106 @@
+import * as Command from "effect/cli/Command"
+import * as Flag from "effect/cli/Flag"
+import * as Effect from "effect/Effect"
+import { Admin, type OffsetChange } from "../../index.ts"
+import { named, optional, position, positive, yes } from "../flags.ts"
+import { queueName } from "../messages.ts"
+import { adminClient, report, showing } from "../root.ts"
+import { confirm, note, showProgress } from "../terminal.ts"
+import { count, printable, table } from "../text.ts"
+import { lag } from "./lag.ts"
+
+const name = named("group", "The consumer group")
+
+const members = Command.make("members", { name }, ({ name }) =>
+  showing(
+    Admin.use((admin) => admin.members(name)),
+    ({ members, subscriptions }) =>
+      report(
+        members.map((member) => ({ ...member, subscriptions })),
+        () =>
+          members.length === 0
+            ? [`${name} has no running members.`]
+            : [
+                ...table(
+                  ["CLIENT ID", "ADDRESS", "LANGUAGE", "BROKERS"],
+                  members.map(({ address, brokers, clientId, language }) => [
+                    clientId,
+                    address,
+                    language,
+                    brokers.join(","),
+                  ]),
+                ),
+                "",
+                ...subscriptions.map(({ filter, topic }) => printable(`Subscribed to ${topic}: ${filter}`)),
+              ],
+      ),
+  ),
+).pipe(Command.withDescription("List a group's running consumers"))
+
+const changeTable = (changes: ReadonlyArray<OffsetChange>): Array<string> =>
+  table(
+    ["QUEUE", "FROM", "TO"],
+    changes.map(({ from, queue, to }) => [queueName(queue), from, to]),
+  )
+
+const effectOf = (changes: ReadonlyArray<OffsetChange>): string => {
+  const moves = changes.map(({ from = 0, to }) => to - from)
+  const total = (sign: number): number => moves.reduce((sum, move) => sum + Math.max(sign * move, 0), 0)
+  return `will skip ${count(total(1), "message")} and get ${total(-1).toLocaleString("en")} again`
+}
+
+const reset = Command.make(
+  "reset",
+  {
+    name,
+    topic: Flag.String("topic").pipe(Flag.withDescription("The topic in which to move it")),
+    to: position("to").pipe(Flag.withDescription("Where it goes on from")),
+    yes,
+  },
+  Effect.fnUntraced(function* ({ name, to, topic, yes }) {
+    const admin = yield* Admin
+    if (!yes) {
+      const changes = yield* admin.resetOffsets(name, { topic, to, dryRun: true })
+      const place = to instanceof Date ? to.toISOString() : to
+      yield* confirm([...changeTable(changes), `Moved to ${place} in ${topic}, ${name} ${effectOf(changes)}.`])
+    }
+    yield* showing(admin.resetOffsets(name, { topic, to }), (changes) => report(changes, () => changeTable(changes)))
+  }),
+).pipe(
+  Command.withDescription("Move a running or stopped group to a time, or to either end"),
+  Command.withExamples([{ command: "effect-rocketmq group reset billing --topic orders --to 2h" }]),
+)
+
+const redrive = Command.make(
+  "redrive",
+  { name, limit: positive("limit").pipe(optional("No more than this many")), yes },
+  Effect.fnUntraced(function* ({ limit, name, yes }) {
+    const admin = yield* Admin
+    if (!yes) {
+      const waiting = Math.min((yield* admin.lag(name)).deadLetters, limit ?? Infinity)
+      if (waiting === 0) return yield* report([{ group: name, redriven: 0 }], () => [`${name} has no dead letters.`])
+      yield* confirm([`This delivers ${count(waiting, "dead letter")} to ${name} again.`])
+      limit = waiting
+    }
+    let done = 0
+    const summary = (amount: number): string => `Redrove ${count(amount, "dead letter")}`
+    const work = showProgress(() => summary(done)).pipe(
+      Effect.andThen(
+        admin.redrive(name, { limit, onProgress: (redriven) => Effect.sync(() => void (done = redriven)) }),
+      ),
+      Effect.scoped,
+      Effect.onInterrupt(() => note("Interrupted. Running it again goes on from where it stopped.")),
+    )
+    yield* showing(work, (redriven) => report([{ group: name, redriven }], () => [`${summary(redriven)}.`]))
+  }),
+).pipe(Command.withDescription("Deliver a group's dead letters to it again"))
+
+export const group = Command.make("group").pipe(
+  Command.withDescription("Inspect consumer groups, move them, and redrive their dead letters"),
+  Command.withSubcommands([
+    Command.provide(lag, adminClient),
+    Command.provide(members, adminClient),
+    Command.provide(reset, adminClient),
+    Command.provide(redrive, adminClient),
+  ]),
+)

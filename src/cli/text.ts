@@ -1,0 +1,37 @@
+import { displayWidth } from "effect/cli/CliOutput"
+
+// Controls, line separators, and the marks that make a terminal reorder text.
+const unsafe = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu
+const shortEscapes: Readonly<Record<string, string>> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" }
+
+/** Text on one line that cannot drive a terminal. The escapes are JSON's. */
+export const printable = (text: string): string =>
+  text.replace(unsafe, (char) => shortEscapes[char] ?? `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`)
+
+/** `JSON.stringify` leaves DEL and the C1 controls as they are. */
+export const jsonLine = (value: unknown): string => printable(JSON.stringify(value))
+
+export const count = (amount: number, noun: string): string =>
+  `${amount.toLocaleString("en")} ${noun}${amount === 1 ? "" : "s"}`
+
+/** A number is aligned to the right. */
+export type Cell = string | number | undefined
+
+/** The lines of a table, each column as wide as its widest cell. */
+export const table = (header: ReadonlyArray<string>, rows: ReadonlyArray<ReadonlyArray<Cell>>): Array<string> => {
+  const lines = [header, ...rows].map((row) => row.map((cell) => printable(String(cell ?? "-"))))
+  const columns = header.map((_, index) => ({
+    width: lines.reduce((width, line) => Math.max(width, displayWidth(line[index] ?? "")), 0),
+    numeric: rows.some((row) => typeof row[index] === "number"),
+  }))
+  return lines.map((line) =>
+    columns
+      .map(({ numeric, width }, index) => {
+        const text = line[index] ?? ""
+        const padding = " ".repeat(width - displayWidth(text))
+        return numeric ? padding + text : text + padding
+      })
+      .join("  ")
+      .trimEnd(),
+  )
+}
