@@ -21,6 +21,7 @@ import { GetClusterInfo, GetRoute } from "../protocol/requests/nameServer.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { isRefusal, makeCall, refusalOf } from "../remoting/call.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
+import * as BrokersInUse from "./BrokersInUse.ts"
 import * as NameServers from "./NameServers.ts"
 import { addressesOf, type Broker, type Route, toBroker, toRoute } from "./Route.ts"
 import * as Wakeup from "./Wakeup.ts"
@@ -80,7 +81,7 @@ const make = Effect.gen(function* () {
   const nameServers = yield* NameServers.make
   const background = yield* Background.make
   const entries = new Map<string, Entry>()
-  const revision = yield* SubscriptionRef.make(0)
+  const brokers = yield* BrokersInUse.make
   let unreachable = false
   let closed = false
   yield* Effect.addFinalizer(() => Effect.sync(() => (closed = true)))
@@ -122,8 +123,8 @@ const make = Effect.gen(function* () {
       const shrank = previous && found && addressesOf(found).length < addressesOf(previous).length
       beEager(entry, shrank ? registrationMillis : eagerMillis)
     }
-    yield* SubscriptionRef.set(entry.state, found)
-    yield* SubscriptionRef.update(revision, (count) => count + 1)
+    const replaced = yield* SubscriptionRef.getAndSet(entry.state, found)
+    yield* brokers.replace(replaced ?? undefined, found)
   })
 
   const lookUp = Effect.fnUntraced(function* (entry: Entry): Effect.fn.Return<Route, RouteError> {
@@ -164,7 +165,7 @@ const make = Effect.gen(function* () {
         if (entries.size <= maxEntries || !isUnused(entry)) yield* entry.wakeup.wait(pause)
       } while (!isUnused(entry))
       entries.delete(entry.topic)
-      yield* SubscriptionRef.update(revision, (count) => count + 1)
+      yield* brokers.replace(routeOf(entry), undefined)
     },
     (effect, entry) =>
       Effect.onInterrupt(effect, () =>
@@ -207,14 +208,6 @@ const make = Effect.gen(function* () {
     return routeOf(entry)
   }
 
-  const brokersInUse = (): ReadonlyArray<Broker> => {
-    const brokers = new Map<string, Broker>()
-    for (const entry of entries.values()) {
-      for (const broker of routeOf(entry)?.brokers.values() ?? []) brokers.set([...broker.addresses].join(), broker)
-    }
-    return [...brokers.values()]
-  }
-
   return RouteCache.of({
     peek,
     get: (topic) =>
@@ -253,18 +246,15 @@ const make = Effect.gen(function* () {
           (entry) => Effect.sync(() => entry.watchers--),
         ).pipe(Effect.map((entry) => Stream.filter(SubscriptionRef.changes(entry.state), (route) => route !== null))),
       ),
-    brokers: SubscriptionRef.changes(revision).pipe(
-      Stream.mapArray(() => [brokersInUse()] as const),
-      Stream.changesWith((a, b) => isDeepStrictEqual(a, b)),
-    ),
+    brokers: brokers.changes,
     cluster: nameServers
       .ask((address) =>
         Effect.map(call(address, GetClusterInfo, {}), ({ body }) => {
-          const brokers = Object.values(body.brokerAddrTable).map((data) => toBroker(data, config.mapAddress))
-          return brokers.length === 0 ? undefined : brokers.toSorted((a, b) => (a.name < b.name ? -1 : 1))
+          const found = Object.values(body.brokerAddrTable).map((data) => toBroker(data, config.mapAddress))
+          return found.length === 0 ? undefined : found.toSorted((a, b) => (a.name < b.name ? -1 : 1))
         }),
       )
-      .pipe(Effect.map((brokers) => brokers ?? [])),
+      .pipe(Effect.map((found) => found ?? [])),
     nameServers: Effect.sync(nameServers.addresses),
   })
 })
