@@ -1,0 +1,276 @@
+import { assert, describe } from "@effect/vitest"
+import { Cause, Effect, Exit, Fiber, Logger, Result, Stream } from "effect"
+import { TestClock } from "effect/testing"
+import { InvalidMessageError, Producer, type ProducerOptions, type SendInterceptor, Transaction } from "effect-rocketmq"
+import { FakeCluster, Requests } from "effect-rocketmq/testing"
+import { sendMix } from "./merging.ts"
+import { message, open, test, texts, together, topic } from "./onFake.ts"
+import { range } from "./support.ts"
+
+describe("opening", () => {
+  test("refuses a bad name, a bad option and a group that is open, each by tag", () =>
+    Effect.gen(function* () {
+      const tagOf = (options: ProducerOptions) => Effect.map(Effect.flip(Producer.make(options)), ({ _tag }) => _tag)
+      assert.strictEqual(yield* tagOf({ group: "no spaces" }), "InvalidNameError")
+      assert.strictEqual(yield* tagOf({ group: "DEFAULT_PRODUCER" }), "InvalidNameError")
+      assert.strictEqual(yield* tagOf({ group: "g", timeout: 0 }), "InvalidConfigError")
+      yield* Effect.scoped(open())
+      yield* open()
+      assert.strictEqual(yield* tagOf({ group: "g" }), "DuplicateGroupError")
+    }))
+
+  test("a dead NameServer is not reported as a missing topic", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open()
+      yield* cluster.stopNameServer()
+      const errors = yield* Effect.forEach(
+        range(2),
+        () => Effect.flip(producer.send({ ...message, orderKey: "k" })),
+        together,
+      )
+      assert.deepEqual(
+        errors.map(({ _tag }) => _tag),
+        ["NameServerUnavailableError", "NameServerUnavailableError"],
+      )
+    }))
+})
+
+describe("merging", () => {
+  for (const seed of range(12)) {
+    test(
+      `is invisible for mix ${seed}`,
+      () =>
+        Effect.gen(function* () {
+          const cluster = yield* FakeCluster
+          const run = (name: string, merge: boolean) =>
+            sendMix(name, { merge, seed, count: 20 + seed * 20 }, () =>
+              Effect.andThen(TestClock.adjust(1000), cluster.messages(name)),
+            )
+          assert.deepEqual(yield* run("merged", true), yield* run("single", false))
+          const batches = (yield* cluster.requests(Requests.Send)).filter(({ input }) => input.batch)
+          assert.deepEqual([...new Set(batches.map(({ input }) => input.topic))], ["merged"])
+        }),
+      {
+        version: seed % 2 ? "4.9.3" : "5.5.1",
+        topics: { merged: { queues: 1 }, single: { queues: 1 } },
+        reorderSends: true,
+      },
+    )
+  }
+
+  test("a refused batch is sent again singly, so that only the bad message fails", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open()
+      yield* cluster.intercept(Requests.Send, { code: 13, when: ({ body }) => Buffer.from(body).includes("poison") })
+      const bodies = range(100).map((n) => (n === 40 ? "poison" : String(n)))
+      const results = yield* Effect.forEach(bodies, (body) => Effect.result(producer.send({ topic, body })), together)
+      assert.deepEqual(
+        results.map(Result.isFailure),
+        bodies.map((body) => body === "poison"),
+      )
+      assert.lengthOf(yield* texts(cluster), 99)
+    }))
+
+  test("sendBatch is one request even with merging off, and an invalid message refuses it whole", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open({ merge: false })
+      const error = yield* Effect.flip(producer.sendBatch([message, { topic, body: "" }]))
+      assert.include(error.message, "in message 1 of the batch")
+      yield* producer.sendBatch(range(32).map(() => message))
+      assert.lengthOf(yield* cluster.requests(Requests.Send), 1)
+      assert.lengthOf(yield* texts(cluster), 32)
+    }))
+
+  test("bodies are compressed from the threshold on", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open()
+      for (const size of [4095, 4096]) yield* producer.send({ topic, body: "x".repeat(size) })
+      assert.deepEqual(
+        (yield* cluster.requests(Requests.Send)).map(({ input }) => input.sysFlag),
+        [0, 1],
+      )
+    }))
+
+  test("ids stay distinct under a frozen clock", () =>
+    Effect.gen(function* () {
+      const [producer] = yield* open()
+      const results = yield* producer.sendBatch(range(66_000).map(() => message))
+      assert.strictEqual(new Set(results.map(({ messageId }) => messageId)).size, 66_000)
+      assert.match(results.at(-1)!.messageId, /^[\dA-F]{32}$/)
+    }))
+})
+
+describe("async sends", () => {
+  for (const limit of [{ bufferMessages: 3 }, { bufferBytes: 3 }]) {
+    test(`wait for room under ${JSON.stringify(limit)}, and keep call order`, () =>
+      Effect.gen(function* () {
+        const [producer, cluster] = yield* open(limit)
+        yield* cluster.intercept(Requests.Send, { delay: 1000, times: 1 })
+        let accepted = 0
+        const send = (n: number) =>
+          Effect.map(producer.sendAsync({ topic, body: String(n), orderKey: "k" }), () => accepted++)
+        const fiber = yield* Effect.forkChild(Effect.forEach(range(10), send, together))
+        yield* TestClock.adjust(999)
+        assert.strictEqual(accepted, 3)
+        yield* TestClock.adjust(1)
+        yield* Effect.andThen(Fiber.join(fiber), producer.flush)
+        assert.deepEqual(yield* texts(cluster), range(10).map(String))
+      }))
+  }
+
+  test("a failure that nobody awaited is logged, and fails flush once", () => {
+    const logged: Array<string> = []
+    return Effect.gen(function* () {
+      const [producer, cluster] = yield* open()
+      yield* cluster.intercept(Requests.Send, { code: 13 })
+      const [first] = yield* Effect.forEach(range(3), () => producer.sendAsync(message))
+      yield* Effect.flip(first!.await)
+      const flushed = yield* Effect.exit(producer.flush)
+      assert(Exit.isFailure(flushed))
+      assert.lengthOf(flushed.cause.reasons.filter(Cause.isFailReason), 2)
+      assert.deepEqual(logged, ["Error", "Error"])
+      yield* producer.flush
+    }).pipe(Effect.provide(Logger.layer([Logger.make(({ logLevel }) => logged.push(logLevel))])))
+  })
+
+  test("keep the bytes that they were given", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open()
+      const body = Buffer.from("a")
+      yield* producer.sendAsync({ topic, body })
+      body.write("b")
+      yield* producer.flush
+      assert.deepEqual(yield* texts(cluster), ["a"])
+    }))
+
+  test(
+    "that outlast the shutdown deadline fail truthfully, without the clock being moved",
+    () =>
+      Effect.gen(function* () {
+        yield* (yield* FakeCluster).intercept(Requests.Send, { lose: "reply" })
+        const pending = yield* Effect.scoped(Effect.flatMap(open(), ([producer]) => producer.sendAsync(message)))
+        const error = yield* Effect.flip(pending.await)
+        assert(error._tag === "SendError")
+        assert.isTrue(error.mayBeStored)
+      }),
+    { client: { shutdownTimeout: 300 } },
+  )
+
+  test("the sink stops at a failure", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open({ bufferMessages: 10 })
+      yield* cluster.intercept(Requests.Send, { code: 13 })
+      const error = yield* Effect.flip(Stream.run(Stream.forever(Stream.make(message)), producer.sink))
+      assert.strictEqual(error._tag, "BrokerError")
+    }))
+})
+
+describe("durability", () => {
+  for (const [code, status] of [
+    [10, "FlushDiskTimeout"],
+    [11, "SlaveNotAvailable"],
+    [12, "FlushSlaveTimeout"],
+  ] as const) {
+    test(`${status} fails, with where the message is`, () =>
+      Effect.gen(function* () {
+        const [producer, cluster] = yield* open()
+        yield* cluster.intercept(Requests.Send, { code })
+        const error = yield* Effect.flip(producer.send(message))
+        assert(error._tag === "NotDurableError")
+        assert.strictEqual(error.status, status)
+        assert.deepEqual(
+          (yield* cluster.messages(topic)).map(({ messageId }) => messageId),
+          [error.result.messageId],
+        )
+      }))
+  }
+
+  test("tryAnotherBroker stores a second copy, and fails when no broker is left", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open({ notDurable: "tryAnotherBroker" })
+      yield* cluster.intercept(Requests.Send, { code: 10, times: 1 })
+      yield* producer.send(message)
+      assert.sameMembers(
+        (yield* cluster.messages(topic)).map(({ queue }) => queue.brokerName),
+        ["broker-a", "broker-b"],
+      )
+      yield* cluster.intercept(Requests.Send, { code: 10 })
+      assert.strictEqual((yield* Effect.flip(producer.send(message)))._tag, "NotDurableError")
+    }))
+
+  test("a half message that is not durable is rolled back before the local effect runs", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open({
+        transactions: [Transaction.check(topic, () => Effect.succeed("commit"))],
+      })
+      yield* cluster.intercept(Requests.Send, { code: 10 })
+      assert.strictEqual((yield* Effect.flip(producer.transaction(message, Effect.die("ran"))))._tag, "NotDurableError")
+      yield* TestClock.adjust("3 minutes")
+      assert.isEmpty(yield* texts(cluster))
+    }))
+})
+
+describe("transactions", () => {
+  test("need a check for their topic, and cannot be delayed", () =>
+    Effect.gen(function* () {
+      const [producer] = yield* open({ transactions: [Transaction.check(topic, () => Effect.succeed("commit"))] })
+      assert.strictEqual(
+        (yield* Effect.flip(producer.transaction({ topic: "other", body: "x" }, Effect.void)))._tag,
+        "InvalidConfigError",
+      )
+      assert.strictEqual(
+        (yield* Effect.flip(producer.transaction({ ...message, delayLevel: 1 }, Effect.void)))._tag,
+        "InvalidMessageError",
+      )
+    }))
+
+  test("a lost commit is settled by the check-back, which is asked again after it fails", () =>
+    Effect.gen(function* () {
+      let asked = 0
+      const decide = () => (++asked === 1 ? Effect.fail("database down") : Effect.succeed("commit" as const))
+      const [producer, cluster] = yield* open({ transactions: [Transaction.check(topic, decide)] })
+      yield* cluster.intercept(Requests.EndTransaction, { lose: "request", disconnect: true, times: 1 })
+      const messageId = yield* producer.transaction(message, (half) => Effect.succeed(half.messageId))
+      assert.isEmpty(yield* texts(cluster))
+      yield* TestClock.adjust("3 minutes")
+      assert.deepEqual([asked, (yield* cluster.messages(topic)).map((stored) => stored.messageId)], [2, [messageId]])
+    }))
+
+  test("commit at once on a topic that they create", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open({
+        transactions: [Transaction.check("new", () => Effect.succeed("unknown"))],
+      })
+      yield* producer.transaction({ topic: "new", body: "x" }, Effect.void)
+      assert.lengthOf(yield* cluster.messages("new"), 1)
+    }))
+})
+
+describe("interceptors", () => {
+  test("run in order round the whole send, and what they change is checked", () =>
+    Effect.gen(function* () {
+      const log: Array<string> = []
+      const stamp =
+        (name: string): SendInterceptor =>
+        (sent, next, mode) =>
+          next({ ...sent, properties: { via: (sent.properties?.via ?? "") + name } }).pipe(
+            Effect.tap((result) => Effect.sync(() => log.push(`${name} ${mode} ${result?.queue.topic}`))),
+          )
+      const guard: SendInterceptor = (sent, next) =>
+        sent.tag === "secret"
+          ? new InvalidMessageError({ field: "tag", reason: "no" })
+          : next(sent.tag ? { ...sent, body: "" } : sent)
+      const [producer, cluster] = yield* open({ interceptors: [stamp("a"), stamp("b"), guard] })
+      yield* cluster.intercept(Requests.Send, { code: 2, times: 1 })
+      yield* producer.send(message)
+      yield* producer.sendOneway(message)
+      assert.deepEqual(log, ["b Sync orders", "a Sync orders", "b Oneway undefined", "a Oneway undefined"])
+      assert.strictEqual((yield* cluster.messages(topic))[0]!.properties.via, "ab")
+      for (const [tag, field] of [
+        ["secret", "tag"],
+        ["emptied", "body"],
+      ]) {
+        assert.include((yield* Effect.flip(producer.send({ ...message, tag }))).message, `Invalid message ${field}`)
+      }
+    }))
+})
