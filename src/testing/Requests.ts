@@ -1,6 +1,7 @@
 /** The typed definition of each request, for `intercept`, `requests` and a RemotingClient of your own. */
 export * from "../protocol/requests/adminGroups.ts"
 export * from "../protocol/requests/adminMessages.ts"
+export * from "../protocol/requests/callbacks.ts"
 export * from "../protocol/requests/locks.ts"
 export * from "../protocol/requests/membership.ts"
 export * from "../protocol/requests/nameServer.ts"

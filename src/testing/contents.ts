@@ -1,6 +1,13 @@
 import * as Effect from "effect/Effect"
 import { InvalidConfigError, type InvalidMessageError } from "../model/errors.ts"
-import { compareQueues, type MessageQueue, type ReceivedMessage, type TypedMessage } from "../model/Message.ts"
+import {
+  compareQueues,
+  type Message,
+  type MessageQueue,
+  type ReceivedMessage,
+  type SendResult,
+  type TypedMessage,
+} from "../model/Message.ts"
 import { integerOption } from "../model/options.ts"
 import * as Topic from "../model/Topic.ts"
 import { deadLetterTopic, isSystemName } from "../protocol/names.ts"
@@ -10,6 +17,7 @@ import { topicConfig } from "./broker/Broker.ts"
 import { defaultGroupConfig } from "./broker/Group.ts"
 import { topicNameFault } from "./families/topics.ts"
 import type { TopicOptions } from "./options.ts"
+import { put } from "./put.ts"
 import type { SeenRequest } from "./server/RequestLog.ts"
 import { named, type Servers } from "./Servers.ts"
 
@@ -48,6 +56,8 @@ export interface Contents {
   }
   /** How many connections are open to all servers together. */
   readonly connections: Effect.Effect<number>
+  /** Stores a message in an existing topic, with no producer. `Topic.message` makes one from a value. */
+  readonly put: (message: Message) => Effect.Effect<SendResult, InvalidMessageError>
   /** Creates a topic, or changes its number of queues. */
   readonly createTopic: (topic: string, options?: TopicOptions) => Effect.Effect<void, InvalidConfigError>
   /** Creates a consumer group, for a cluster with `autoCreateGroups: false`. */
@@ -55,12 +65,13 @@ export interface Contents {
 }
 
 /** Gives the namespace to a name that has none. */
-export const wireName = (namespace: string | undefined, name: string): string =>
+const wireName = (namespace: string | undefined, name: string): string =>
   !namespace || isSystemName(name)
     ? name
     : name.replace(/^(%RETRY%|%DLQ%)?(?=[^%]+$)/, (marker) => `${marker}${namespace}%`)
 
-export const makeContents = ({ all, masters, world }: Servers, namespace: string | undefined): Contents => {
+export const makeContents = (servers: Servers, namespace: string | undefined): Contents => {
+  const { all, masters, world } = servers
   const read = <A>(name: string, topic?: Topic.Topic<A>): Effect.Effect<Array<TypedMessage<A>>, InvalidMessageError> =>
     Effect.suspend(() => {
       const stored = masters.flatMap(({ brokerName, store }) =>
@@ -123,6 +134,7 @@ export const makeContents = ({ all, masters, world }: Servers, namespace: string
       }),
     requests: requests as Contents["requests"],
     connections: Effect.sync(() => all.reduce((sum, server) => sum + server.sessions.size, 0)),
+    put: (message) => put(servers, { ...message, topic: wireName(namespace, message.topic) }),
     createTopic: Effect.fnUntraced(function* (name, options = {}) {
       const topic = wireName(namespace, name)
       const fault = topicNameFault(topic)

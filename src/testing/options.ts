@@ -64,6 +64,7 @@ export interface Settings {
 }
 
 export const clusterName = "DefaultCluster"
+export const region = "DefaultRegion"
 
 const stockDelayLevels = [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200].map(
   (seconds) => seconds * 1000,

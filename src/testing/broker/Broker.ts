@@ -17,6 +17,8 @@ export const scheduleTopic = "SCHEDULE_TOPIC_XXXX"
 
 const readWrite = Perm.Read | Perm.Write
 const registrationMillis = 30_000
+// Every broker has this group, for tools that read without consuming.
+const toolsGroup = "TOOLS_CONSUMER"
 
 export const topicConfig = (queues: number, perm: number = readWrite): TopicConfig => ({
   readQueueNums: queues,
@@ -120,8 +122,8 @@ export class Broker extends Server {
   /** A group's settings, after creating it if the cluster allows that. */
   findGroup(name: string): GroupConfig | undefined {
     const known = this.groups.get(name)?.config
-    if (known !== undefined || !this.world.settings.autoCreateGroups) return known
-    if (!/^[%|\w-]+$/.test(name) || name.length > (this.is5 ? 120 : 255)) return undefined
+    if (known !== undefined || !(this.world.settings.autoCreateGroups || name === toolsGroup)) return known
+    if (this.is5 && !/^[%|\w-]{1,120}$/.test(name)) return undefined
     return (this.group(name).config = defaultGroupConfig)
   }
 

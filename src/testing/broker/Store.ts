@@ -1,8 +1,9 @@
 import * as Effect from "effect/Effect"
 import { decodeProperties, Property } from "../../protocol/Properties.ts"
 import { bodyCrc, type StoredMessage, storedSize } from "../../protocol/StoredMessage.ts"
-import { Fifo } from "../server/Fifo.ts"
+
 import type { World } from "../server/World.ts"
+import { Log } from "./Log.ts"
 
 /** A message before the broker gives it a place. */
 export type Draft = Omit<StoredMessage, "queueOffset" | "commitLogOffset" | "storeTimestamp" | "storeHost" | "bodyCrc">
@@ -16,9 +17,9 @@ export interface Entry extends StoredMessage {
 }
 
 /** One queue, by queue offset: `start` is its minimum and `end` its maximum. */
-export type Queue = Pick<Fifo<Entry>, "start" | "end" | "at" | "search" | "toArray">
+export type Queue = Pick<Log<Entry>, "start" | "end" | "at" | "search" | "toArray">
 
-const emptyQueue: Queue = new Fifo<Entry>()
+const emptyQueue: Queue = new Log<Entry>()
 // What the heap needs for an entry, beside its bytes.
 const entryOverhead = 400
 
@@ -29,8 +30,8 @@ export class Store {
   /** Each is called with every message that is dropped for room. */
   readonly onDrop = new Set<(entry: Entry) => void>()
   readonly #world: World
-  readonly #log = new Fifo<Entry>()
-  readonly #queues = new Map<string, Map<number, Fifo<Entry>>>()
+  readonly #log = new Log<Entry>()
+  readonly #queues = new Map<string, Map<number, Log<Entry>>>()
   #nextOffset = 0n
   #bytes = 0
 
@@ -67,8 +68,8 @@ export class Store {
   }
 
   append(draft: Draft, storeHost: Uint8Array, storeTimestamp: number): Entry {
-    const queues = this.#queues.get(draft.topic) ?? new Map<number, Fifo<Entry>>()
-    const queue = queues.get(draft.queueId) ?? new Fifo<Entry>()
+    const queues = this.#queues.get(draft.topic) ?? new Map<number, Log<Entry>>()
+    const queue = queues.get(draft.queueId) ?? new Log<Entry>()
     this.#queues.set(draft.topic, queues.set(draft.queueId, queue))
     const entry = {
       ...draft,

@@ -35,7 +35,7 @@ export const storeAtLevel = (broker: Broker, draft: Draft, wanted: number): Entr
   const delay = delayLevels[level - 1]
   if (delay === undefined) return broker.append(draft)
   const entry = park(broker, withProperties(draft, { [Property.DelayLevel]: `${level}` }), scheduleTopic, level - 1)
-  broker.hold(entry, delay, () => broker.append(withProperties(unparked(entry), { [Property.DelayLevel]: undefined })))
+  broker.hold(entry, delay, () => broker.append(unparked(entry)))
   return entry
 }
 
@@ -54,7 +54,7 @@ export const timerOf = (properties: Readonly<Record<string, string>>, now: numbe
 
 export const storeUntil = (broker: Broker, draft: Draft, time: number): Entry => {
   const entry = park(broker, draft, timerTopic, 0)
-  broker.hold(entry, time - broker.now(), () => broker.append(draft))
+  broker.hold(entry, time - broker.now(), () => broker.append(unparked(entry)))
   return entry
 }
 

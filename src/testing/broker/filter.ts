@@ -27,7 +27,7 @@ export const makeFilter = (broker: Broker, type: string | undefined, expression:
     throw new Refusal(ResponseCode.SystemError, `The broker does not support consumer to filter message by ${type}`)
   }
   if (type !== "SQL92") throw new Refusal(ResponseCode.SubscriptionParseFailed, `there is no filter of type ${type}`)
-  const passes = compileSql(expression ?? "")
+  const passes = compileSql(expression ?? "", broker.is5)
   return (entry) => passes(decodeProperties(entry.properties))
 }
 

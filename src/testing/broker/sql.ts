@@ -1,7 +1,7 @@
 /**
  * or        = and (OR and)*
  * and       = not (AND not)*
- * not       = NOT not | "(" or ")" | predicate
+ * not       = [NOT] "(" or ")" | predicate
  * predicate = TRUE | FALSE | name (compare literal | IS [NOT] NULL | [NOT] test)
  * test      = BETWEEN number AND number | IN "(" string ("," string)* ")" | (CONTAINS | STARTSWITH | ENDSWITH) string
  */
@@ -29,8 +29,11 @@ const textTests = { CONTAINS: "includes", STARTSWITH: "startsWith", ENDSWITH: "e
 
 class NotANumber extends Error {}
 
-const toNumber = (value: string): number => {
-  if (numeral.test(value)) return Number(value)
+const integer = /^[+-]?\d+$/
+
+/** The sign of `value - literal`. A real broker reads the value as the literal's type, so `2.5 > 1` does not hold. */
+const order = (value: string, literal: string): number => {
+  if ((integer.test(literal) ? integer : numeral).test(value)) return Math.sign(Number(value) - Number(literal))
   throw new NotANumber()
 }
 
@@ -55,7 +58,7 @@ const join =
   }
 
 /** Compiles the common subset of RocketMQ's SQL92 filters, and refuses the rest with code 23. */
-export const compileSql = (expression: string): ((properties: Properties) => boolean) => {
+export const compileSql = (expression: string, is5: boolean): ((properties: Properties) => boolean) => {
   const refuse = (reason: string): never => {
     throw new Refusal(ResponseCode.SubscriptionParseFailed, `the fake cluster cannot run this SQL92 filter: ${reason}`)
   }
@@ -68,7 +71,7 @@ export const compileSql = (expression: string): ((properties: Properties) => boo
   const need = (word: string): boolean => take(word) || expected(word)
   const match = (pattern: RegExp, what: string): string =>
     pattern.test(tokens[at] ?? "") ? (tokens[at++] ?? "") : expected(what)
-  const number = (): number => Number(match(numeral, "a number"))
+  const number = (): string => match(numeral, "a number")
   const string = (): string =>
     match(/^'.*'$/s, "a quoted string")
       .slice(1, -1)
@@ -82,21 +85,22 @@ export const compileSql = (expression: string): ((properties: Properties) => boo
   const equality = (): Test => {
     if (take("TRUE")) return (value) => value.toLowerCase() === "true"
     if (take("FALSE")) return (value) => value.toLowerCase() !== "true"
-    const literal = tokens[at]?.startsWith("'") ? string() : number()
-    return (value) => (typeof literal === "string" ? value : toNumber(value)) === literal
+    const isText = tokens[at]?.startsWith("'")
+    const literal = isText ? string() : number()
+    return (value) => (isText ? value === literal : order(value, literal) === 0)
   }
 
   const wordTest = (): Test => {
     if (take("BETWEEN")) {
       const [low, , high] = [number(), need("AND"), number()]
-      if (high < low) refuse("BETWEEN has its bounds the wrong way round")
-      return (value) => toNumber(value) >= low && toNumber(value) <= high
+      if (Number(high) < Number(low)) refuse("BETWEEN has its bounds the wrong way round")
+      return (value) => order(value, low) >= 0 && order(value, high) <= 0
     }
     if (take("IN")) {
       const [, values] = [need("("), new Set(separated(",", string)), need(")")]
       return (value) => values.has(value)
     }
-    const [, method] = Object.entries(textTests).find(([word]) => take(word)) ?? expected("a comparison")
+    const [, method] = Object.entries(textTests).find(([word]) => is5 && take(word)) ?? expected("a comparison")
     const part = string()
     return (value) => value[method](part)
   }
@@ -119,12 +123,13 @@ export const compileSql = (expression: string): ((properties: Properties) => boo
     if (compare === undefined) return take("NOT") ? negate(on(wordTest())) : on(wordTest())
     at++
     const bound = number()
-    return on((value) => compare(toNumber(value), bound))
+    return on((value) => compare(order(value, bound), 0))
   }
 
   const not = (depth: number): Condition => {
     if (depth > maxDepth) refuse(`it is nested more than ${maxDepth} deep`)
-    if (take("NOT")) return negate(not(depth + 1))
+    // On a real broker `NOT a = 1` means `(NOT a) = 1`, which nothing passes.
+    if (take("NOT")) return tokens[at] === "(" ? negate(not(depth)) : expected("a bracket after NOT")
     if (!take("(")) return predicate()
     const inner = or(depth + 1)
     need(")")
@@ -147,7 +152,7 @@ export const compileSql = (expression: string): ((properties: Properties) => boo
     try {
       return condition(properties) === true
     } catch {
-      // A real broker skips a message whose property is compared with a number and is not one.
+      // A real broker skips a message whose property is not the kind of number that it is compared with.
       return false
     }
   }

@@ -1,5 +1,6 @@
 import {
   CommitOffset,
+  GetAllOffsets,
   GetEarliestStoreTime,
   GetMaxOffset,
   GetMinOffset,
@@ -15,11 +16,13 @@ export const commit = (broker: Broker, group: string, topic: string, queueId: nu
   if (!broker.isSlave) broker.group(group).offsets.set(topic, queueId, offset)
 }
 
-/** The offset of the first message stored at or after a time. Past the end, 4.x gives the last message's. */
+/** The offset of the first message stored at or after a time. 4.x gives the nearest message's, even an earlier one. */
 export const offsetAt = (broker: Broker, topic: string, queueId: number, timestamp: number): number => {
   const queue = broker.store.queue(topic, queueId)
   const offset = queue.search((entry) => entry.storeTimestamp >= timestamp)
-  return broker.is5 ? offset : Math.max(queue.start, Math.min(offset, queue.end - 1))
+  const before = queue.at(offset - 1)?.storeTimestamp
+  const after = queue.at(offset)?.storeTimestamp ?? Infinity
+  return !broker.is5 && before !== undefined && timestamp - before <= after - timestamp ? offset - 1 : offset
 }
 
 /** The offsets of groups and of queues. */
@@ -42,6 +45,13 @@ export const offsets: Family<Broker> = (broker) => [
     }
     if (group?.resets.get(topic, queueId) === undefined) commit(broker, consumerGroup, topic, queueId, commitOffset)
     return CommitOffset.encodeReply({})
+  }),
+
+  handle(GetAllOffsets, () => {
+    const entries = [...broker.groups].flatMap(([name, group]) =>
+      [...group.offsets.byTopic].map(([topic, queues]) => [`${topic}@${name}`, Object.fromEntries(queues)] as const),
+    )
+    return GetAllOffsets.encodeReply({ body: { offsetTable: Object.fromEntries(entries) } })
   }),
 
   handle(SearchOffset, ({ queueId, timestamp, topic }) =>

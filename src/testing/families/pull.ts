@@ -139,7 +139,8 @@ export const pull: Family<Broker> = (broker) => {
     if (input.sysFlag & PullFlag.Commit)
       commit(broker, input.consumerGroup, input.topic, input.queueId, input.commitOffset)
     if (reply.code !== ResponseCode.PullNotFound || !(input.sysFlag & PullFlag.LongPoll)) return reply
-    return void hold(input, filter, call)
+    hold(input, filter, call)
+    return undefined
   }
 
   return [handle(Pull, answer), ...(broker.is5 ? [handle(LitePull, answer)] : [])]

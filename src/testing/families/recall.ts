@@ -1,7 +1,9 @@
+import { Property } from "../../protocol/Properties.ts"
 import { Recall } from "../../protocol/requests/send.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { Broker } from "../broker/Broker.ts"
 import { timerTopic } from "../broker/delivery.ts"
+import { region } from "../options.ts"
 import { type Family, handle, Refusal } from "../server/Handler.ts"
 
 export const recallHandle = (topic: string, brokerName: string, time: number, messageId: string): string =>
@@ -22,7 +24,8 @@ export const recall: Family<Broker> = (broker) => {
     if (brokerName !== broker.brokerName) throw refusal("broker service not available")
     if (!(Number(time) > broker.now())) throw refusal("timestamp invalid")
     for (const entry of broker.store.withKey(timerTopic, msgId)) broker.release(entry)
-    return Recall.encodeReply({ msgId })
+    const reply = Recall.encodeReply({ msgId })
+    return { ...reply, extFields: { ...reply.extFields, [Property.Region]: region } }
   })
   return broker.is5 ? [handler] : []
 }

@@ -3,6 +3,7 @@ import { PushReply, SendLongForm, SendReply } from "../../protocol/requests/send
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { Broker } from "../broker/Broker.ts"
 import { withProperties } from "../broker/delivery.ts"
+import { region } from "../options.ts"
 import { type Call, type Family, handle, Refusal } from "../server/Handler.ts"
 import { admit, type SendInput, storedReply } from "./send.ts"
 
@@ -22,7 +23,12 @@ export const replies: Family<Broker> = (broker) => {
     const slash = broker.is5 ? "" : "/"
     const pushed = PushReply.encode({
       ...input,
-      properties: withProperties(draft, { PUSH_REPLY_TIME: `${broker.now()}` }).properties,
+      reconsumeTimes: broker.is5 ? draft.reconsumeTimes : input.reconsumeTimes,
+      unitMode: input.unitMode ?? false,
+      properties: withProperties(draft, {
+        PUSH_REPLY_TIME: `${broker.now()}`,
+        ...(broker.is5 ? { [Property.Region]: region, [Property.TraceOn]: "true" } : {}),
+      }).properties,
       bornHost: slash + session.peer.address,
       storeHost: slash + broker.addressFor(requester),
       storeTimestamp: entry.storeTimestamp,

@@ -12,7 +12,7 @@ import { SysFlag } from "../../protocol/SysFlag.ts"
 import { type Broker, scheduleTopic, topicConfig } from "../broker/Broker.ts"
 import { deadLetter, storeAtLevel, storeUntil, timerOf, withProperties } from "../broker/delivery.ts"
 import type { Draft, Entry } from "../broker/Store.ts"
-import { clusterName } from "../options.ts"
+import { clusterName, region } from "../options.ts"
 import { type Call, type Family, handle, Refusal } from "../server/Handler.ts"
 import type { TopicConfig } from "../server/NameServer.ts"
 import { recallHandle } from "./recall.ts"
@@ -21,8 +21,7 @@ import { storeHalf } from "./transactions.ts"
 
 export type SendInput = Input<typeof SendLongForm>
 
-const maxMessageSize = 4 * 1024 * 1024
-const region = "DefaultRegion"
+export const maxMessageSize = 4 * 1024 * 1024
 
 const illegal = (reason: string): Refusal =>
   new Refusal(ResponseCode.MessageIllegal, `the message is illegal: ${reason}`)
@@ -120,11 +119,15 @@ const exhaustedGroup = (broker: Broker, draft: Draft, maxReconsumeTimes: number 
 export const sendOne = (broker: Broker, sent: Draft, maxReconsumeTimes?: number): Command => {
   const properties = decodeProperties(sent.properties)
   const id = properties[Property.Id] ?? (broker.is5 ? `${broker.world.next()}`.padStart(32, "0") : undefined)
+  const level = Number(properties[Property.DelayLevel] ?? 0)
+  const isHalf = properties[Property.Transactional] === "true" && !(sent.reconsumeTimes > 0 && level > 0)
   const draft = withProperties(sent, {
     [Property.Id]: id,
     [Property.Cluster]: clusterName,
-    [Property.Wait]: undefined,
     ...(broker.is5 ? { [Property.Region]: region, [Property.TraceOn]: "true" } : {}),
+    ...(broker.is5 && isHalf ? { __transactionId__: id } : {}),
+    // 4.x strips it from what goes straight to its queue.
+    ...(broker.is5 || isHalf || level > 0 ? {} : { [Property.Wait]: undefined }),
   })
   if (broker.is5 && draft.body.length === 0)
     throw new Refusal(ResponseCode.SystemError, "java.lang.NullPointerException")
@@ -132,12 +135,12 @@ export const sendOne = (broker: Broker, sent: Draft, maxReconsumeTimes?: number)
   if ((broker.is5 ? draft.body.length : recordSize(draft)) > maxMessageSize) throw illegal("it is over 4 MiB")
 
   const extra = { transactionId: broker.is5 ? id : undefined }
-  const level = Number(properties[Property.DelayLevel] ?? 0)
   const group = exhaustedGroup(broker, draft, maxReconsumeTimes)
-  if (group !== undefined) return storedReply(broker, 0, [deadLetter(broker, draft, group)], extra)
-  if (properties[Property.Transactional] === "true" && !(draft.reconsumeTimes > 0 && level > 0)) {
-    return storedReply(broker, draft.queueId, [storeHalf(broker, draft)], extra)
+  if (group !== undefined) {
+    const undelayed = broker.is5 ? withProperties(draft, { [Property.DelayLevel]: "-1" }) : draft
+    return storedReply(broker, 0, [deadLetter(broker, undelayed, group)], extra)
   }
+  if (isHalf) return storedReply(broker, draft.queueId, [storeHalf(broker, draft)], extra)
   const time = broker.is5 && !(level > 0) ? timerOf(properties, broker.now()) : undefined
   if (time === undefined || time <= broker.now()) {
     return storedReply(broker, draft.queueId, [storeAtLevel(broker, draft, level)], extra)

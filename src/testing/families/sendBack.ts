@@ -12,7 +12,7 @@ const firstLevel = 3
 
 /** A failed message's way to its group's retry topic, and in the end to its dead-letter topic. */
 export const sendBack: Family<Broker> = (broker) => [
-  handle(SendBack, ({ delayLevel, group, maxReconsumeTimes, offset }) => {
+  handle(SendBack, ({ delayLevel, group, maxReconsumeTimes, offset, originTopic }) => {
     const { retryMaxTimes, retryQueueNums } = broker.requireGroup(group)
     if (broker.isSlave) throw new Refusal(ResponseCode.SystemError, "SERVICE_NOT_AVAILABLE")
     if (retryQueueNums <= 0) return SendBack.encodeReply({})
@@ -29,8 +29,14 @@ export const sendBack: Family<Broker> = (broker) => [
     })
     const queueId = broker.world.random(retryQueueNums)
     const copy = { ...noted, topic, queueId, reconsumeTimes: failed.reconsumeTimes + 1 }
-    if (delayLevel < 0 || failed.reconsumeTimes >= (maxReconsumeTimes ?? retryMaxTimes)) deadLetter(broker, copy, group)
-    else storeAtLevel(broker, copy, delayLevel || firstLevel + failed.reconsumeTimes)
+    if (delayLevel < 0 || failed.reconsumeTimes >= (maxReconsumeTimes ?? retryMaxTimes)) {
+      if (broker.is5 && originTopic === undefined) {
+        throw new Refusal(ResponseCode.SystemError, "a dead letter needs its originTopic")
+      }
+      deadLetter(broker, withProperties(copy, { [Property.DelayLevel]: "0" }), group)
+    } else {
+      storeAtLevel(broker, copy, delayLevel || firstLevel + failed.reconsumeTimes)
+    }
     return SendBack.encodeReply({})
   }),
 ]

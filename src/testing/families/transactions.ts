@@ -25,8 +25,10 @@ const check = (broker: Broker, previous: Entry): void => {
     broker.ensureTopic(givenUpTopic, 1)
     return void broker.append({ ...previous, topic: givenUpTopic, queueId: 0 })
   }
-  // Each check stores the half message again, so only its own offsets end the checking.
-  const half = broker.append(withProperties(previous, { [Property.CheckTimes]: `${checks + 1}` }))
+  // Each check stores the half message again, without its flag, and only the new offsets end the checking.
+  const half = broker.append(
+    withProperties({ ...previous, flag: 0 }, { [Property.CheckTimes]: `${checks + 1}`, [Property.Wait]: "false" }),
+  )
   broker.hold(half, broker.world.settings.transactionCheckInterval, () => check(broker, half))
   const producers = [...(broker.members.producers.get(properties[Property.ProducerGroup] ?? "")?.keys() ?? [])]
   producers[broker.world.random(producers.length)]?.push(
@@ -73,7 +75,8 @@ export const transactions: Family<Broker> = (broker) => [
     broker.release(half)
     if (commits) {
       const sysFlag = half.sysFlag | SysFlag.TransactionCommit
-      broker.append({ ...unparked(half), sysFlag, preparedOffset: half.commitLogOffset })
+      const cleared = broker.is5 ? { [Property.RealTopic]: undefined, [Property.RealQueueId]: undefined } : {}
+      broker.append({ ...withProperties(unparked(half), cleared), sysFlag, preparedOffset: half.commitLogOffset })
     }
     return EndTransaction.encodeReply({})
   }),

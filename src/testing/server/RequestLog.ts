@@ -1,5 +1,5 @@
 import type { Command } from "../../model/Command.ts"
-import { Fifo } from "./Fifo.ts"
+import { Fifo } from "../../model/Fifo.ts"
 
 /** A request that reached a server. */
 export interface SeenRequest {
@@ -28,12 +28,12 @@ export class RequestLog {
   add(request: SeenRequest): void {
     this.#seen.push(request)
     this.#bytes += sizeOf(request)
-    while (this.#bytes > maxBytes || this.#seen.end - this.#seen.start > maxCount) {
+    while (this.#bytes > maxBytes || this.#seen.size > maxCount) {
       this.#bytes -= sizeOf(this.#seen.shift() ?? request)
     }
   }
 
   all(): ReadonlyArray<SeenRequest> {
-    return this.#seen.toArray()
+    return [...this.#seen]
   }
 }

@@ -1,3 +1,4 @@
+import * as Result from "effect/Result"
 import * as Command from "../../model/Command.ts"
 import { describe } from "../../model/errors.ts"
 import { type Frame, FrameFlag } from "../../protocol/Frame.ts"
@@ -11,15 +12,10 @@ import type { World } from "./World.ts"
 
 const sendCodes: ReadonlySet<number> = new Set([Send.code, SendBatch.code, SendLongForm.code])
 
-const replyOf = (answer: () => Command.Command | undefined): Command.Command | undefined => {
-  try {
-    return answer()
-  } catch (error) {
-    return error instanceof Refusal
-      ? Command.make({ code: error.code, remark: error.message })
-      : Command.make({ code: ResponseCode.SystemError, remark: describe(error) })
-  }
-}
+const refusalFor = (error: unknown): Command.Command =>
+  error instanceof Refusal
+    ? Command.make({ code: error.code, remark: error.message })
+    : Command.make({ code: ResponseCode.SystemError, remark: describe(error) })
 
 /** What NameServers and brokers have in common: a process that takes connections, and can stop or freeze. */
 export class Server {
@@ -140,11 +136,14 @@ export class Server {
     const write = (reply: Command.Command): void => {
       if (fault?.disconnect) return session.close()
       if (frame.flag & FrameFlag.Oneway || fault?.lose === "reply") return
-      const failure = replyOf(() => void session.write(reply, frame.opaque, FrameFlag.Reply))
-      if (failure !== undefined) session.write(failure, frame.opaque, FrameFlag.Reply)
+      try {
+        session.write(reply, frame.opaque, FrameFlag.Reply)
+      } catch (tooLarge) {
+        session.write(refusalFor(tooLarge), frame.opaque, FrameFlag.Reply)
+      }
     }
     const finish: Call["finish"] = (answer) => {
-      const reply = replyOf(answer)
+      const reply = Result.getOrElse(Result.try(answer), refusalFor)
       if (reply === undefined) return
       const code = reply.code === ResponseCode.Success ? (fault?.status ?? reply.code) : reply.code
       if (fault?.delayReply) this.after(fault.delayReply, () => write({ ...reply, code }))

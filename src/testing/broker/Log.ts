@@ -1,7 +1,8 @@
+import { Fifo } from "../../model/Fifo.ts"
+
 /** A list that grows at its end and shrinks at its start, whose items keep their positions. */
-export class Fifo<A> {
-  #items: Array<A | undefined> = []
-  #base = 0
+export class Log<A> {
+  readonly #items = new Fifo<A>()
   #start = 0
 
   /** The position of the first item. */
@@ -11,11 +12,11 @@ export class Fifo<A> {
 
   /** The position that the next item gets. */
   get end(): number {
-    return this.#base + this.#items.length
+    return this.#start + this.#items.size
   }
 
   at(position: number): A | undefined {
-    return this.#items[position - this.#base]
+    return this.#items.at(position - this.#start)
   }
 
   push(item: A): void {
@@ -23,14 +24,8 @@ export class Fifo<A> {
   }
 
   shift(): A | undefined {
-    if (this.#start === this.end) return undefined
-    const item = this.at(this.#start)
-    this.#items[this.#start++ - this.#base] = undefined
-    if ((this.#start - this.#base) * 2 > this.#items.length) {
-      this.#items = this.#items.slice(this.#start - this.#base)
-      this.#base = this.#start
-    }
-    return item
+    if (this.#items.size > 0) this.#start++
+    return this.#items.shift()
   }
 
   /** The position of the first item that passes, given that all later ones do too; `end` if none does. */
@@ -45,6 +40,6 @@ export class Fifo<A> {
   }
 
   toArray(): Array<A> {
-    return this.#items.slice(this.#start - this.#base) as Array<A>
+    return [...this.#items]
   }
 }
