@@ -59,7 +59,10 @@ export const makeWire = Effect.fnUntraced(function* (options: Partial<ClientOpti
       }
     }),
   })
-  const below = [Layer.succeed(Transport, transport), ClientConfig.layer({ nameServers: "ns:1", ...options })] as const
+  const below = Layer.merge(
+    Layer.succeed(Transport, transport),
+    ClientConfig.layer({ nameServers: "ns:1", ...options }),
+  )
   const remoting = yield* Effect.provide(RemotingClient, yield* Layer.build(Layer.provide(RemotingClient.layer, below)))
   return { ends, remoting, state }
 })

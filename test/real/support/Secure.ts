@@ -36,6 +36,8 @@ const auth = "org.apache.rocketmq.auth"
 const aclSettings = {
   "4.9.3": { aclEnable: true },
   "5.5.1": {
+    enableShutdownGracefully: true,
+    shutdownWaitTimeSeconds: 2,
     authenticationEnabled: true,
     authenticationMetadataProvider: `${auth}.authentication.provider.LocalAuthenticationMetadataProvider`,
     authorizationEnabled: true,
