@@ -33,7 +33,9 @@ const ladder = Effect.gen(function* () {
 /** The median time of a whole test: building the layers, the body, and closing. */
 const measure = async (name: string, warmUps: number, runs: number, body: typeof roundTrip | typeof ladder) => {
   const times: Array<number> = []
+  let cpu = process.cpuUsage()
   for (let run = -warmUps; run < runs; run++) {
+    if (run === 0) cpu = process.cpuUsage()
     const start = performance.now()
     await Effect.scoped<unknown, unknown, Effect.Services<typeof body>>(body).pipe(
       Effect.provide(Layer.provideMerge(app(), TestClock.layer())),
@@ -42,9 +44,12 @@ const measure = async (name: string, warmUps: number, runs: number, body: typeof
     )
     if (run >= 0) times.push(performance.now() - start)
   }
+  const { system, user } = process.cpuUsage(cpu)
   times.sort((a, b) => a - b)
   const at = (share: number): number => times[Math.floor((runs - 1) * share)] ?? NaN
-  console.log(`${name}: median ${at(0.5).toFixed(1)} ms, 95th percentile ${at(0.95).toFixed(1)} ms, ${runs} runs`)
+  const figures = { median: at(0.5), fastest: at(0), "mean CPU": (system + user) / 1000 / runs }
+  const shown = Object.entries(figures).map(([label, millis]) => `${label} ${millis.toFixed(1)} ms`)
+  console.log(`${name}: ${shown.join(", ")} (${runs} runs)`)
   return at(0.5)
 }
 
