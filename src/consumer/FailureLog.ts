@@ -40,7 +40,10 @@ export const throttled = (
       windowEnd = background.now() + windowMillis
       lines = 0
     }
-    if (++lines > linesPerWindow) return void skipped++
+    if (++lines > linesPerWindow) {
+      skipped++
+      return
+    }
     const [text, ...rest] = line()
     background.fork(log(skipped > 0 ? `${text} (${skipped} more like it were not logged)` : text, ...rest))
     skipped = 0

@@ -57,6 +57,7 @@ const make = Effect.gen(function* () {
 
   const follow = Effect.fnUntraced(function* ({ allocation, group, topic }: Share) {
     const wakeup = Wakeup.make()
+    const ring = Effect.sync(wakeup.ring)
     const subject = `group ${unwrap(group)} on ${unwrap(topic)}`
     let route: Route | undefined | null = null
     let trusted: string | undefined
@@ -64,7 +65,7 @@ const make = Effect.gen(function* () {
 
     yield* Effect.addFinalizer(() => health.forget("ConsumeFailing", subject))
     yield* remoting.serve(MembersChanged.code, ({ extFields }) =>
-      Effect.sync(() => void (extFields.consumerGroup === group && wakeup.ring())),
+      Effect.as(extFields.consumerGroup === group ? ring : Effect.void, undefined),
     )
     yield* Stream.runForEach(routes.changes(topic), (latest) =>
       Effect.sync(() => {
@@ -74,7 +75,7 @@ const make = Effect.gen(function* () {
     ).pipe(Effect.forkScoped)
     // Notices that were sent while the connection was down are gone.
     yield* Stream.runForEach(remoting.connections, ({ _tag, address }) =>
-      Effect.sync(() => void (_tag === "Closed" && route && addressesOf(route).includes(address) && wakeup.ring())),
+      _tag === "Closed" && route && addressesOf(route).includes(address) ? ring : Effect.void,
     ).pipe(Effect.forkScoped)
 
     // Staying with the broker that last answered avoids one that has just restarted and knows only some members.
@@ -97,7 +98,7 @@ const make = Effect.gen(function* () {
             Effect.catchDefect((defect) => Effect.fail(`Its allocation threw: ${describe(defect)}`)),
           )
 
-    return Effect.gen(function* () {
+    const next = Effect.gen(function* () {
       while (true) {
         yield* wakeup.wait(failures > 0 ? pauseAfter(failures) : interval)
         if (route === null) continue
@@ -112,13 +113,11 @@ const make = Effect.gen(function* () {
         yield* health.report({ kind: "ConsumeFailing", subject, message })
       }
     })
+    return Stream.fromEffectRepeat(next)
   })
 
   return RebalanceService.of({
-    assignments: (share) =>
-      Stream.unwrap(Effect.map(follow(share), Stream.fromEffectRepeat)).pipe(
-        Stream.changesWith((a, b) => isDeepStrictEqual(a, b)),
-      ),
+    assignments: (share) => Stream.unwrap(follow(share)).pipe(Stream.changesWith((a, b) => isDeepStrictEqual(a, b))),
   })
 })
 

@@ -4,6 +4,7 @@ import type * as Exit from "effect/Exit"
 import type * as Fiber from "effect/Fiber"
 import * as Latch from "effect/Latch"
 import type { Alarm, Background } from "../model/Background.ts"
+import { Fifo } from "../model/Fifo.ts"
 import type { Call, Processor } from "./Processor.ts"
 import type { Flag } from "./Problems.ts"
 import type { Settings } from "./Settings.ts"
@@ -40,6 +41,8 @@ export class Runner implements Handlers {
   readonly #fork: (effect: Effect.Effect<unknown, unknown>) => Fiber.Fiber<unknown, unknown>
   readonly #alarm: Alarm
   readonly #ready = new Set<Lane>()
+  /** The ready lanes, in the order of their turns. */
+  readonly #turns = new Fifo<Lane>()
   /** Oldest first. A handler that ends without waiting never gets here. */
   readonly #running = new Set<Running>()
   readonly #idle = Latch.makeUnsafe(false)
@@ -57,7 +60,10 @@ export class Runner implements Handlers {
   }
 
   readonly offer = (lane: Lane): void => {
-    this.#ready.add(lane)
+    if (!this.#ready.has(lane)) {
+      this.#ready.add(lane)
+      this.#turns.push(lane)
+    }
     if (this.#pumping || this.#pumpDue) return
     this.#pumpDue = true
     const { soon } = this.#options.background
@@ -103,11 +109,13 @@ export class Runner implements Handlers {
     while (this.#state === "open" && this.#ready.size > 0 && this.#running.size < settings.concurrency && isWanted()) {
       const now = background.now()
       if (!this.#sliceAllows(now)) break
-      const lane = this.#ready.values().next().value as Lane
-      this.#ready.delete(lane)
+      const lane = this.#turns.shift() as Lane
       const job = lane.take()
-      if (job === undefined) continue
-      this.#ready.add(lane)
+      if (job === undefined) {
+        this.#ready.delete(lane)
+        continue
+      }
+      this.#turns.push(lane)
       this.#start(lane, job, now)
     }
     this.#pumping = false

@@ -54,7 +54,7 @@ export interface Settings {
 }
 
 export const checkFrom = (from: From): Effect.Effect<Start, InvalidConfigError> => {
-  if (typeof from === "string") return choiceOption("from", from, ["earliest", "latest"])
+  if (typeof from === "string") return choiceOption<"earliest" | "latest">("from", from, ["earliest", "latest"])
   const millis = DateTime.isDateTime(from) ? DateTime.toEpochMillis(from) : from instanceof Date ? from.getTime() : NaN
   return Number.isFinite(millis)
     ? Effect.succeed(Math.max(millis, 0))

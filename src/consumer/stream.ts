@@ -36,7 +36,7 @@ export function stream<A>(
   options: StreamOptions<Topic<A> | string>,
 ): Stream.Stream<Received<ReceivedMessage>, StartError, Services> {
   type Item = Received<ReceivedMessage>
-  const pull = Effect.gen(function* () {
+  const opened = Effect.gen(function* () {
     // Decoding can take a turn, so a few may be ready before the reader asks again.
     const ready = new Set<Item>()
     let reader: ((item: Effect.Effect<Item>) => void) | undefined
@@ -70,12 +70,13 @@ export function stream<A>(
       [describeSubscription(options.topic, options, 1, handle)],
       { isWanted: () => reader !== undefined },
     )
-    return Effect.callback<Item>((resume) => {
+    const next = Effect.callback<Item>((resume) => {
       reader = resume
       handOver()
       runner.pump()
       return Effect.sync(() => (reader = undefined))
     })
+    return Stream.fromEffectRepeat(next)
   })
-  return Stream.unwrap(Effect.map(pull, Stream.fromEffectRepeat))
+  return Stream.unwrap(opened)
 }

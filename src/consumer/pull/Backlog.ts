@@ -155,7 +155,9 @@ export class Backlog implements Lane {
     this.#member.background.fork(
       Effect.map(this.#owner.dispose(entry, failure), (retryIn) => {
         this.#disposing--
-        if (!this.#dropped) retryIn === undefined ? this.#finish(entry) : this.#rest(entry, retryIn)
+        if (this.#dropped) return this.#checkIdle()
+        if (retryIn === undefined) this.#finish(entry)
+        else this.#rest(entry, retryIn)
         this.#checkIdle()
       }),
     )

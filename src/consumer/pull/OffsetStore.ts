@@ -86,7 +86,7 @@ export const inFile = Effect.fnUntraced(function* (
       written = writing
     },
     catch: (cause) => fault(`cannot be written: ${describe(cause)}`, cause),
-  }).pipe(Effect.uninterruptible, turn.withPermit)
+  }).pipe(Effect.uninterruptible, turn.withPermits(1))
 
   yield* write
   return {

@@ -17,9 +17,10 @@ import type { Allocation } from "../Allocation.ts"
 import { RebalanceService } from "../RebalanceService.ts"
 import * as SendBack from "../SendBack.ts"
 import type { Member, Source } from "../Source.ts"
+import type { QueueContext } from "./context.ts"
 import * as Locks from "./Locks.ts"
 import * as OffsetStore from "./OffsetStore.ts"
-import { OwnedQueue, type QueueContext } from "./OwnedQueue.ts"
+import { OwnedQueue } from "./OwnedQueue.ts"
 import * as Puller from "./Puller.ts"
 import { prepareStart } from "./start.ts"
 
@@ -137,6 +138,6 @@ export const make = Effect.fnUntraced(function* (
         for (const [queue, offset] of table) if (offset >= 0) owned.get(queueKey(queue))?.restart(offset)
       }),
     // Whoever gains a queue is about to ask for its offset.
-    membersChanged: () => owned.forEach((queue) => queue.flush()),
+    membersChanged: () => owned.forEach((queue) => queue.committer.flush()),
   }
 })

@@ -1,0 +1,182 @@
+import * as Effect from "effect/Effect"
+import * as Latch from "effect/Latch"
+import type { MessageQueue } from "../../model/Message.ts"
+import { Property } from "../../protocol/Properties.ts"
+import type { Origin } from "../../protocol/Received.ts"
+import type { StoredMessage } from "../../protocol/StoredMessage.ts"
+import type { Binding } from "../Binding.ts"
+import { sizeOf } from "../Budget.ts"
+import { everything, propertyOf } from "../Filter.ts"
+import type { Failing } from "../Problems.ts"
+import type { Delivery } from "../Source.ts"
+import { Backlog, type BacklogOwner } from "./Backlog.ts"
+import type { Committer } from "./Committer.ts"
+import { isSecondHand, labelOf, type QueueContext } from "./context.ts"
+import type { Pulled } from "./Puller.ts"
+import * as Retries from "./Retries.ts"
+
+/** What outlasts one reading of a queue. */
+export interface Tenure {
+  readonly queue: MessageQueue
+  readonly committer: Committer
+  readonly failing: Failing
+  readonly mayRun: () => boolean
+}
+
+// Enough to keep handlers busy during a pull. More would only cost memory.
+const prefetchCount = 128
+// A stock broker gives 32, whatever is asked.
+const pullCount = 256
+
+/** An unbroken run through one queue, from one offset on. A reset, or a lost lock, ends it and begins another. */
+export class Reading implements BacklogOwner {
+  readonly backlog: Backlog
+  readonly origin: Origin
+  readonly mayRun: BacklogOwner["mayRun"]
+  readonly dispose: BacklogOwner["dispose"]
+  /** The queue's end at the last pull, and that pull's time in epoch milliseconds. */
+  max: number = 0
+  pulledAt: number = 0
+  readonly #context: QueueContext
+  readonly #tenure: Tenure
+  /** Undefined for the group's retry topic, whose messages each name their own. */
+  readonly #binding: Binding | undefined
+  readonly #retries: Retries.Retries
+  readonly #prefetch: number
+  readonly #room = Latch.makeUnsafe(true)
+  /** Bytes that are taken from the budget for a message that did not fit, and is pulled again. */
+  #credit = 0
+  #lastSize = 1024
+  #lastStoredAt: number | undefined
+  #isOver = false
+
+  constructor(context: QueueContext, tenure: Tenure, start: number) {
+    this.#context = context
+    this.#tenure = tenure
+    this.#binding = context.member.bindings.get(tenure.queue.topic)
+    this.#retries = Retries.make(context, tenure.queue)
+    this.#prefetch = Math.max(prefetchCount, 2 * (this.#binding?.batchSize ?? 1))
+    this.origin = { brokerName: tenure.queue.brokerName, unwrap: context.unwrap }
+    this.mayRun = tenure.mayRun
+    this.dispose = this.#retries.dispose
+    this.backlog = new Backlog(context.member, this, start)
+  }
+
+  /** Keeps the backlog filled. It ends when the broker names another offset to start again from, and gives that. */
+  run(): Effect.Effect<number | undefined> {
+    const { makePuller, member, share } = this.#context
+    const { committer, failing, queue } = this.#tenure
+    const pull = makePuller(queue, member.wireGroup, this.#binding?.filter ?? everything)
+    return Effect.gen({ self: this }, function* () {
+      while (!this.#isOver) {
+        if (!this.#hasRoom()) {
+          this.#room.closeUnsafe()
+          yield* this.#room.await
+        }
+        const count = this.#credit > 0 ? 1 : Math.max(1, Math.min(pullCount, Math.floor(share() / this.#lastSize)))
+        const pulled = yield* Effect.catch(pull(this.backlog.next, count), (error) => {
+          this.#refund()
+          // The broker may have restarted and lost its last offsets.
+          committer.refresh()
+          return Effect.as(Effect.sleep(failing.failed(error)), undefined)
+        })
+        if (pulled === undefined || this.#isOver) continue
+        failing.succeeded()
+        if (pulled.moved === "reset") return pulled.next
+        if (pulled.moved === "pastEnd") return yield* this.#stepBack(pulled.next)
+        if (pulled.moved === "expired")
+          yield* this.#warn(`the broker has deleted the messages before ${pulled.next} as too old`)
+        if (!this.#admit(pulled)) yield* member.budget.take(this.#lastSize, () => (this.#credit = this.#lastSize))
+      }
+      return undefined
+    }).pipe(Effect.ensuring(Effect.sync(() => this.#refund())))
+  }
+
+  /** Keeps as many as the budget has room for, and tells whether that was all. */
+  #admit({ max, messages, next }: Pulled): boolean {
+    const { background, budget, handlers } = this.#context.member
+    const { backlog } = this
+    const countsAfresh = isSecondHand(this.#context, this.#tenure.queue)
+    const before = backlog.next
+    let isWhole = true
+    backlog.next = next
+    for (const stored of messages) {
+      const size = (this.#lastSize = sizeOf(stored))
+      if (size <= this.#credit) this.#credit -= size
+      else if (!budget.tryTake(size)) {
+        backlog.next = stored.queueOffset
+        isWhole = false
+        break
+      }
+      backlog.add(stored, size, countsAfresh ? 1 : stored.reconsumeTimes + 1)
+      this.#lastStoredAt = stored.storeTimestamp
+    }
+    this.max = max
+    this.pulledAt = background.epochMillis()
+    // While idle, this repairs an offset that a former owner's last commit overwrote.
+    if (backlog.next === before) this.#tenure.committer.refreshIfOld()
+    else this.#noteProgress()
+    if (backlog.count > 0) handlers.offer(backlog)
+    this.#refund()
+    return isWhole
+  }
+
+  #refund(): void {
+    const unused = this.#credit
+    this.#credit = 0
+    this.#context.member.budget.release(unused)
+  }
+
+  // The broker lost the end of its log, and newer messages may have taken those offsets.
+  #stepBack(end: number): Effect.Effect<number> {
+    const { member, offsets } = this.#context
+    const { failing, queue } = this.#tenure
+    const seen = this.#lastStoredAt
+    return (
+      seen === undefined ? Effect.succeed(end) : failing.persist(offsets.at(queue, seen + 1, member.wireGroup))
+    ).pipe(
+      Effect.map((unseen) => Math.min(end, unseen, this.backlog.position)),
+      Effect.tap((offset) => this.#warn(`the queue ends at ${end}. It goes on from ${offset}`)),
+    )
+  }
+
+  #warn(fact: string): Effect.Effect<void> {
+    const label = labelOf(this.#context, this.#tenure.queue)
+    return Effect.logWarning(
+      `Group ${this.#context.member.settings.group} was at offset ${this.backlog.next} of ${label}, but ${fact}.`,
+    )
+  }
+
+  #hasRoom(): boolean {
+    const { bytes, count, runningBytes, runningCount } = this.backlog
+    const waiting = count - runningCount
+    return waiting === 0 || (waiting < this.#prefetch && bytes - runningBytes < this.#context.share())
+  }
+
+  #noteProgress(): void {
+    if (this.backlog.count === 0 && this.backlog.next >= this.max) this.#tenure.committer.caughtUp()
+    else this.#tenure.committer.touch()
+  }
+
+  onTaken(): void {
+    if (!this.#room.isOpen() && this.#hasRoom()) this.#room.openUnsafe()
+  }
+
+  onFinished(delivery: Delivery): void {
+    this.#noteProgress()
+    this.#retries.finished(delivery)
+    this.onTaken()
+  }
+
+  bindingOf(stored: StoredMessage): Binding | undefined {
+    const { member, wrap } = this.#context
+    return this.#binding ?? member.bindings.get(wrap(propertyOf(stored, Property.RetryTopic) ?? ""))
+  }
+
+  /** Forgets what was pulled. Replies and handlers that end after this change nothing. */
+  end(): void {
+    this.#isOver = true
+    this.#retries.close()
+    this.backlog.drop()
+  }
+}
