@@ -26,10 +26,27 @@ export const everything: Filter = { type: "TAG", expression: "*", tags: new Set(
 const invalid = (field: string, reason: string): Effect.Effect<never, InvalidConfigError> =>
   Effect.fail(new InvalidConfigError({ field, reason }))
 
+/** Conditions that a broker accepts and that then match nothing, so that the group would skip every message. */
+const sqlFault = (sql: string): string | undefined => {
+  if (sql.trim() === "") return "it is empty"
+  const words = sql
+    .replace(/'[^']*'/g, "''")
+    .replace(/\s+/g, " ")
+    .replace(/\bBETWEEN \S+ AND\b/gi, "=")
+    .trim()
+  if (/\bNOT (?!(?:IN|BETWEEN|NULL|CONTAINS|STARTSWITH|ENDSWITH|NOT|TRUE|FALSE)\b)[a-z_$]/i.test(words)) {
+    return "NOT binds only to the name after it; write NOT (a = 'b')"
+  }
+  return /(?:^|\b(?:AND|OR) )[( ]*(?!(?:TRUE|FALSE)\b)[a-z_$][\w$]*[) ]*(?:$| (?:AND|OR)\b)/i.test(words)
+    ? "a property's name alone is never true; compare it, as in paid = 'true'"
+    : undefined
+}
+
 export const make = ({ sql, tags }: FilterOptions): Effect.Effect<Filter, InvalidConfigError> => {
   if (sql !== undefined) {
     if (tags !== undefined) return invalid("sql", "give tags or sql, not both; a condition can test TAGS")
-    if (sql.trim() === "") return invalid("sql", "it is empty")
+    const fault = sqlFault(sql)
+    if (fault !== undefined) return invalid("sql", fault)
     return Effect.succeed({ type: "SQL92", expression: sql.trim(), tags: new Set() })
   }
   if (tags === undefined) return Effect.succeed(everything)

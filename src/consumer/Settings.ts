@@ -31,6 +31,8 @@ export interface Options {
   readonly maxBufferedBytes?: number | undefined
   /** Where a broadcast consumer keeps its place. Default: `"memory"`, so that each run starts at `from`. */
   readonly offsets?: "memory" | { readonly file: string } | undefined
+  /** POP only: how long a message stays hidden after its member dies. It is extended until then. Default: 30 seconds. */
+  readonly invisibleFor?: Duration.Input | undefined
 }
 
 /** A checked start: a word, or epoch milliseconds. */
@@ -51,6 +53,7 @@ export interface Settings {
   readonly stuckAfter: number
   readonly maxBufferedBytes: number
   readonly offsetFile: string | undefined
+  readonly invisibleFor: number
 }
 
 export const checkFrom = (from: From): Effect.Effect<Start, InvalidConfigError> => {
@@ -61,14 +64,29 @@ export const checkFrom = (from: From): Effect.Effect<Start, InvalidConfigError> 
     : Effect.fail(new InvalidConfigError({ field: "from", reason: `it must be "earliest", "latest" or a valid time` }))
 }
 
+const refuse = (field: string, reason: string): Effect.Effect<never, InvalidConfigError> =>
+  Effect.fail(new InvalidConfigError({ field, reason }))
+
 const checkOffsetFile = ({ delivery, offsets }: Options): Effect.Effect<string | undefined, InvalidConfigError> => {
-  const refuse = (reason: string): Effect.Effect<never, InvalidConfigError> =>
-    Effect.fail(new InvalidConfigError({ field: "offsets", reason }))
   if (offsets === undefined) return Effect.undefined
-  if (delivery !== "broadcast") return refuse("only a broadcast consumer keeps its own; the broker keeps the others'")
+  if (delivery !== "broadcast")
+    return refuse("offsets", "only a broadcast consumer keeps its own; the broker keeps the others'")
   if (offsets === "memory") return Effect.undefined
-  return offsets.file ? Effect.succeed(offsets.file) : refuse(`it must be "memory" or { file: "a/path" }`)
+  return offsets.file ? Effect.succeed(offsets.file) : refuse("offsets", `it must be "memory" or { file: "a/path" }`)
 }
+
+const checkPop = Effect.fnUntraced(function* (options: Options): Effect.fn.Return<number, InvalidConfigError> {
+  const invisibleFor = yield* millisOption("invisibleFor", options.invisibleFor ?? "30 seconds")
+  if (options.delivery !== "pop") {
+    return options.invisibleFor === undefined ? invisibleFor : yield* refuse("invisibleFor", `it needs delivery: "pop"`)
+  }
+  if (invisibleFor < 5000 || invisibleFor > 7_200_000)
+    return yield* refuse("invisibleFor", "it must be from 5 seconds to 2 hours")
+  if (options.ordered)
+    return yield* refuse("ordered", `POP hands one queue's messages to many members at once; use delivery: "cluster"`)
+  if (options.allocation !== undefined) return yield* refuse("allocation", "every POP member reads every queue")
+  return invisibleFor
+})
 
 export const check = Effect.fnUntraced(function* (options: Options): Effect.fn.Return<Settings, InvalidConfigError> {
   const delivery = yield* choiceOption("delivery", options.delivery ?? "cluster", ["cluster", "broadcast", "pop"])
@@ -86,5 +104,6 @@ export const check = Effect.fnUntraced(function* (options: Options): Effect.fn.R
     stuckAfter: yield* millisOption("stuckAfter", options.stuckAfter ?? "1 minute"),
     maxBufferedBytes: yield* integerOption("maxBufferedBytes", options.maxBufferedBytes ?? 64 << 20, 1024),
     offsetFile: yield* checkOffsetFile(options),
+    invisibleFor: yield* checkPop(options),
   }
 })

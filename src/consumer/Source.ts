@@ -68,6 +68,8 @@ export interface Member {
 export interface Source {
   /** Stops asking the brokers for messages. */
   readonly stop: () => void
+  /** For a source that should hold no messages while its handlers are paused. */
+  readonly setPaused?: (paused: boolean) => void
   /** The queues of the subscribed topics that it reads, by wire names. */
   readonly assignments: Stream.Stream<ReadonlyArray<MessageQueue>>
   /** For admin tools, by wire names. */

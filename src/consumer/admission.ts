@@ -44,7 +44,9 @@ export const checkFilter = Effect.fnUntraced(function* (
   if (filter.type === "TAG") return
   const { clientId } = yield* ClientConfig
   const call = yield* makeCall
-  const body = { clientId, group, subscriptionData: toSubscriptionData(route.topic, filter, 0) }
+  // A broker stops parsing at a word that it does not know, such as LIKE, and says nothing unless a bracket is open.
+  const bracketed = { ...filter, expression: `(${filter.expression})` }
+  const body = { clientId, group, subscriptionData: toSubscriptionData(route.topic, bracketed, 0) }
   const check = (
     address: string,
   ): Effect.Effect<unknown, AccessDeniedError | InvalidConfigError | UnsupportedFeatureError> =>

@@ -137,9 +137,14 @@ const acquire = Effect.fnUntraced(function* (
   yield* Metrics.observe(Metrics.lag, { client: clientId, group }, source.lag)
   yield* Metrics.observe(Metrics.consumerBufferedBytes, { client: clientId, group }, () => budget.used)
 
+  const setPaused = (paused: boolean): Effect.Effect<void> =>
+    Effect.sync(() => {
+      runner.setPaused(paused)
+      source.setPaused?.(paused)
+    })
   const consumer: Consumer = {
-    pause: Effect.sync(() => runner.setPaused(true)),
-    resume: Effect.sync(() => runner.setPaused(false)),
+    pause: setPaused(true),
+    resume: setPaused(false),
     assignments: source.assignments.pipe(
       Stream.map((queues) => queues.map((queue) => ({ ...queue, topic: unwrap(queue.topic) }))),
       Stream.interruptWhen(closed.await),

@@ -39,6 +39,7 @@ const openStore = (
 /** Pulls the queues that this member owns, or all of them for broadcast, and keeps an offset in each. */
 export const make = Effect.fnUntraced(function* (
   member: Member,
+  pulled: ReadonlyArray<string> = [...member.bindings.keys()],
 ): Effect.fn.Return<Source, InvalidConfigError, Services> {
   const { background, bindings, budget, settings, wireGroup } = member
   const { requestTimeout } = yield* ClientConfig
@@ -47,7 +48,7 @@ export const make = Effect.fnUntraced(function* (
   const routes = yield* RouteCache
   const offsets = yield* Offsets.make
   const isShared = settings.delivery === "cluster"
-  const topics = isShared ? [...bindings.keys(), retryTopic(wireGroup)] : [...bindings.keys()]
+  const topics = isShared ? [...pulled, retryTopic(wireGroup)] : pulled
   const owned = new Map<string, OwnedQueue>()
   const releasing = new Map<string, Fiber.Fiber<void>>()
   const assigned = new Map<string, ReadonlyArray<MessageQueue>>()
@@ -63,8 +64,8 @@ export const make = Effect.fnUntraced(function* (
     hold: isShared && settings.ordered ? yield* Locks.make(member) : undefined,
     wrap,
     unwrap,
-    // Half, because a queue that is just under its share may pull as much again.
-    share: () => budget.limit / 2 / (owned.size + 1),
+    // A quarter is left for the messages that are in handlers.
+    share: () => (budget.limit * 0.75) / Math.max(owned.size, 2),
     closing: closing.await,
   }
 

@@ -73,7 +73,7 @@ export class Reading implements BacklogOwner {
           this.#room.closeUnsafe()
           yield* this.#room.await
         }
-        const count = this.#credit > 0 ? 1 : Math.max(1, Math.min(pullCount, Math.floor(share() / this.#lastSize)))
+        const count = this.#credit > 0 ? 1 : Math.max(1, Math.min(pullCount, Math.floor(share() / 2 / this.#lastSize)))
         const pulled = yield* Effect.catch(pull(this.backlog.next, count), (error) => {
           this.#refund()
           // The broker may have restarted and lost its last offsets.
@@ -92,20 +92,20 @@ export class Reading implements BacklogOwner {
     }).pipe(Effect.ensuring(Effect.sync(() => this.#refund())))
   }
 
-  /** Keeps as many as the budget has room for, and tells whether that was all. */
+  /** Keeps as many as there is room for; the rest are pulled again. False if it was the budget that had none. */
   #admit({ max, messages, next }: Pulled): boolean {
     const { background, budget, handlers } = this.#context.member
     const { backlog } = this
     const countsAfresh = isSecondHand(this.#context, this.#tenure.queue)
     const before = backlog.next
-    let isWhole = true
+    let hasBudget = true
     backlog.next = next
     for (const stored of messages) {
       const size = (this.#lastSize = sizeOf(stored))
-      if (size <= this.#credit) this.#credit -= size
-      else if (!budget.tryTake(size)) {
+      const isInShare = this.#isInShare(size)
+      if (isInShare && size <= this.#credit) this.#credit -= size
+      else if (!isInShare || !(hasBudget = budget.tryTake(size))) {
         backlog.next = stored.queueOffset
-        isWhole = false
         break
       }
       backlog.add(stored, size, countsAfresh ? 1 : stored.reconsumeTimes + 1)
@@ -118,7 +118,7 @@ export class Reading implements BacklogOwner {
     else this.#noteProgress()
     if (backlog.count > 0) handlers.offer(backlog)
     this.#refund()
-    return isWhole
+    return hasBudget
   }
 
   #refund(): void {
@@ -147,10 +147,16 @@ export class Reading implements BacklogOwner {
     )
   }
 
-  #hasRoom(): boolean {
+  /** Whether this many more bytes may wait here. One message always may. */
+  #isInShare(size: number): boolean {
     const { bytes, count, runningBytes, runningCount } = this.backlog
-    const waiting = count - runningCount
-    return waiting === 0 || (waiting < this.#prefetch && bytes - runningBytes < this.#context.share())
+    return count === runningCount || bytes - runningBytes + size <= this.#context.share()
+  }
+
+  /** Whether to pull, which brings up to half a share. */
+  #hasRoom(): boolean {
+    const { count, runningCount } = this.backlog
+    return count - runningCount < this.#prefetch && this.#isInShare(Math.max(this.#lastSize, this.#context.share() / 2))
   }
 
   #noteProgress(): void {
