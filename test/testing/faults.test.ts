@@ -150,7 +150,12 @@ describe("intercept", () => {
     Effect.gen(function* () {
       const [cluster, client] = [yield* FakeCluster, yield* rawClient()]
       let notices = 0
-      yield* client.remoting.serve(Requests.MembersChanged.code, () => Effect.sync(() => void notices++))
+      yield* client.remoting.serve(Requests.MembersChanged.code, () =>
+        Effect.as(
+          Effect.sync(() => notices++),
+          undefined,
+        ),
+      )
       yield* cluster.intercept(Requests.MembersChanged, { lose: "request", times: 1 })
       yield* client.join("one")
       yield* (yield* rawClient()).join("two")
