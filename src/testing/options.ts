@@ -42,6 +42,8 @@ export interface FakeClusterOptions {
   readonly transactionCheckInterval?: Duration.Input | undefined
   /** Stores sends that arrive together in a random order, as a real broker's threads may. Default: false. */
   readonly reorderSends?: boolean | undefined
+  /** How much of the end of its log a broker treats as in memory; older reads are small, and go to slaves. Default: all. */
+  readonly pageCacheBytes?: number | undefined
   /** The memory for messages, shared equally by the masters. Past it the oldest are dropped. Default: 256 MiB. */
   readonly maxBytes?: number | undefined
 }
@@ -60,6 +62,7 @@ export interface Settings {
   readonly transactionTimeout: number
   readonly transactionCheckInterval: number
   readonly reorderSends: boolean
+  readonly pageCacheBytes: number
   readonly maxBytes: number
 }
 
@@ -93,6 +96,7 @@ export const checkOptions = Effect.fnUntraced(function* (
       options.transactionCheckInterval ?? (is5 ? 30_000 : 60_000),
     ),
     reorderSends: options.reorderSends ?? false,
+    pageCacheBytes: yield* integerOption("pageCacheBytes", options.pageCacheBytes ?? Number.MAX_SAFE_INTEGER, 0),
     maxBytes: yield* integerOption("maxBytes", options.maxBytes ?? 256 * 1024 * 1024),
   }
 })

@@ -50,20 +50,27 @@ it.effect("moving the clock with work in flight causes no timeout and no duplica
   }).pipe(app({ brokers: 2 })),
 )
 
-it.effect("the whole retry ladder keeps RocketMQ's times", () =>
-  Effect.gen(function* () {
-    const times: Array<number> = []
-    const fail = Effect.flatMap(Clock.currentTimeMillis, (now) => Effect.fail(times.push(now / 1000)))
-    yield* Consumer.make(
-      { group: "g" },
-      Subscription.make("t", () => fail),
-    )
-    yield* (yield* Producer).send({ topic: "t", body: "x" })
-    yield* TestClock.adjust("5 hours")
-    const waits = times.slice(1).map((time, index) => time - times[index]!)
-    expect(waits).toEqual([10, 30, ...[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 20, 30, 60, 120].map((minutes) => minutes * 60)])
-    expect(yield* (yield* FakeCluster).deadLetters("g")).toMatchObject([{ text: "x" }])
-  }).pipe(app()),
+it.effect(
+  "the whole retry ladder keeps RocketMQ's times",
+  () =>
+    Effect.gen(function* () {
+      const times: Array<number> = []
+      const fail = Effect.flatMap(Clock.currentTimeMillis, (now) => Effect.fail(times.push(now / 1000)))
+      yield* Consumer.make(
+        { group: "g" },
+        Subscription.make("t", () => fail),
+      )
+      yield* (yield* Producer).send({ topic: "t", body: "x" })
+      yield* TestClock.adjust("5 hours")
+      const waits = times.slice(1).map((time, index) => time - times[index]!)
+      expect(waits).toEqual([
+        10,
+        30,
+        ...[1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 20, 30, 60, 120].map((minutes) => minutes * 60),
+      ])
+      expect(yield* (yield* FakeCluster).deadLetters("g")).toMatchObject([{ text: "x" }])
+    }).pipe(app({ topics: { t: { queues: 1 } }, client: { silenceTimeout: "2 minutes" } })),
+  120_000,
 )
 
 it.effect("a seed repeats a run, and another seed does not", () =>

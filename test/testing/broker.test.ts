@@ -93,6 +93,20 @@ it.effect("past maxBytes the oldest messages go, and a pull for them is moved on
   }).pipe(on({ maxBytes: 35_000 })),
 )
 
+it.effect("far behind the log's end, pulls are small and sent to the slave, and a new group has no offset", () =>
+  Effect.gen(function* () {
+    const client = yield* rawClient()
+    for (let count = 0; count < 20; count++) yield* client.send("x")
+    expect(yield* client.pull()).toMatchObject({ nextBeginOffset: 8, suggestWhichBrokerId: 1 })
+    expect(yield* client.pull({ queueOffset: 19 }, "broker-a-slave")).toMatchObject({
+      code: 0,
+      suggestWhichBrokerId: 0,
+    })
+    const query = client.ask("broker-a", Requests.QueryOffset, { consumerGroup: "g", topic: "t", queueId: 0 })
+    expect(yield* Effect.flip(query)).toMatchObject({ code: 22 })
+  }).pipe(on({ slaves: true, pageCacheBytes: 500 })),
+)
+
 it.effect("with creation and SQL switched off, each is refused", () =>
   Effect.gen(function* () {
     const [cluster, client] = [yield* FakeCluster, yield* rawClient()]

@@ -146,6 +146,14 @@ describe("intercept", () => {
     }).pipe(on({ brokers: 2 })),
   )
 
+  it.effect("refuses the request if its test throws, and says so", () =>
+    Effect.gen(function* () {
+      yield* (yield* FakeCluster).intercept(Requests.Send, { when: ({ body }) => JSON.parse(body.toString()) })
+      const error = yield* Effect.flip((yield* rawClient()).send("not JSON"))
+      expect(error.message).toContain("the `when` of an interception threw")
+    }).pipe(on()),
+  )
+
   it.effect("loses a broker's own request", () =>
     Effect.gen(function* () {
       const [cluster, client] = [yield* FakeCluster, yield* rawClient()]

@@ -17,8 +17,14 @@ export const scheduleTopic = "SCHEDULE_TOPIC_XXXX"
 
 const readWrite = Perm.Read | Perm.Write
 const registrationMillis = 30_000
+const maxNames = 10_000
 // Every broker has this group, for tools that read without consuming.
 const toolsGroup = "TOOLS_CONSUMER"
+
+const checkRoom = (table: ReadonlyMap<string, unknown>, name: string, kind: string): void => {
+  if (table.size < maxNames || table.has(name)) return
+  throw new Refusal(ResponseCode.SystemError, `a fake broker holds at most ${maxNames} ${kind}`)
+}
 
 export const topicConfig = (queues: number, perm: number = readWrite): TopicConfig => ({
   readQueueNums: queues,
@@ -103,6 +109,7 @@ export class Broker extends Server {
 
   /** Creates or changes a topic, and tells the NameServers. */
   setTopic(topic: string, config: TopicConfig): TopicConfig {
+    checkRoom(this.topics, topic, "topics")
     this.topics.set(topic, config)
     if (this.isActive) for (const nameServer of this.#nameServers) nameServer.register(this, [[topic, config]])
     return config
@@ -114,6 +121,7 @@ export class Broker extends Server {
 
   /** A group's record, whether or not the group has been created. */
   group(name: string): Group {
+    checkRoom(this.groups, name, "groups")
     const group = this.groups.get(name) ?? new Group()
     this.groups.set(name, group)
     return group

@@ -53,6 +53,11 @@ export class Store {
     return entry?.commitLogOffset === commitLogOffset ? entry : undefined
   }
 
+  /** Whether a real broker would have to read this message from its disk. */
+  isCold(entry: Entry | undefined): boolean {
+    return entry !== undefined && this.#nextOffset - entry.commitLogOffset > this.#world.settings.pageCacheBytes
+  }
+
   /** The messages that have this among their keys, or as their id. */
   withKey(topic: string, key: string): Array<Entry> {
     return this.messages(topic).filter((entry) => {

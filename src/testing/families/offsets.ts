@@ -31,7 +31,10 @@ export const offsets: Family<Broker> = (broker) => [
     const offset = broker.groups.get(consumerGroup)?.offsets.get(topic, queueId)
     if (offset !== undefined && offset >= 0) return QueryOffset.encodeReply({ offset })
     const queue = broker.store.queue(topic, queueId)
-    const isYoung = queue.start === 0 && (!broker.is5 || (queue.end > 0 && setZeroIfNotFound !== false))
+    const isYoung =
+      queue.start === 0 &&
+      !broker.store.isCold(queue.at(0)) &&
+      (!broker.is5 || (queue.end > 0 && setZeroIfNotFound !== false))
     if (isYoung) return QueryOffset.encodeReply({ offset: 0 })
     throw new Refusal(ResponseCode.QueryNotFound, "Not found, maybe this group consumer boot first")
   }),

@@ -11,8 +11,9 @@ import { commit } from "./offsets.ts"
 
 type PullInput = Input<typeof Pull>
 
-const maxMessages = 32
-const maxBytes = 256 * 1024
+const memoryCaps = { messages: 32, bytes: 256 * 1024 }
+const diskCaps = { messages: 8, bytes: 64 * 1024 }
+const maxHeldPerConnection = 65_536
 const maxScanned = 800
 const sweepMillis = 5000
 // The code under which Java 5.x's lite pull consumer sends the same request.
@@ -24,13 +25,14 @@ export const scan = (
   offset: number,
   wanted: number,
   filter: Filter,
+  caps: typeof memoryCaps = memoryCaps,
 ): { readonly found: ReadonlyArray<Entry>; readonly next: number } => {
   const found: Array<Entry> = []
   const limit = offset + Math.max(maxScanned, wanted)
   let next = offset
   let bytes = 0
   for (let entry = queue.at(next); entry !== undefined && next < limit; entry = queue.at(++next)) {
-    if (found.length > 0 && (found.length >= Math.min(wanted, maxMessages) || bytes + entry.size > maxBytes)) break
+    if (found.length > 0 && (found.length >= Math.min(wanted, caps.messages) || bytes + entry.size > caps.bytes)) break
     if (!filter(entry)) continue
     found.push(entry)
     bytes += entry.size
@@ -76,8 +78,10 @@ const filterFor = (broker: Broker, input: PullInput): Filter => {
 const read = (broker: Broker, input: PullInput, filter: Filter): Command => {
   const { queueId, queueOffset, topic } = input
   const queue = broker.store.queue(topic, queueId)
+  const isCold = broker.store.isCold(queue.at(queueOffset))
+  const suggestWhichBrokerId = isCold && broker.world.settings.slaves ? 1 : 0
   const reply = (code: number, remark: string, nextBeginOffset: number, body: ReadonlyArray<Entry> = []): Command => {
-    const header = { nextBeginOffset, minOffset: queue.start, maxOffset: queue.end, suggestWhichBrokerId: 0 }
+    const header = { nextBeginOffset, minOffset: queue.start, maxOffset: queue.end, suggestWhichBrokerId }
     return { ...Pull.encodeReply({ ...header, body }, code), remark }
   }
   const resets = broker.group(input.consumerGroup).resets
@@ -94,7 +98,7 @@ const read = (broker: Broker, input: PullInput, filter: Filter): Command => {
   if (queueOffset > queue.end) {
     return reply(ResponseCode.PullOffsetMoved, "OFFSET_OVERFLOW_BADLY", broker.is5 || queue.start > 0 ? queue.end : 0)
   }
-  const { found, next } = scan(queue, queueOffset, input.maxMsgNums, filter)
+  const { found, next } = scan(queue, queueOffset, input.maxMsgNums, filter, isCold ? diskCaps : memoryCaps)
   return found.length === 0
     ? reply(ResponseCode.PullRetryImmediately, "NO_MATCHED_MESSAGE", next)
     : reply(ResponseCode.Success, "FOUND", next, found)
@@ -106,6 +110,7 @@ export const pull: Family<Broker> = (broker) => {
   broker.store.onAppend.add((entry) => held.get(`${entry.queueId} ${entry.topic}`)?.forEach((offer) => offer(entry)))
 
   const hold = (input: PullInput, filter: Filter, { finish, session }: Call): void => {
+    if (session.onClose.size > maxHeldPerConnection) throw new Refusal(ResponseCode.SystemBusy, "too many pulls wait")
     const key = `${input.queueId} ${input.topic}`
     const waiters = held.get(key) ?? new Set()
     const forget = (): void => {

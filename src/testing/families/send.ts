@@ -26,6 +26,9 @@ export const maxMessageSize = 4 * 1024 * 1024
 const illegal = (reason: string): Refusal =>
   new Refusal(ResponseCode.MessageIllegal, `the message is illegal: ${reason}`)
 
+const exceeded = (what: string): Refusal =>
+  new Refusal(ResponseCode.SystemError, `java.lang.RuntimeException: ${what} size exceeded`)
+
 const topicFor = (broker: Broker, { defaultTopic, defaultTopicQueueNums, topic }: SendInput): TopicConfig => {
   const template = broker.topics.get(defaultTopic)
   if (!broker.topics.has(topic) && template !== undefined && template.perm & Perm.Inherit) {
@@ -85,23 +88,16 @@ const sendBatch = (broker: Broker, draft: Draft): Command => {
   if (Number(header[Property.DelayLevel]) > 0 || draft.sysFlag & SysFlag.TransactionMask) {
     throw illegal("a batch cannot be delayed or part of a transaction")
   }
-  if (!broker.is5 && draft.body.length > maxMessageSize) throw illegal("its body is over 4 MiB")
+  if (draft.body.length > maxMessageSize)
+    throw broker.is5 ? exceeded("message body") : illegal("its body is over 4 MiB")
   // 4.x appends the header's properties to each item's, where they win. 5.x drops them.
   const shared = broker.is5 ? "" : encodeProperties({ ...header, [Property.Cluster]: clusterName })
   const items = decodeBatch(draft.body).map(({ body, flag, properties }): Draft => {
     const separator = shared === "" || properties === "" || properties.endsWith("\x02") ? "" : "\x02"
     return { ...draft, body, flag, properties: properties + separator + shared }
   })
-  const size = broker.is5 ? draft.body.length : items.reduce((sum, item) => sum + recordSize(item), 0)
-  if (size > maxMessageSize) {
-    throw new Refusal(
-      ResponseCode.SystemError,
-      `java.lang.RuntimeException: message ${broker.is5 ? "body " : ""}size exceeded`,
-    )
-  }
-  if (items.some(isOverlong)) {
-    throw new Refusal(ResponseCode.SystemError, "java.lang.RuntimeException: Properties size exceeded")
-  }
+  if (!broker.is5 && items.reduce((sum, item) => sum + recordSize(item), 0) > maxMessageSize) throw exceeded("message")
+  if (items.some(isOverlong)) throw exceeded("Properties")
   const entries = items.map((item) => broker.append(item))
   return storedReply(broker, draft.queueId, entries, { transactionId: broker.is5 ? header[Property.Id] : undefined })
 }

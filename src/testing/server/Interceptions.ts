@@ -1,5 +1,7 @@
 import * as Duration from "effect/Duration"
+import * as Result from "effect/Result"
 import * as Command from "../../model/Command.ts"
+import { describe } from "../../model/errors.ts"
 import type { Request } from "../../protocol/Request.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { SeenRequest } from "./RequestLog.ts"
@@ -46,6 +48,8 @@ export interface Rule {
   hits: number
 }
 
+const noFault = { delay: 0, delayReply: 0, lose: undefined, disconnect: false, status: undefined }
+
 const toMillis = (duration: Duration.Input = 0): number => Duration.toMillis(Duration.fromInputUnsafe(duration))
 
 const faultOf = <In, Out>(request: Request<In, Out>, options: InterceptOptions<In, Out>): Fault => {
@@ -79,7 +83,13 @@ export class Interceptions {
 
   faultFor(seen: SeenRequest): Fault | undefined {
     for (const rule of this.rules) {
-      if (!rule.matches(seen)) continue
+      const matches = Result.try(() => rule.matches(seen))
+      if (Result.isFailure(matches)) {
+        // This runs inside a client's write, where a throw would be hard to trace.
+        const remark = `the \`when\` of an interception threw: ${describe(matches.failure)}`
+        return { ...noFault, answer: Command.make({ code: ResponseCode.SystemError, remark }) }
+      }
+      if (!matches.success) continue
       if (++rule.hits >= rule.times) this.rules.delete(rule)
       return rule.fault
     }
