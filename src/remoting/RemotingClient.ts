@@ -44,7 +44,7 @@ export interface RemotingClientService {
   readonly connections: Stream.Stream<ConnectionEvent>
 }
 
-/** A request that changes nothing. Any reply to it shows that a broker is alive, and its version. */
+/** A request that changes nothing. Any reply to it, even a denial, shows that a broker is alive, and its version. */
 export const probe: Command = CheckFilter.encode({ body: {} })
 
 const toMillis = (timeout: Duration.Input): number =>

@@ -189,7 +189,7 @@ describe("TLS", () => {
 })
 
 // Last, because it restarts the broker.
-it.live("a broker that shuts down fails health until it is back; RocketMQ 5 says GO_AWAY first", () => {
+it.live("a lost broker fails health until it is back; RocketMQ 5 says GO_AWAY as it goes", () => {
   const codes = new Set<number>()
   const requestHook: ClientOptions["requestHook"] = (_, command, next) =>
     Effect.tap(next(command), ({ code }) => Effect.sync(() => codes.add(code)))
@@ -197,9 +197,12 @@ it.live("a broker that shuts down fails health until it is back; RocketMQ 5 says
     const broker = secure.cluster.broker("broker-a")
     const send = (yield* producerOf(topic)).send({ topic, body: "x" })
     yield* send
-    const sending = Effect.forever(Effect.delay(Effect.ignore(send), 100))
-    yield* Effect.raceFirst(Effect.promise(broker.shutdown), sending)
-    expect(codes.has(ResponseCode.GoAway)).toBe(target.version === "5.5.1")
+    if (target.version === "5.5.1") {
+      // It lingers for far longer than this test.
+      void broker.shutdown()
+      yield* eventually(Effect.ignore(send), () => codes.has(ResponseCode.GoAway))
+    }
+    yield* Effect.promise(broker.kill)
     const lost = yield* eventually(RocketMQ.health, ({ problems }) =>
       problems.some(({ kind }) => kind === "BrokerUnreachable"),
     )

@@ -37,7 +37,7 @@ const aclSettings = {
   "4.9.3": { aclEnable: true },
   "5.5.1": {
     enableShutdownGracefully: true,
-    shutdownWaitTimeSeconds: 2,
+    shutdownWaitTimeSeconds: 600,
     authenticationEnabled: true,
     authenticationMetadataProvider: `${auth}.authentication.provider.LocalAuthenticationMetadataProvider`,
     authorizationEnabled: true,

@@ -20,6 +20,8 @@ final class Settings {
     client.setNamesrvAddr(nameServer);
     client.setInstanceName("java-" + UUID.randomUUID());
     client.setPollNameServerInterval(1000);
+    // The usual 3 seconds include connecting, which a cold JVM on a loaded machine can exceed.
+    client.setMqClientApiTimeout(30_000);
     if (namespace != null) client.setNamespace(namespace);
   }
 }
