@@ -81,13 +81,14 @@ export const toReceived = (
   stored: StoredMessage,
   origin: Origin,
   attempt: number = stored.reconsumeTimes + 1,
+  maxSize: number = maxInflatedSize,
 ): Effect.Effect<ReceivedMessage, InvalidMessageError> => {
   if (bodyCrc(stored.body) !== stored.bodyCrc) {
     return Effect.fail(new InvalidMessageError({ field: "body", reason: "its checksum is wrong, so it was damaged" }))
   }
   if (!(stored.sysFlag & SysFlag.Compressed)) return Effect.succeed(new Received(stored, stored.body, origin, attempt))
   return Effect.map(
-    decompress(stored.sysFlag, stored.body, maxInflatedSize),
+    decompress(stored.sysFlag, stored.body, maxSize),
     (body) => new Received(stored, body, origin, attempt),
   )
 }

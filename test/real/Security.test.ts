@@ -5,6 +5,7 @@ import {
   type ClientOptions,
   Consumer,
   type Credentials,
+  Heartbeat,
   Producer,
   Reader,
   ResponseCode,
@@ -147,6 +148,15 @@ describe("credentials", () => {
       }),
     )
   })
+
+  it.live("let an account that only sends tell the broker of its group, which check-backs need", () =>
+    watched({ credentials: secure.limited }, () =>
+      Effect.gen(function* () {
+        yield* (yield* producerOf(topic)).send({ topic, body: "x" }).pipe(Effect.flip)
+        yield* (yield* Heartbeat).ensure(secure.cluster.broker("broker-a").address, { again: true })
+      }),
+    ),
+  )
 
   it.live("rotate without a restart", () => {
     let current = wrong()
