@@ -10,7 +10,7 @@ import type { Heartbeat } from "../cluster/Heartbeat.ts"
 import type { RouteCache } from "../cluster/RouteCache.ts"
 import * as Background from "../model/Background.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import { InvalidConfigError, type InvalidNameError } from "../model/errors.ts"
+import type { InvalidNameError } from "../model/errors.ts"
 import type { Health } from "../model/Health.ts"
 import type { MessageQueue } from "../model/Message.ts"
 import * as Metrics from "../model/Metrics.ts"
@@ -22,6 +22,7 @@ import { bind, type Subscription } from "./Binding.ts"
 import { Budget } from "./Budget.ts"
 import * as Callbacks from "./callbacks.ts"
 import * as Membership from "./Membership.ts"
+import * as PopSource from "./pop/PopSource.ts"
 import * as Problems from "./Problems.ts"
 import * as Processor from "./Processor.ts"
 import * as PullSource from "./pull/PullSource.ts"
@@ -66,9 +67,7 @@ export interface Demand {
 const graceMillis = 1000
 
 const openSource = (member: Member): Effect.Effect<Source, StartError, Services | Scope.Scope> =>
-  member.settings.delivery === "pop"
-    ? new InvalidConfigError({ field: "delivery", reason: "this build has no POP consumer" })
-    : PullSource.make(member)
+  member.settings.delivery === "pop" ? PopSource.make(member) : PullSource.make(member)
 
 const warnOfDisorder = ({ bindings, settings }: Member): Effect.Effect<void> => {
   const topics = [...bindings.values()].flatMap(({ hasOrderKey, topic }) => (hasOrderKey ? [topic] : []))

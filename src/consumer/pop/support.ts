@@ -1,0 +1,49 @@
+import * as Effect from "effect/Effect"
+import { RouteCache } from "../../cluster/RouteCache.ts"
+import { ClientConfig } from "../../model/ClientConfig.ts"
+import { isVersion5 } from "../../model/Command.ts"
+import { InvalidConfigError, UnsupportedFeatureError } from "../../model/errors.ts"
+import { retryPrefix } from "../../protocol/names.ts"
+import { GetMaxOffset } from "../../protocol/requests/offsets.ts"
+import { RemotingClient } from "../../remoting/RemotingClient.ts"
+import { mastersOf } from "../admission.ts"
+import type { Binding } from "../Binding.ts"
+
+/** Refuses a topic that cannot be popped. A broker that does not answer now is reported later, by its feed. */
+export const checkSupport = Effect.fnUntraced(function* ({
+  topic,
+  wireTopic,
+}: Binding): Effect.fn.Return<
+  void,
+  InvalidConfigError | UnsupportedFeatureError,
+  ClientConfig | RemotingClient | RouteCache
+> {
+  // A broker takes any retry topic that is popped for one of its own making, and stumbles over the name.
+  if (wireTopic.startsWith(retryPrefix)) {
+    const reason = `${topic} is a retry topic, which cannot be popped; use delivery: "cluster"`
+    return yield* new InvalidConfigError({ field: "subscriptions", reason })
+  }
+  const { requestTimeout: timeout } = yield* ClientConfig
+  const remoting = yield* RemotingClient
+  const routes = yield* RouteCache
+  const route = routes.peek(wireTopic)
+  const masters = route
+    ? mastersOf(route)
+    : (yield* Effect.orElseSucceed(routes.cluster, () => [])).flatMap(({ master }) => master ?? [])
+  // Even a refusal carries the broker's version.
+  const question = GetMaxOffset.encode({ topic: wireTopic, queueId: 0 })
+  const old = yield* Effect.filter(
+    masters,
+    (address) =>
+      Effect.match(remoting.invoke(address, question, { timeout }), {
+        onSuccess: ({ version }) => !isVersion5(version),
+        onFailure: () => false,
+      }),
+    { concurrency: "unbounded" },
+  )
+  const [address] = old
+  // A topic that does not exist yet may be created on the newer brokers of a mixed cluster.
+  if (address === undefined || (route === undefined && old.length < masters.length)) return
+  const advice = `It needs RocketMQ 5. Upgrade the broker, or use delivery: "cluster".`
+  return yield* new UnsupportedFeatureError({ feature: "POP", address, advice })
+})
