@@ -28,6 +28,9 @@ export interface ClusterOperations {
   readonly checkBrokers: Effect.Effect<ReadonlyArray<BrokerCheck>, NameServerError>
 }
 
+// RocketMQ 5 denies the probe to every account, in these words, once it has accepted the signature.
+const nothingToAuthorize = /subscription is null/
+
 export const make = Effect.gen(function* () {
   const { requestTimeout: timeout } = yield* ClientConfig
   const remoting = yield* RemotingClient
@@ -40,7 +43,8 @@ export const make = Effect.gen(function* () {
       onSuccess: (reply) => {
         const refusal = refusalOf(address, reply)
         const majorVersion = isVersion5(reply.version) ? (5 as const) : (4 as const)
-        return { majorVersion, error: refusal._tag === "AccessDeniedError" ? refusal : undefined }
+        const denied = refusal._tag === "AccessDeniedError" && !nothingToAuthorize.test(reply.remark)
+        return { majorVersion, error: denied ? refusal : undefined }
       },
     })
     return { brokerName, brokerId, address, millis: (yield* Clock.currentTimeMillis) - start, ...verdict }

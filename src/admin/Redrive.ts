@@ -7,6 +7,7 @@ import { integerOption } from "../model/options.ts"
 import { LockQueues, UnlockQueues } from "../protocol/requests/locks.ts"
 import { CommitOffset } from "../protocol/requests/offsets.ts"
 import { Pull, PullFlag, SendBack } from "../protocol/requests/pull.ts"
+import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { makeCall } from "../remoting/call.ts"
 import * as DeadLetters from "./DeadLetters.ts"
 import { type AdminError, BrokerNotReadyError, type GroupNotFoundError, type ServerError } from "./errors.ts"
@@ -83,6 +84,7 @@ export const make = Effect.gen(function* () {
         commitOffset: 0,
         suspendTimeoutMillis: 0,
       })
+      if (page.code === ResponseCode.PullNotFound) return
       for (const { commitLogOffset: offset, queueOffset } of page.body) {
         if (run.allowance === 0) return
         run.allowance--

@@ -24,9 +24,12 @@ export const root = Command.make("effect-rocketmq").pipe(
 /** The environment's settings, under those of the flags. */
 export const clientOptions = Effect.gen(function* () {
   const { nameServer, namespace } = yield* root
-  const flags = ConfigProvider.fromUnknown({ ROCKETMQ_NAMESRV_ADDR: nameServer, ROCKETMQ_NAMESPACE: namespace })
+  // As from an unset shell variable. The environment may name another cluster than the one that was meant.
+  if (nameServer?.trim() === "") return yield* new CommandError({ message: "--name-server is empty." })
+  const flags = ConfigProvider.fromUnknown({ ROCKETMQ_NAMESRV_ADDR: nameServer })
   return yield* RocketMQ.config.pipe(
     Effect.provide(ConfigProvider.layerAdd(flags, { asPrimary: true })),
+    Effect.map((options) => ({ ...options, namespace: namespace ?? options.namespace })),
     Effect.mapError((error) =>
       error.field === "ROCKETMQ_NAMESRV_ADDR"
         ? new CommandError({ message: "No NameServer is given. Pass -n HOST:PORT, or set ROCKETMQ_NAMESRV_ADDR." })

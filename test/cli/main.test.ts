@@ -220,6 +220,7 @@ test("message find takes either id or a key", async () => {
 test.for<[string, RegExp]>([
   ["read missing", /topic missing does not exist/],
   ["read orders --from yesterday", /--from.*earliest, latest, or a time/],
+  ["topic list -n ", /--name-server is empty/],
   ["group lag nobody", /group nobody does not exist/],
 ])("%s fails with one line", async ([line, pattern]) => {
   expect(await run(line)).toEqual({ code: 1, out: "", err: oneLine(pattern) })

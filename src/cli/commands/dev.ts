@@ -17,7 +17,7 @@ export const dev = Command.make(
     const { FakeCluster } = yield* Effect.promise(() => import("../../testing/index.ts"))
     const cluster = yield* FakeCluster.make({
       ...options,
-      namespace: (yield* root).namespace,
+      namespace: ((yield* root).namespace ?? process.env.ROCKETMQ_NAMESPACE)?.trim(),
       topics: Object.fromEntries(topics.map((topic) => [topic, {}])),
     })
     const { nameServers } = yield* cluster.listen({ port })

@@ -3,6 +3,7 @@ import * as Flag from "effect/cli/Flag"
 import * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
+import { fstatSync } from "node:fs"
 import { Reader } from "../../index.ts"
 import { named, optional, position, positive, toggle } from "../flags.ts"
 import { header, toJson, toRow } from "../messages.ts"
@@ -25,7 +26,8 @@ export const read = Command.make(
   Effect.fnUntraced(function* ({ follow, from = "earliest", limit, tags, topic }) {
     const { json } = yield* root
     let printed = 0
-    if (!process.stdout.isTTY) yield* showProgress(() => `Read ${count(printed, "message")}`)
+    // Into a pipe, the next program's output would run into the progress line.
+    if (fstatSync(process.stdout.fd).isFile()) yield* showProgress(() => `Read ${count(printed, "message")}`)
     const messages = Reader.stream({
       topic,
       from: from instanceof Date ? DateTime.fromDateUnsafe(from) : from,
