@@ -21,6 +21,7 @@ import { isTracing } from "../model/Tracing.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
 import { type Accepted, AsyncBuffer } from "./AsyncBuffer.ts"
+import * as CheckBacks from "./CheckBacks.ts"
 import { BatchSendError, type RefusedError, type SendFailure } from "./errors.ts"
 import type { MessageTrace } from "./MessageTrace.ts"
 import type { SendPlan } from "./Outgoing.ts"
@@ -29,12 +30,12 @@ import { ProducerRegistry } from "./ProducerRegistry.ts"
 import type { ProducerService, SendOptions } from "./ProducerService.ts"
 import { makeRecall } from "./recall.ts"
 import * as Replies from "./Replies.ts"
+import { makeRunTransaction } from "./runTransaction.ts"
 import * as Sender from "./Sender.ts"
 import type { CommunicationMode } from "./SendPolicy.ts"
 import { makeSink } from "./sink.ts"
 import { makeObserver, withSendSpan } from "./telemetry.ts"
 import type * as Transaction from "./Transaction.ts"
-import * as Transactions from "./Transactions.ts"
 
 /** What opening a producer can fail with. */
 export type ProducerStartError = InvalidConfigError | InvalidNameError | DuplicateGroupError
@@ -164,12 +165,13 @@ const make = Effect.fnUntraced(function* <R>(
       : yield* new BatchSendError({ results })
   })
 
-  const transactions = yield* Transactions.make(settings, options.transactions ?? [], sendWith)
+  const checkBacks = yield* CheckBacks.make(settings, options.transactions ?? [])
+  const transaction = yield* makeRunTransaction(settings, checkBacks, sendWith)
   const replies = yield* Replies.make(settings, sender.nextId, sendWith)
   const recall = yield* makeRecall(settings)
   const registry = yield* ProducerRegistry
   yield* registry.register(settings.wireGroup, {
-    checkTransaction: transactions.checkBack,
+    checkTransaction: checkBacks.answer,
     receiveReply: replies.receive,
   })
 
@@ -194,7 +196,7 @@ const make = Effect.fnUntraced(function* <R>(
     sendBatch,
     flush: buffer.flush,
     sink: makeSink(sendAsync),
-    transaction: transactions.run,
+    transaction,
     request: replies.request,
     reply: (request, body) => whileOpen(replies.reply(request, body)),
     recall: (handle) => whileOpen(recall(handle)),

@@ -8,7 +8,7 @@ import type { PendingSend } from "./AsyncBuffer.ts"
 import type { BatchSendError, RefusedError, SendFailure } from "./errors.ts"
 import type { RecallMessage } from "./recall.ts"
 import type { SendAnswer, SendRequest } from "./Replies.ts"
-import type { RunTransaction } from "./Transactions.ts"
+import type { RunTransaction } from "./runTransaction.ts"
 
 /** What one send may set for itself. */
 export interface SendOptions {

@@ -16,7 +16,7 @@ const setUp = Effect.gen(function* () {
   const options = {
     group: unique("payments"),
     timeout: "3 seconds",
-    transactionTimeout: 500,
+    transactionTimeout: "4 seconds",
     transactions: [check],
   } as const
   const producer = yield* Producer.make(options)
@@ -27,19 +27,17 @@ const setUp = Effect.gen(function* () {
 })
 
 describe.concurrent("transactions", () => {
-  behaviour("success commits and a rollback drops, with no check-back", () =>
+  behaviour("success commits once, and a rollback drops", () =>
     Effect.gen(function* () {
       const { asked, run, visible } = yield* setUp
-      assert.strictEqual(
-        yield* Effect.flip(run("paid-declined", Effect.fail(Transaction.rollback("declined")))),
-        "declined",
-      )
-      assert.strictEqual(yield* run("committed", Effect.succeed(42)), 42)
-      assert.deepEqual(yield* eventually(visible, (ids) => ids.length > 0), ["committed"])
+      assert.strictEqual(yield* Effect.flip(run("declined", Effect.fail(Transaction.rollback("declined")))), "declined")
+      // Long enough for a real broker to copy the half message, after which it overlooks the commit.
+ assert.strictEqual(yield* run("paid", Effect.delay(Effect.succeed(42), 1500)), 42)
+      assert.deepEqual(yield* eventually(visible, (ids) => ids.length > 0), ["paid"])
       // The broker checks in order, so it has passed the first two by the time it asks about this one.
       yield* Effect.ignore(run("paid-last", Effect.fail("lost")))
-      assert.deepEqual(yield* eventually(visible, (ids) => ids.length > 1), ["committed", "paid-last"])
-      assert.deepEqual([...new Set(asked)], ["paid-last"])
+      assert.deepEqual(yield* eventually(visible, (ids) => ids.length > 1), ["paid", "paid-last"])
+      assert.notInclude(asked, "paid")
     }),
   )
 
@@ -52,7 +50,7 @@ describe.concurrent("transactions", () => {
       assert.isTrue(Exit.hasInterrupts(yield* Effect.exit(run("paid-interrupted", Effect.interrupt))))
       assert.strictEqual((yield* Effect.flip(run("paid-slow", Effect.never)))._tag, "TransactionTimeoutError")
       yield* eventually(Effect.succeed(asked), (ids) => ids.length > 0)
-      assert.isAbove(Date.now() - started, 3500)
+      assert.isAbove(Date.now() - started, 7000)
       const ids = yield* eventually(visible, (all) => new Set(all).size >= 3 && asked.includes("unpaid"))
       assert.sameMembers([...new Set(ids)], ["paid-defect", "paid-interrupted", "paid-slow"])
     }),

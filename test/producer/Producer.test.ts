@@ -236,6 +236,19 @@ describe("transactions", () => {
       assert.deepEqual([asked, (yield* cluster.messages(topic)).map((stored) => stored.messageId)], [2, [messageId]])
     }))
 
+  test("a rollback is sent at once, and a message that is checked twice is delivered once", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open({
+        transactions: [Transaction.check(topic, () => Effect.succeed("commit"))],
+      })
+      yield* Effect.flip(producer.transaction({ topic, body: "declined" }, Transaction.rollback("no")))
+      yield* cluster.intercept(Requests.CheckTransaction, { delay: "70 seconds" })
+      yield* Effect.flip(producer.transaction({ topic, body: "unknown" }, Effect.fail("lost")))
+      yield* TestClock.adjust("5 minutes")
+      assert.isAbove((yield* cluster.requests(Requests.EndTransaction)).length, 2)
+      assert.deepEqual(yield* texts(cluster), ["unknown"])
+    }))
+
   test("commit at once on a topic that they create", () =>
     Effect.gen(function* () {
       const [producer, cluster] = yield* open({

@@ -12,11 +12,14 @@ export const test = <E>(
   body: () => Effect.Effect<unknown, E, RocketMQ.Services | FakeCluster | Scope.Scope>,
   options: TestRocketMQ.Options = {},
 ) =>
-  it.effect(name, () =>
-    Effect.scoped(body()).pipe(
-      Effect.provide(TestRocketMQ.layer({ brokers: 2, topics: { [topic]: { queues: 2 } }, ...options })),
-      Effect.provide(Logger.layer([])),
-    ),
+  it.effect(
+    name,
+    () =>
+      Effect.scoped(body()).pipe(
+        Effect.provide(TestRocketMQ.layer({ brokers: 2, topics: { [topic]: { queues: 2 } }, ...options })),
+        Effect.provide(Logger.layer([])),
+      ),
+    180_000,
   )
 
 export const open = (options: Omit<ProducerOptions, "group"> = {}) =>

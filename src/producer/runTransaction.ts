@@ -1,0 +1,96 @@
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import { RouteCache } from "../cluster/RouteCache.ts"
+import { InvalidConfigError, InvalidMessageError } from "../model/errors.ts"
+import type { Message, SendResult } from "../model/Message.ts"
+import { Namespace } from "../naming/Namespace.ts"
+import { decodeOffsetId } from "../protocol/OffsetId.ts"
+import { encodeProperties, Property } from "../protocol/Properties.ts"
+import type { CheckBacks } from "./CheckBacks.ts"
+import { leaveToCheckBack, makeEnd } from "./endTransaction.ts"
+import { type SendFailure, TransactionTimeoutError } from "./errors.ts"
+import type { SendPlan } from "./Outgoing.ts"
+import type { ProducerSettings } from "./ProducerOptions.ts"
+import { Rollback, type Unwrapped } from "./Transaction.ts"
+
+type Local<A, E, R> = Effect.Effect<A, E, R> | ((half: SendResult) => Effect.Effect<A, E, R>)
+
+/** Stores a hidden message, runs `local`, and shows the message to consumers if and only if `local` took effect. */
+export type RunTransaction = <A, E, R>(
+  message: Message,
+  local: Local<A, E, R>,
+) => Effect.Effect<A, Unwrapped<E> | SendFailure | InvalidConfigError | TransactionTimeoutError, R>
+
+// Covers the way of the commit to the broker, and some difference between clocks.
+const immunitySlack = 5000
+
+export const makeRunTransaction = Effect.fnUntraced(function* (
+  settings: ProducerSettings,
+  { covers, running }: CheckBacks,
+  send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult, SendFailure>,
+) {
+  const { wrap } = yield* Namespace
+  const routes = yield* RouteCache
+  const end = yield* makeEnd(settings)
+  const { autoCreateKey, timeout, transactionTimeout } = settings
+
+  const properties = encodeProperties({
+    [Property.Transactional]: "true",
+    [Property.ProducerGroup]: settings.wireGroup,
+    // No member is asked, and so none can roll back, while the local effect may still be running.
+    [Property.CheckImmunity]: String(Math.ceil((timeout + transactionTimeout + immunitySlack) / 1000)),
+  })
+  const plan: SendPlan = { mode: "Sync", timeout, special: { kind: "transaction", properties } }
+
+  const endSent = (message: Message, sent: SendResult, decision: "commit" | "rollback"): Effect.Effect<void> => {
+    const {
+      messageId,
+      queue: { brokerName },
+    } = sent
+    const masterIn = (topic: string): string | undefined => routes.peek(topic)?.brokers.get(brokerName)?.master
+    // A half message can be what creates its topic, which then has no route of its own yet.
+    const address = masterIn(wrap(message.topic)) ?? (autoCreateKey && masterIn(autoCreateKey))
+    const commitLogOffset = decodeOffsetId(sent.offsetMessageId)?.commitLogOffset
+    if (!address || commitLogOffset === undefined)
+      return leaveToCheckBack(messageId, `${brokerName} is not in the route.`)
+    const queueOffset = BigInt(sent.queueOffset)
+    return end({ message, messageId, address, brokerName, commitLogOffset, queueOffset, fromCheck: false }, decision)
+  }
+
+  const run: RunTransaction = Effect.fnUntraced(function* <A, E, R>(message: Message, local: Local<A, E, R>) {
+    if (!covers(wrap(message.topic))) {
+      const reason = `add Transaction.check for ${message.topic}, so that a crash cannot leave its messages undecided`
+      return yield* new InvalidConfigError({ field: "transactions", reason })
+    }
+    if (message.delayLevel !== undefined || message.deliverAt !== undefined) {
+      const field = message.delayLevel === undefined ? "deliverAt" : "delayLevel"
+      return yield* new InvalidMessageError({ field, reason: "a transactional message cannot be delayed" })
+    }
+    const sent = yield* Effect.tapErrorTag(send(message, plan), "NotDurableError", ({ result }) =>
+      endSent(message, result, "rollback"),
+    )
+    const { messageId } = sent
+    return yield* Effect.suspend(() => {
+      running.add(messageId)
+      return Effect.isEffect(local) ? local : local(sent)
+    }).pipe(
+      Effect.timeoutOrElse({
+        duration: transactionTimeout,
+        orElse: () => new TransactionTimeoutError({ messageId, timeoutMillis: transactionTimeout }),
+      }),
+      Effect.onExit((exit) => {
+        running.delete(messageId)
+        if (Exit.isSuccess(exit)) return endSent(message, sent, "commit")
+        const rolledBack = exit.cause.reasons.every(
+          (reason) => Cause.isFailReason(reason) && reason.error instanceof Rollback,
+        )
+        return rolledBack ? endSent(message, sent, "rollback") : Effect.void
+      }),
+      Effect.mapError(
+        (error) => (error instanceof Rollback ? error.error : error) as Unwrapped<E> | TransactionTimeoutError,
+      ),
+    )
+  })
+  return run
+})
