@@ -1,5 +1,5 @@
 import { describe, expect, it } from "@effect/vitest"
-import { Context, Effect, Fiber, Layer, Queue, Stream } from "effect"
+import { ConfigProvider, Context, Effect, Fiber, Layer, Queue, Stream } from "effect"
 import { execFile } from "node:child_process"
 import { createServer } from "node:http"
 import { fileURLToPath } from "node:url"
@@ -254,6 +254,16 @@ describe("the graph", () => {
     expect(JSON.parse(stdout)).toEqual({ handled: "x", failedStart: "NameServerUnavailableError", timers: 0 })
   })
 })
+
+it.live("layerConfig makes a client from variables", () =>
+  Effect.gen(function* () {
+    const fake = yield* FakeCluster.make({ namespace: "dev", topics: { t: {} } })
+    const env = { NAMESRV_ADDR: ` ${(yield* fake.listen({ port: 0 })).nameServers}; `, ROCKETMQ_NAMESPACE: "dev" }
+    const variables = ConfigProvider.layer(ConfigProvider.fromEnv({ env }))
+    yield* Effect.provide(Effect.scoped(send()), Layer.provide(RocketMQ.layerConfig, variables))
+    expect(yield* fake.messages("dev%t")).toHaveLength(1)
+  }),
+)
 
 describe("a start that fails names the cause", () => {
   const failure = (nameServers: ClientOptions["nameServers"]) =>
