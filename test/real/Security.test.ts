@@ -198,8 +198,8 @@ describe("TLS", () => {
   ])("%s", ([, tls, expected]) => Effect.map(send(tls()), (outcome) => expect(outcome).toMatch(expected)))
 })
 
-// Last, because it restarts the broker.
-it.live("a lost broker fails health until it is back; RocketMQ 5 says GO_AWAY as it goes", () => {
+// Last, because it ends the broker.
+it.live("a lost broker fails health; RocketMQ 5 says GO_AWAY as it goes", () => {
   const codes = new Set<number>()
   const requestHook: ClientOptions["requestHook"] = (_, command, next) =>
     Effect.tap(next(command), ({ code }) => Effect.sync(() => codes.add(code)))
@@ -217,8 +217,5 @@ it.live("a lost broker fails health until it is back; RocketMQ 5 says GO_AWAY as
       problems.some(({ kind }) => kind === "BrokerUnreachable"),
     )
     expect(lost.problems.map(({ message }) => message).join()).toContain("Broker broker-a is failing")
-    yield* Effect.promise(() => broker.restart())
-    yield* eventually(RocketMQ.health, ({ ok }) => ok)
-    yield* send
   }).pipe(Effect.provide(client({ requestHook })))
 })

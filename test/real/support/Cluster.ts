@@ -50,6 +50,9 @@ const testDefaults: Settings = {
   osPageCacheBusyTimeOutMills: 5000,
   // 5.x scans its whole timer wheel at each flush, which costs an idle broker a third of a core at the usual 1 s.
   timerFlushIntervalMs: 120_000,
+  // After its first ended transaction, an idle 5.5.1 broker otherwise spins a whole core (TransactionalOpBatchService).
+  transactionOpBatchInterval: 86_400_000,
+  transactionOpMsgMaxSize: 1,
 }
 
 const properties = (settings: Settings): string =>

@@ -1,5 +1,5 @@
-import { Effect, Redacted } from "effect"
-import { Command, type Credentials, RemotingClient, RocketMQ, type TlsOptions } from "../../../src/index.ts"
+import { Effect, Redacted, Schedule } from "effect"
+import { Command, type Credentials, RemotingClient, RocketMQ, RouteCache, type TlsOptions } from "../../../src/index.ts"
 import { type Certificates, makeCertificates } from "./Certificates.ts"
 import { type Cluster, startCluster } from "./Cluster.ts"
 import type { Version } from "./Target.ts"
@@ -80,6 +80,11 @@ const createLimitedUser = (address: string) =>
     yield* ask(3006, { subject }, { subject, policies: [{ entries }] })
   })
 
+// On a loaded machine the NameServer can drop a broker for a while just after it has registered.
+const brokerIsListed = RouteCache.use((routes) =>
+  Effect.repeat(routes.cluster, { until: ({ length }) => length > 0, schedule: Schedule.spaced(200) }),
+).pipe(Effect.timeout("90 seconds"))
+
 /** Call `cluster.stop()` afterwards. */
 export const startSecureCluster = async (version: Version): Promise<SecureCluster> => {
   const certificates = makeCertificates()
@@ -97,10 +102,15 @@ export const startSecureCluster = async (version: Version): Promise<SecureCluste
     },
   })
   const tls = { ca, cert: client.cert, key: Redacted.make(client.key) }
-  if (version === "5.5.1") {
-    const options = { nameServers: cluster.nameServer, tls, credentials: redact(admin), requestTimeout: 30_000 }
-    const setUp = Effect.provide(createLimitedUser(cluster.broker("broker-a").address), RocketMQ.layer(options))
-    await Effect.runPromise(Effect.onError(setUp, () => Effect.promise(cluster.stop)))
+  const options = {
+    nameServers: cluster.nameServer,
+    tls,
+    credentials: redact(admin),
+    requestTimeout: 30_000,
+    silenceTimeout: 30_000,
   }
+  const users = version === "5.5.1" ? createLimitedUser(cluster.broker("broker-a").address) : Effect.void
+  const setUp = Effect.provide(Effect.andThen(users, brokerIsListed), RocketMQ.layer(options))
+  await Effect.runPromise(Effect.onError(setUp, () => Effect.promise(cluster.stop)))
   return { cluster, certificates, tls, admin: redact(admin), limited: redact(limited) }
 }
