@@ -44,7 +44,12 @@ const deadLetter = Effect.fnUntraced(function* (...bodies: Array<string>) {
   const { addresses } = yield* FakeCluster
   for (const body of bodies) {
     const offset = BigInt(`0x${(yield* send(body)).offsetMessageId.slice(16)}`)
-    yield* call(addresses["broker-a"]!, Requests.SendBack, { group: "g", offset, delayLevel: -1 })
+    yield* call(addresses["broker-a"]!, Requests.SendBack, {
+      group: "g",
+      offset,
+      delayLevel: -1,
+      originTopic: "orders",
+    })
   }
 })
 
