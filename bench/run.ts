@@ -1,0 +1,62 @@
+// `npm run bench -- [workloads] [--clients ours,java] [--rounds 5] [--scale 1] [--write]`. See docs/performance.md.
+import { readFileSync, writeFileSync } from "node:fs"
+import { parseArgs } from "node:util"
+import { proxyJars } from "../test/real/support/Jars.ts"
+import { isIsolated, isolate } from "../test/real/support/Network.ts"
+import { startBroker } from "./Broker.ts"
+import { measure } from "./measure.ts"
+import { chart, type Result, table } from "./present.ts"
+import { buildClients, clientLabels, type ClientName, launcher } from "./Worker.ts"
+import { workloads } from "./workloads.ts"
+
+const { positionals, values } = parseArgs({
+  allowPositionals: true,
+  options: {
+    clients: { type: "string", default: Object.keys(clientLabels).join() },
+    rounds: { type: "string", default: "5" },
+    scale: { type: "string", default: "1" },
+    write: { type: "boolean", default: false },
+  },
+})
+
+const choose = <Name extends string>(
+  names: ReadonlyArray<string>,
+  known: Record<Name, unknown>,
+): ReadonlyArray<Name> => {
+  const unknown = names.find((name) => !(name in known))
+  if (unknown !== undefined) throw new Error(`${unknown} is not one of ${Object.keys(known).join(", ")}`)
+  return names as ReadonlyArray<Name>
+}
+
+const clients = choose<ClientName>(values.clients.split(","), clientLabels)
+const chosen = choose(positionals.length > 0 ? positionals : Object.keys(workloads), workloads)
+const plan = { clients, rounds: Number(values.rounds), scale: Number(values.scale) }
+
+if (!isIsolated) {
+  await buildClients(new Set(clients))
+  await proxyJars()
+}
+await isolate()
+
+const broker = await startBroker(clients.includes("grpc"))
+const start = await launcher(broker)
+// Warms the broker's own code.
+const [warmUpTopic = ""] = await broker.createTopics(1, 8)
+await broker.fill(warmUpTopic, 300_000 * plan.scale, 1024)
+
+const results = new Map<string, Result>()
+for (const [name, workload] of Object.entries(workloads)) {
+  if (!chosen.includes(name)) continue
+  const result = { workload, samples: await measure(workload, plan, broker, start) }
+  results.set(name, result)
+  console.log(table(result))
+}
+await broker.stop()
+
+if (values.write) {
+  const page = new URL("../docs/performance.md", import.meta.url)
+  const tables = [...results.values()].map(table).join("\n")
+  writeFileSync(page, readFileSync(page, "utf8").replace(/(?<=\n## Results\n).*/s, `\n${tables}`))
+  const drawn = ["concurrent", "single", "batch", "consume"].flatMap((name) => results.get(name) ?? [])
+  writeFileSync(new URL("../docs/performance.svg", import.meta.url), chart(drawn))
+}
