@@ -6,6 +6,9 @@ import { Admin, Consumer, type Message, Producer, type RocketMQ, Subscription } 
 import { FakeCluster, type FakeClusterService, Requests, TestRocketMQ } from "../../src/testing/index.ts"
 import { buildCli, type Cli, objects, type RunOptions } from "./support.ts"
 
+// A test starts up to six processes.
+vi.setConfig({ testTimeout: 120_000 })
+
 const runtime = ManagedRuntime.make(
   Layer.merge(Admin.layer, Producer.layer({ group: "test" })).pipe(
     Layer.provideMerge(TestRocketMQ.layer({ delayLevels: [1] })),
