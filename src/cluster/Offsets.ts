@@ -5,7 +5,7 @@ import { type CallError, ConnectionError } from "../model/errors.ts"
 import type { MessageQueue } from "../model/Message.ts"
 import * as Requests from "../protocol/requests/offsets.ts"
 import { Pull, PullFlag } from "../protocol/requests/pull.ts"
-import type { ReplyInfo, Request } from "../protocol/Request.ts"
+import type { Output, ReplyInfo, Request } from "../protocol/Request.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { isRefusal, makeCall } from "../remoting/call.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
@@ -25,8 +25,8 @@ export interface Offsets {
   readonly min: (queue: MessageQueue) => Effect.Effect<number, OffsetError>
   /** Where the next message will go. */
   readonly max: (queue: MessageQueue) => Effect.Effect<number, OffsetError>
-  /** The first message stored at or after a time, or `max`. On RocketMQ 4 it takes a read, made as `group`. */
-  readonly at: (queue: MessageQueue, epochMillis: number, group?: string) => Effect.Effect<number, OffsetError>
+  /** The first message stored at or after a time, or `max`.  */
+  readonly at: (queue: MessageQueue, epochMillis: number) => Effect.Effect<number, OffsetError>
   /** Where a group resumes. For a young queue with no offset, RocketMQ 4 gives 0 instead of undefined. */
   readonly committed: (group: string, queue: MessageQueue) => Effect.Effect<number | undefined, OffsetError>
   /** `committed` for many queues. It costs more, but on RocketMQ 4 it tells 0 from none if the broker will say. */
@@ -40,7 +40,13 @@ export interface Offsets {
 /** How many questions about queues are in flight at once. */
 export const queryConcurrency = 32
 
-export const make: Effect.Effect<Offsets, never, ClientConfig | RemotingClient | RouteCache> = Effect.gen(function* () {
+/**
+ * Some answers take a read, which is made as this group: a time on RocketMQ 4, and anything for an ACL 2.0 account that
+ * may subscribe but not `Get`.
+ */
+export const makeAs = Effect.fnUntraced(function* (
+  reader: string,
+): Effect.fn.Return<Offsets, never, ClientConfig | RemotingClient | RouteCache> {
   const routes = yield* RouteCache
   const call = yield* makeCall
 
@@ -60,28 +66,52 @@ export const make: Effect.Effect<Offsets, never, ClientConfig | RemotingClient |
   ): Effect.Effect<Out & ReplyInfo, OffsetError> =>
     Effect.flatMap(addressOf(queue), (address) => call(address, request, input))
 
-  const at = Effect.fnUntraced(function* (queue: MessageQueue, time: number, group: string = toolsGroup) {
+  const read = (
+    queue: MessageQueue,
+    queueOffset: number,
+    maxMsgNums: number,
+  ): Effect.Effect<Output<typeof Pull>, OffsetError> =>
+    ask(queue, Pull, {
+      ...queue,
+      consumerGroup: reader,
+      queueOffset,
+      maxMsgNums,
+      sysFlag: PullFlag.OwnFilter,
+      subscription: "*",
+      commitOffset: 0,
+      suspendTimeoutMillis: 0,
+      subVersion: 0n,
+    })
+
+  const endOf = (queue: MessageQueue, end: "minOffset" | "maxOffset"): Effect.Effect<number, OffsetError> =>
+    ask(queue, end === "minOffset" ? Requests.GetMinOffset : Requests.GetMaxOffset, queue).pipe(
+      Effect.map(({ offset }) => Math.max(offset, 0)),
+      Effect.catchTag("AccessDeniedError", () => Effect.map(read(queue, 0, 1), (reply) => reply[end])),
+    )
+
+  const search = Effect.fnUntraced(function* (queue: MessageQueue, time: number) {
     const found = yield* ask(queue, Requests.SearchOffset, { ...queue, timestamp: time })
     if (isVersion5(found.version)) return found.offset
     // RocketMQ 4 gives the nearest message on either side, and any one of a tie. So start before the time, and read on.
     let { offset } = yield* ask(queue, Requests.SearchOffset, { ...queue, timestamp: time - 1 })
     while (true) {
-      const reply = yield* ask(queue, Pull, {
-        ...queue,
-        consumerGroup: group,
-        queueOffset: offset,
-        maxMsgNums: 32,
-        sysFlag: PullFlag.OwnFilter,
-        subscription: "*",
-        commitOffset: 0,
-        suspendTimeoutMillis: 0,
-        subVersion: 0n,
-      })
+      const reply = yield* read(queue, offset, 32)
       const first = reply.body.find((message) => message.storeTimestamp >= time)
       if (first !== undefined) return first.queueOffset
       if (reply.nextBeginOffset <= offset) return Math.min(offset, reply.maxOffset)
       offset = reply.nextBeginOffset
     }
+  })
+
+  const bisect = Effect.fnUntraced(function* (queue: MessageQueue, time: number) {
+    let { maxOffset: high, minOffset: low } = yield* read(queue, 0, 1)
+    while (low < high) {
+      const middle = low + Math.floor((high - low) / 2)
+      const [message] = (yield* read(queue, middle, 1)).body
+      if (message !== undefined && message.storeTimestamp < time) low = middle + 1
+      else high = middle
+    }
+    return low
   })
 
   const query = (
@@ -113,12 +143,14 @@ export const make: Effect.Effect<Offsets, never, ClientConfig | RemotingClient |
 
   return {
     addressOf,
-    min: (queue) => Effect.map(ask(queue, Requests.GetMinOffset, queue), ({ offset }) => Math.max(offset, 0)),
-    max: (queue) => Effect.map(ask(queue, Requests.GetMaxOffset, queue), ({ offset }) => Math.max(offset, 0)),
-    at,
+    min: (queue) => endOf(queue, "minOffset"),
+    max: (queue) => endOf(queue, "maxOffset"),
+    at: (queue, time) => Effect.catchTag(search(queue, time), "AccessDeniedError", () => bisect(queue, time)),
     committed: (group, queue) => Effect.map(query(group, queue), (reply) => reply?.offset),
     committedExactly,
     commit: (consumerGroup, queue, commitOffset) =>
       Effect.asVoid(ask(queue, Requests.CommitOffset, { ...queue, consumerGroup, commitOffset })),
   }
 })
+
+export const make: Effect.Effect<Offsets, never, ClientConfig | RemotingClient | RouteCache> = makeAs(toolsGroup)

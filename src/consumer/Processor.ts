@@ -11,13 +11,13 @@ import { deadLetterTopic } from "../protocol/names.ts"
 import { type Origin, receivedAsStored, toReceived } from "../protocol/Received.ts"
 import { failureOf, RetryLater } from "./Failure.ts"
 import { printable, throttled } from "./FailureLog.ts"
+import * as Inflater from "./Inflater.ts"
 import type { Settings } from "./Settings.ts"
 import type { Delivery, Job, Member } from "./Source.ts"
 import * as Telemetry from "./Telemetry.ts"
 
 /** A job while it runs. */
-export interface Call {
-  readonly job: Job
+export interface Call extends Inflater.Holder {
   /** Those that are still to be settled. */
   deliveries: ReadonlyArray<Delivery>
   /** Why the runner interrupted it. */
@@ -52,6 +52,7 @@ export const make = Effect.fnUntraced(function* (
   const countFailures = yield* Metrics.bind(Metrics.handlerFailures, labels)
   const countDeadLetters = yield* Metrics.bind(Metrics.deadLetters, labels)
   const observe = yield* Telemetry.make(group)
+  const inflater = Inflater.make(settings.maxBufferedBytes)
   const warn = throttled(background, Effect.logWarning)
   const alert = throttled(background, Effect.logError)
 
@@ -70,12 +71,10 @@ export const make = Effect.fnUntraced(function* (
   }
 
   const decode = (
-    { binding, origin }: Job,
-    delivery: Delivery,
-  ): Effect.Effect<ReceivedMessage, InvalidMessageError> => {
-    const received = toReceived(delivery.stored, origin, delivery.attempt)
-    return binding?.decode === undefined ? received : Effect.flatMap(received, binding.decode)
-  }
+    { binding }: Job,
+    received: Effect.Effect<ReceivedMessage, InvalidMessageError>,
+  ): Effect.Effect<ReceivedMessage, InvalidMessageError> =>
+    binding?.decode === undefined ? received : Effect.flatMap(received, binding.decode)
 
   const handle = (call: Call, messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<unknown, unknown> => {
     const handler = call.job.binding?.handle ?? notSubscribed
@@ -90,7 +89,9 @@ export const make = Effect.fnUntraced(function* (
   // A message that cannot be decoded fails alone. In order, it and those after it wait for those before it.
   const runBatch = Effect.fnUntraced(function* (call: Call) {
     const { deliveries, origin } = call.job
-    const exits = yield* Effect.forEach(deliveries, (delivery) => Effect.exit(decode(call.job, delivery)))
+    const exits = yield* Effect.forEach(yield* inflater.open(call), (received) =>
+      Effect.exit(decode(call.job, received)),
+    )
     const firstBad = exits.findIndex(Exit.isFailure)
     const count = settings.ordered && firstBad !== -1 ? Math.max(firstBad, 1) : exits.length
     const messages: Array<ReceivedMessage> = []
@@ -105,16 +106,18 @@ export const make = Effect.fnUntraced(function* (
   })
 
   return {
-    begin: (job) => ({ job, deliveries: job.deliveries, cutShort: undefined }),
+    begin: (job) => ({ job, deliveries: job.deliveries, cutShort: undefined, inflated: 0 }),
     run: (call) => {
       const only = call.deliveries.length === 1 ? call.deliveries[0] : undefined
-      if (only === undefined) return runBatch(call)
+      if (only === undefined || Inflater.isCompressed(only)) return runBatch(call)
       return Effect.flatMap(
-        Effect.suspend(() => decode(call.job, only)),
+        Effect.suspend(() => decode(call.job, toReceived(only.stored, call.job.origin, only.attempt))),
         (message) => handle(call, [message]),
       )
     },
-    end: ({ cutShort, deliveries, job }, exit) => {
+    end: (call, exit) => {
+      const { cutShort, deliveries, job } = call
+      inflater.release(call)
       if (Exit.isSuccess(exit)) {
         countHandled(deliveries.length)
         for (const delivery of deliveries) delivery.settle("handled")

@@ -81,11 +81,11 @@ const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | s
   const { unwrap, wrap } = yield* Namespace
   const validators = yield* Validators
   const routes = yield* RouteCache
-  const offsets = yield* Offsets.make
   const { onInvalid, topic: typed } = options
   const name = typeof typed === "string" ? typed : typed.name
   const topic = wrap(name)
   const group = options.group === undefined ? Offsets.toolsGroup : wrap(options.group)
+  const offsets = yield* Offsets.makeAs(group)
   yield* validators.checkTopic(topic)
   yield* validators.checkGroup(group)
   const follows = options.until === undefined || !(yield* choiceOption("until", options.until, ["end"]))
@@ -112,7 +112,7 @@ const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | s
     return {
       queue,
       end,
-      start: from === "latest" ? max : yield* from === "earliest" ? offsets.min(queue) : offsets.at(queue, from, group),
+      start: from === "latest" ? max : yield* from === "earliest" ? offsets.min(queue) : offsets.at(queue, from),
     }
   })
   const chosen = new Map((options.queues ?? route.readQueues).map((queue) => [queueKey({ ...queue, topic }), queue]))

@@ -100,7 +100,8 @@ const make = Effect.gen(function* () {
 
     const next = Effect.gen(function* () {
       while (true) {
-        yield* wakeup.wait(failures > 0 ? pauseAfter(failures) : interval)
+        // A failure may be a closed connection, which rings, so that pause must not be one that can be rung short.
+        yield* failures > 0 ? Effect.sleep(pauseAfter(failures)) : wakeup.wait(interval)
         if (route === null) continue
         const result = yield* Effect.result(share(route))
         if (Result.isSuccess(result)) {

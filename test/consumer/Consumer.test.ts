@@ -87,6 +87,20 @@ describe("starting", () => {
     yield* member(names)
   })
 
+  onFake("finds any start with an account that may subscribe but not ask about offsets", {}, function* (cluster) {
+    for (const body of numbers(9)) yield* Effect.andThen(send(topic, [body]), TestClock.adjust(1000))
+    const denied = { code: 16, remark: "no permission to Get" }
+    for (const request of [Requests.GetMinOffset, Requests.GetMaxOffset]) yield* cluster.intercept(request, denied)
+    yield* cluster.intercept(Requests.SearchOffset, denied)
+    yield* cluster.intercept(Requests.GetConsumerConnections, denied)
+    const starts = ["earliest", "latest", new Date(5500)] as const
+    const members = yield* Effect.forEach(starts, (from, index) => member({ topic, group: `g${index}`, from }))
+    yield* send(topic, ["9"])
+    yield* settle
+    expect(members.map(({ seen }) => texts(seen).join(""))).toEqual(["0123456789", "9", "6789"])
+    expect((yield* RocketMQ.health).ok).toBe(true)
+  })
+
   onFake("names the fault of an offset file, and reads one saved by an editor", {}, function* () {
     const folder = mkdtempSync(join(tmpdir(), "offsets-"))
     yield* Effect.addFinalizer(() => Effect.sync(() => rmSync(folder, { recursive: true })))
@@ -236,6 +250,25 @@ describe("memory", () => {
         yield* Effect.andThen(Effect.forkChild(a.close), TestClock.adjust(1000))
       },
     )
+  }
+
+  for (const size of [1, 8]) {
+    onFake(`bounds the inflated bodies in handlers, in batches of ${size}`, {}, function* (cluster) {
+      const maxBufferedBytes = 1_000_000
+      let held = 0
+      let peak = 0
+      const handler = Effect.fnUntraced(function* (all: ReadonlyArray<{ body: Uint8Array }>) {
+        const bytes = all.reduce((sum, { body }) => sum + body.length, 0)
+        peak = Math.max(peak, (held += bytes))
+        yield* Effect.yieldNow
+        yield* Effect.sleep(10)
+        held -= bytes
+      })
+      yield* send(topic, big(32, 120_000))
+      yield* Consumer.make({ group, maxBufferedBytes }, Subscription.batch(topic, handler, { size }))
+      yield* TestClock.adjust("5 seconds")
+      expect([peak, yield* cluster.lag(group)]).toEqual([960_000, 0])
+    })
   }
 
   onFake("lets in a message that is larger than the whole budget", {}, function* () {

@@ -220,3 +220,13 @@ for (const version of ["4.9.3", "5.5.1"] as const) {
     )
   })
 }
+
+onFake("a server that closes each connection is not asked again without a pause", {}, function* (cluster) {
+  yield* member({ ...names, ordered: true })
+  yield* settle
+  const locks = yield* cluster.intercept(Requests.LockQueues, { disconnect: true, times: 200 })
+  const members = yield* cluster.intercept(Requests.GetMembers, { disconnect: true, times: 200 })
+  yield* cluster.dropConnections()
+  yield* TestClock.adjust("5 seconds")
+  for (const { hits } of [locks, members]) expect(yield* hits).toSatisfy((count: number) => count > 0 && count < 40)
+})

@@ -58,6 +58,8 @@ interface Desk {
   readonly claims: Set<Claim>
   readonly leaving: Array<{ readonly queue: MessageQueue; readonly done: Deferred.Deferred<void> }>
   readonly wakeup: Wakeup.Wakeup
+  /** Rung only for an unlock, which closing waits on. */
+  readonly departure: Wakeup.Wakeup
   readonly expiry: Alarm
   address: string | undefined
 }
@@ -148,7 +150,9 @@ export const make = Effect.fnUntraced(function* ({
       yield* unlock(desk)
       const refused = yield* Effect.result(renew(desk))
       if (Result.isFailure(refused)) {
-        pause = failing.failed(refused.failure)
+        // The failure may be a closed connection, which rings the usual wakeup and would leave no pause.
+        yield* desk.departure.wait(failing.failed(refused.failure))
+        desk.wakeup.ring()
         continue
       }
       failing.succeeded()
@@ -168,7 +172,15 @@ export const make = Effect.fnUntraced(function* ({
     const known = desks.get(brokerName)
     if (known !== undefined) return known
     const expiry = background.alarm(() => expire(desk))
-    const desk: Desk = { brokerName, claims: new Set(), leaving: [], wakeup: Wakeup.make(), expiry, address: undefined }
+    const desk: Desk = {
+      brokerName,
+      claims: new Set(),
+      leaving: [],
+      wakeup: Wakeup.make(),
+      departure: Wakeup.make(),
+      expiry,
+      address: undefined,
+    }
     desks.set(brokerName, desk)
     background.fork(serve(desk))
     return desk
@@ -213,6 +225,7 @@ export const make = Effect.fnUntraced(function* ({
           if (!shouldUnlock) return Effect.void
           const done = Deferred.makeUnsafe<void>()
           desk.leaving.push({ queue, done })
+          background.soon(desk.departure.ring)
           background.soon(desk.wakeup.ring)
           return Deferred.await(done)
         }),

@@ -85,7 +85,7 @@ export class OwnedQueue implements Tenure {
     const { from } = member.settings
     if (this.#resetTo !== undefined) return Effect.succeed({ offset: this.#resetTo, isStored: false })
     const isByTime = typeof from === "number" && member.bindings.has(this.queue.topic)
-    const first = isByTime ? offsets.at(this.queue, from, member.wireGroup) : offsets.min(this.queue)
+    const first = isByTime ? offsets.at(this.queue, from) : offsets.min(this.queue)
     return this.failing.persist(
       Effect.flatMap(store.load(this.queue), (offset) => {
         if (offset === undefined) return Effect.map(first, (chosen): Start => ({ offset: chosen, isStored: false }))

@@ -46,7 +46,7 @@ export const make = Effect.fnUntraced(function* (
   const { unwrap, wrap } = yield* Namespace
   const rebalancer = yield* RebalanceService
   const routes = yield* RouteCache
-  const offsets = yield* Offsets.make
+  const offsets = yield* Offsets.makeAs(wireGroup)
   const isShared = settings.delivery === "cluster"
   const topics = isShared ? [...pulled, retryTopic(wireGroup)] : pulled
   const owned = new Map<string, OwnedQueue>()

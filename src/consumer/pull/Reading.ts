@@ -129,12 +129,10 @@ export class Reading implements BacklogOwner {
 
   // The broker lost the end of its log, and newer messages may have taken those offsets.
   #stepBack(end: number): Effect.Effect<number> {
-    const { member, offsets } = this.#context
+    const { offsets } = this.#context
     const { failing, queue } = this.#tenure
     const seen = this.#lastStoredAt
-    return (
-      seen === undefined ? Effect.succeed(end) : failing.persist(offsets.at(queue, seen + 1, member.wireGroup))
-    ).pipe(
+    return (seen === undefined ? Effect.succeed(end) : failing.persist(offsets.at(queue, seen + 1))).pipe(
       Effect.map((unseen) => Math.min(end, unseen, this.backlog.position)),
       Effect.tap((offset) => this.#warn(`the queue ends at ${end}. It goes on from ${offset}`)),
     )

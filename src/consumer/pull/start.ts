@@ -31,7 +31,7 @@ const logBacklog = Effect.fnUntraced(function* (
 })
 
 const commitStart = Effect.fnUntraced(function* (
-  { member: { settings, wireGroup }, offsets, store }: StartContext,
+  { member: { settings }, offsets, store }: StartContext,
   queues: ReadonlyArray<MessageQueue>,
   from: "latest" | number,
 ): Effect.fn.Return<void, SaveError> {
@@ -49,7 +49,7 @@ const commitStart = Effect.fnUntraced(function* (
   yield* Effect.forEach(
     missing,
     ({ end, queue }) =>
-      Effect.flatMap(from === "latest" ? Effect.succeed(end ?? 0) : offsets.at(queue, from, wireGroup), (offset) =>
+      Effect.flatMap(from === "latest" ? Effect.succeed(end ?? 0) : offsets.at(queue, from), (offset) =>
         store.save(queue, offset),
       ),
     together,
