@@ -16,6 +16,14 @@ afterAll(async () => {
   await run(Scope.close(scope, Exit.void))
 })
 
+// A cold JVM on a busy machine can spend the whole 3 s of its first route lookup on loading classes.
+await run(
+  Effect.retry(
+    Effect.tryPromise(() => java.send({ topic: "warm-up", body: "x" })),
+    { times: 3 },
+  ),
+)
+
 describe.concurrent("Java on the listening fake", () => {
   test("sends in each form, consumes all of it and commits", async ({ expect }) => {
     const topic = "forms"
