@@ -1,0 +1,69 @@
+/** What the applications saw, in the order that it happened. Times are milliseconds since the run began. */
+export type Event = { readonly at: number } & Fact
+
+export type Fact =
+  | Call
+  /** The application was told that the message is stored, or that it is not. With neither, it may be either. */
+  | { readonly type: "promise"; readonly id: number; readonly stored: boolean }
+  | { readonly type: "return"; readonly id: number; readonly outcome: string }
+  | Start
+  | { readonly type: "end"; readonly run: number; readonly handled: boolean }
+  /** A broker confirmed that it has a failed message back. */
+  | { readonly type: "sentBack"; readonly group: string; readonly place: string }
+  | { readonly type: "commit"; readonly group: string; readonly queue: string; readonly offset: number }
+  | { readonly type: "crash"; readonly process: string }
+  /** A broker started, and so has no locks. */
+  | { readonly type: "brokerStart"; readonly broker: string }
+  /** A fiber ended with a defect, or a promise was rejected with nobody to hear it. */
+  | { readonly type: "defect"; readonly text: string }
+  | { readonly type: "fault" | "log"; readonly text: string }
+
+export interface Call {
+  readonly type: "call"
+  readonly id: number
+  readonly process: string
+  readonly mode: string
+  readonly key: string | undefined
+}
+
+/** A handler began. */
+export interface Start {
+  readonly type: "start"
+  readonly run: number
+  readonly group: string
+  readonly process: string
+  readonly copies: ReadonlyArray<Copy>
+}
+
+/** One stored copy of a message. */
+export interface Copy {
+  readonly id: number
+  /** `broker/topic/queueId`. */
+  readonly queue: string
+  readonly offset: number
+  /** `broker/commitLogOffset`. */
+  readonly place: string
+}
+
+export interface Group {
+  readonly name: string
+  readonly delivery: "cluster" | "broadcast" | "pop"
+  readonly ordered: boolean
+}
+
+/** A run's events, and what the cluster held at its end. */
+export interface History {
+  readonly events: ReadonlyArray<Event>
+  readonly groups: ReadonlyArray<Group>
+  /** The topic's messages, each queue's in order. */
+  readonly stored: ReadonlyArray<Copy>
+  /** The ids in each group's dead-letter topic. */
+  readonly deadLetters: Readonly<Record<string, ReadonlyArray<number>>>
+  /** The members of each group that were running at the end. */
+  readonly members: Readonly<Record<string, ReadonlyArray<string>>>
+  /** The producers that saw the topic's whole layout from their start, and no change to it. */
+  readonly steadyProducers: ReadonlyArray<string>
+}
+
+export const show = ({ at, type, ...rest }: Event): string =>
+  `${(at / 1000).toFixed(3).padStart(8)} ${type.padEnd(8)} ${"text" in rest ? rest.text : JSON.stringify(rest)}`

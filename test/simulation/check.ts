@@ -1,0 +1,172 @@
+/** The promises of docs/guarantees.md, judged from a history alone. */
+import type { Call, Copy, Event, Group, History, Start } from "./History.ts"
+
+export interface Violation {
+  readonly rule:
+    | "lost"
+    | "never handled"
+    | "stored after all"
+    | "stored out of order"
+    | "key moved"
+    | "early commit"
+    | "handled out of order"
+    | "handled at once"
+    | "call never ended"
+    | "defect"
+    | "no recovery"
+    | "left behind"
+  readonly text: string
+}
+
+type Timed<A> = A & { readonly at: number }
+
+// For this long after a renewal a member trusts a lock, which a broker that has restarted no longer knows of.
+const lockTrustMillis = 30_000
+// A failure takes a moment to reach its caller, and a send made in that moment is not waiting behind it.
+const tellingMillis = 100
+
+const ofType = <T extends Event["type"]>(events: ReadonlyArray<Event>, type: T) =>
+  events.filter((event): event is Event & { type: T } => event.type === type)
+
+const promisesOf = ({ events }: History) => new Map(ofType(events, "promise").map(({ id, stored }) => [id, stored]))
+
+/** What is acknowledged is stored, and what is stored is handled or dead-lettered, in every group. */
+export function* delivery(history: History): Generator<Violation> {
+  const { deadLetters, events, groups, members } = history
+  const stored = new Set(history.stored.map(({ id }) => id))
+  for (const [id, promised] of promisesOf(history)) {
+    if (promised && !stored.has(id)) yield { rule: "lost", text: `message ${id} was acknowledged, and is not stored` }
+  }
+  const succeeded = new Set(ofType(events, "end").flatMap(({ handled, run }) => (handled ? [run] : [])))
+  const runs = ofType(events, "start").filter(({ run }) => succeeded.has(run))
+  for (const { delivery: mode, name } of groups) {
+    for (const member of mode === "broadcast" ? (members[name] ?? []) : [undefined]) {
+      const own = runs.filter(({ group, process }) => group === name && process === (member ?? process))
+      const done = new Set([...own.flatMap(({ copies }) => copies.map(({ id }) => id)), ...(deadLetters[name] ?? [])])
+      for (const id of stored) {
+        if (!done.has(id)) yield { rule: "never handled", text: `message ${id}, by ${member ?? name}` }
+      }
+    }
+  }
+}
+
+/** What was refused or rolled back is nowhere. */
+function* refusals(history: History): Generator<Violation> {
+  const promises = promisesOf(history)
+  const seen = [...history.stored, ...ofType(history.events, "start").flatMap(({ copies }) => copies)]
+  for (const id of new Set(seen.map((copy) => copy.id))) {
+    if (promises.get(id) === false) yield { rule: "stored after all", text: `message ${id} was refused or rolled back` }
+  }
+}
+
+/** Every call returns, unless its process crashed. */
+export function* calls({ events }: Pick<History, "events">): Generator<Violation> {
+  const returned = new Set(ofType(events, "return").map(({ id }) => id))
+  const crashed = new Set(ofType(events, "crash").map(({ process }) => process))
+  for (const { id, mode, process } of ofType(events, "call")) {
+    if (!returned.has(id) && !crashed.has(process)) yield { rule: "call never ended", text: `${mode} of message ${id}` }
+  }
+}
+
+/** One producer's acknowledged sends of one key are first stored in call order, and none passes a refused one. */
+function* sendOrder(history: History): Generator<Violation> {
+  const promises = promisesOf(history)
+  const returnedAt = new Map(ofType(history.events, "return").map(({ at, id }) => [id, at]))
+  const firstCopies = new Map(history.stored.toReversed().map((copy) => [copy.id, copy]))
+  const latest = new Map<string, Copy>()
+  const refused = new Map<string, Timed<Call>>()
+  for (const call of ofType(history.events, "call")) {
+    if (call.key === undefined) continue
+    const sequence = `${call.process} ${call.key}`
+    // A batch returns only when its last message has ended.
+    if (promises.get(call.id) === false && call.mode !== "batch") refused.set(sequence, call)
+    const copy = firstCopies.get(call.id)
+    if (promises.get(call.id) !== true || copy === undefined) continue
+    const gap = refused.get(sequence)
+    if (gap !== undefined && call.at + tellingMillis < (returnedAt.get(gap.id) ?? 0)) {
+      yield { rule: "stored out of order", text: `message ${call.id} waited behind ${gap.id}, which failed` }
+    }
+    const before = latest.get(sequence) ?? copy
+    latest.set(sequence, copy)
+    if (before.queue === copy.queue && before.offset > copy.offset) {
+      yield { rule: "stored out of order", text: `message ${copy.id} is before ${before.id} in ${copy.queue}` }
+    } else if (before.queue !== copy.queue && history.steadyProducers.includes(call.process)) {
+      yield { rule: "key moved", text: `message ${before.id} is in ${before.queue}, and ${copy.id} in ${copy.queue}` }
+    }
+  }
+}
+
+/** No commit passes unfinished work. In an ordered group no handler does, and a queue has one handler at a time. */
+function* progress({ events }: History, group: Group): Generator<Violation> {
+  const running = new Map<number, Timed<Start>>()
+  const byPlace = new Map<string, Copy>()
+  const finished = new Set<string>()
+  const floors = new Map<string, number>()
+  const brokerStarts = new Map<string, number>()
+  // Broadcast members each read every queue for themselves.
+  const laneOf = (queue: string, process: string) => (group.delivery === "broadcast" ? `${queue} ${process}` : queue)
+  const firstUnfinished = (lane: string) => {
+    let floor = floors.get(lane) ?? 0
+    while (finished.delete(`${lane} ${floor}`)) floor++
+    floors.set(lane, floor)
+    return floor
+  }
+
+  for (const event of events) {
+    if ("group" in event && event.group !== group.name) continue
+    if (event.type === "brokerStart") brokerStarts.set(event.broker, event.at)
+    else if (event.type === "crash") {
+      for (const [run, { process }] of running) if (process === event.process) running.delete(run)
+    } else if (event.type === "sentBack") {
+      const copy = byPlace.get(event.place)
+      if (copy !== undefined) finished.add(`${copy.queue} ${copy.offset}`)
+    } else if (event.type === "end") {
+      const start = running.get(event.run)
+      running.delete(event.run)
+      if (start === undefined || !event.handled) continue
+      for (const { offset, queue } of start.copies) finished.add(`${laneOf(queue, start.process)} ${offset}`)
+    } else if (event.type === "commit") {
+      const floor = firstUnfinished(event.queue)
+      if (event.offset > floor) {
+        const text = `${group.name} committed ${event.offset} in ${event.queue} at ${event.at} ms, with ${floor} unfinished`
+        yield { rule: "early commit", text }
+      }
+    } else if (event.type === "start") {
+      for (const copy of event.copies) byPlace.set(copy.place, copy)
+      const [first] = event.copies
+      if (group.ordered && first !== undefined) {
+        const lane = laneOf(first.queue, event.process)
+        const where = `${event.process} began ${first.offset} in ${first.queue} at ${event.at} ms`
+        const floor = firstUnfinished(lane)
+        if (first.offset > floor || event.copies.some(({ offset }, index) => offset !== first.offset + index)) {
+          yield { rule: "handled out of order", text: `${where}, with ${floor} unfinished` }
+        }
+        const restartedAt = brokerStarts.get(first.queue.split("/")[0] ?? "") ?? -Infinity
+        for (const other of running.values()) {
+          if (laneOf(other.copies[0]?.queue ?? "", other.process) !== lane) continue
+          if (other.process !== event.process && event.at - restartedAt <= lockTrustMillis) continue
+          yield { rule: "handled at once", text: `${where}, while run ${other.run} of ${other.process} went on` }
+        }
+      }
+      running.set(event.run, event)
+    }
+  }
+}
+
+export const check = (history: History): Array<Violation> => [
+  ...ofType(history.events, "defect").map(({ text }): Violation => ({ rule: "defect", text })),
+  ...history.groups.flatMap((group) => [...progress(history, group)]),
+  ...sendOrder(history),
+  ...refusals(history),
+  ...delivery(history),
+  ...calls(history),
+]
+
+/** How much work a history holds, so that a run that did nothing cannot pass for a good one. */
+export const tally = ({ deadLetters, events }: History) => ({
+  faults: ofType(events, "fault").filter(({ text }) => !text.startsWith("healed")).length,
+  acknowledged: ofType(events, "promise").filter(({ stored }) => stored).length,
+  refused: ofType(events, "promise").filter(({ stored }) => !stored).length,
+  deliveries: ofType(events, "start").reduce((sum, { copies }) => sum + copies.length, 0),
+  deadLetters: Object.values(deadLetters).flat().length,
+})

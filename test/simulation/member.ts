@@ -1,0 +1,62 @@
+/** An application whose handlers are slow and fail in every way there is, and which notes what they were given. */
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Stream from "effect/Stream"
+import { Consumer, type ReceivedMessage, Subscription } from "../../src/index.ts"
+import type { Group } from "./History.ts"
+import { copyOf, handlerDefect, type Process, topic } from "./Workload.ts"
+
+export interface Habits {
+  readonly style: "single" | "batch" | "stream"
+  /** How long a handler takes. */
+  readonly millis: () => number
+  /** The share of handlers that fail. */
+  readonly failing: number
+  readonly options: Partial<Consumer.Options>
+}
+
+const handle = (process: Process, group: Group, habits: Habits, messages: ReadonlyArray<ReceivedMessage>) =>
+  Effect.suspend(() => {
+    const { dice, next } = process.workload
+    const run = next()
+    const has = (note: string) => messages.some(({ text }) => text.includes(note))
+    const failures: Array<Effect.Effect<never, unknown>> = [
+      Effect.fail("a failure in a handler"),
+      Effect.die(handlerDefect),
+      Effect.interrupt,
+      Consumer.retryAfter(50),
+    ]
+    // A broadcast member never gives up on a message.
+    const fails = (has("poison") && group.delivery !== "broadcast") || (!has("probe") && dice.chance(habits.failing))
+    const millis = has("probe") ? 0 : habits.millis()
+    const outcome = fails ? dice.pick(failures) : Effect.void
+    process.record({ type: "start", run, group: group.name, process: process.name, copies: messages.map(copyOf) })
+    return Effect.onExit(millis === 0 ? outcome : Effect.delay(outcome, millis), (exit) =>
+      Effect.sync(() => process.record({ type: "end", run, handled: Exit.isSuccess(exit) })),
+    )
+  })
+
+/** A member of the group, while the scope lasts. */
+export const openMember = (process: Process, group: Group, habits: Habits) => {
+  const { delivery, name, ordered } = group
+  const limit = delivery === "broadcast" ? {} : { maxAttempts: 3 }
+  const options = { group: name, delivery, ordered, from: "earliest" as const, ...limit, ...habits.options }
+  const run = (messages: ReadonlyArray<ReceivedMessage>) => handle(process, group, habits, messages)
+  if (habits.style === "stream") {
+    return Consumer.stream({ ...options, topic }).pipe(
+      Stream.mapEffect(
+        ({ ack, message, nack }) => Effect.matchCauseEffect(run([message]), { onSuccess: () => ack, onFailure: () => nack }),
+        { concurrency: 8, unordered: true },
+      ),
+      Stream.runDrain,
+      Effect.orDie,
+      Effect.forkScoped,
+      Effect.asVoid,
+    )
+  }
+  const subscription =
+    habits.style === "batch"
+      ? Subscription.batch(topic, run, { size: 3 })
+      : Subscription.make(topic, (message) => run([message]))
+  return Effect.asVoid(Consumer.make(options, subscription))
+}

@@ -1,0 +1,178 @@
+/** One seed: real clients on the fake cluster, in virtual time, under random faults. */
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as Random from "effect/Random"
+import { RouteCache } from "../../src/index.ts"
+import { FakeCluster } from "../../src/testing/index.ts"
+import { calls, check, delivery, type Violation } from "./check.ts"
+import { type Dice, makeDice } from "./Dice.ts"
+import { faults, longestDelay, type Stage } from "./faults.ts"
+import { makeFleet, type Role } from "./Fleet.ts"
+import type { Event, Fact, Group, History } from "./History.ts"
+import { Loop } from "./Loop.ts"
+import { openMember } from "./member.ts"
+import { openProducer, sendBursts } from "./producer.ts"
+import { copyOf, idOf, makeWatch, makeWorkload, topic, type Workload } from "./Workload.ts"
+
+export interface Run {
+  readonly history: History
+  readonly violations: ReadonlyArray<Violation>
+}
+
+const stormMillis = 12_000
+// A broker forgets a silent member after 2 minutes, and a lock after 1.
+const recoveryMillis = 300_000
+// By then the broker has asked about the last transaction.
+const checkBackMillis = 17_000
+
+const memberRole = (dice: Dice, group: Group, isLong: boolean): Role => {
+  // A stream's reader cannot be interrupted from outside, so it could overlap with the next owner of its queue.
+  const style = dice.pick(group.ordered ? ["single", "batch"] : ["single", "batch", "stream"])
+  const handlerTimeout = isLong ? 90_000 : 6000
+  const slow = dice.pick([0, 0.05, 0.3])
+  const habits = {
+    style,
+    failing: dice.pick([0, 0.05, 0.2]),
+    millis: () => (dice.chance(0.005) ? handlerTimeout + 1 : dice.chance(slow) ? dice.between(1, 2500) : 0),
+    options: {
+      handlerTimeout,
+      concurrency: dice.pick([2, 20]),
+      maxBufferedBytes: dice.pick([2048, 1 << 20]),
+      // The first members start before the first send, so even from the latest they are owed everything.
+      from: group.delivery === "cluster" && style !== "stream" && dice.chance(0.3) ? "latest" : "earliest",
+    },
+  } as const
+  return { name: group.name, start: (process) => openMember(process, group, habits) }
+}
+
+const producerRole = (dice: Dice, longestPause: number): Role => {
+  const options = { merge: dice.chance(0.8), notDurable: dice.pick(["fail", "accept", "tryAnotherBroker"]) }
+  return {
+    name: "producer",
+    start: Effect.fnUntraced(function* (process) {
+      const producer = yield* openProducer(process, options)
+      yield* (yield* RouteCache).get(topic)
+      yield* Effect.forkScoped(sendBursts(process, producer, { longestPause }))
+    }),
+  }
+}
+
+const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Event>, record: Workload["record"]) {
+  const dice = makeDice(yield* Random.Random)
+  const workload = makeWorkload(dice, record)
+  const version = dice.pick(["4.9.3", "5.5.1"])
+  // Some runs have faults that outlast locks, memberships and registrations.
+  const isLong = dice.chance(0.1)
+  const checkInterval = isLong ? 15_000 : 3000
+  const layout = { queues: dice.between(1, 2), hasChanged: false }
+  const shape = { brokers: dice.pick([1, 2, 2, 3]), nameServers: dice.between(1, 2), slaves: dice.chance(0.2) }
+  const cluster = yield* FakeCluster.make({
+    ...shape,
+    version,
+    topics: { [topic]: { queues: layout.queues } },
+    delayLevels: Array.from({ length: 18 }, () => 1000),
+    transactionCheckInterval: checkInterval,
+    reorderSends: true,
+  })
+  const latency = dice.pick([0, 2, 40])
+  const fleet = makeFleet(cluster, loop, workload, () => dice.between(0, latency))
+  const stage: Stage = { cluster, fleet, workload, layout }
+  const kinds: Array<Group> = [
+    { name: "clustered", delivery: "cluster", ordered: false },
+    { name: "ordered", delivery: "cluster", ordered: true },
+  ]
+  const groups = [dice.pick(kinds)]
+  if (dice.chance(0.1)) groups.push({ name: "broadcast", delivery: "broadcast", ordered: dice.chance(0.5) })
+  record({ type: "log", text: JSON.stringify({ version, ...shape, ...layout, isLong, latency, groups }) })
+
+  const launchSome = Effect.fnUntraced(function* (role: Role, count: number) {
+    const launched = yield* Effect.replicateEffect(fleet.launch(role), count)
+    yield* Effect.forEach(launched, ({ health }) => health)
+    return launched.map(({ process }) => process.name)
+  })
+  for (const group of groups) yield* launchSome(memberRole(dice, group, isLong), dice.between(1, 3))
+  const producers = dice.between(1, 2)
+  const firstProducers = yield* launchSome(producerRole(dice, producers * (isLong ? 3000 : 900)), producers)
+
+  const strike = Effect.gen(function* () {
+    const length = dice.between(1, isLong ? dice.pick([10_000, 70_000, 140_000]) : dice.pick([1000, 8000]))
+    yield* Effect.sleep(dice.between(0, stormMillis))
+    const [text, heal] = yield* dice.pick(faults)(stage)
+    record({ type: "fault", text })
+    yield* Effect.sleep(length)
+    record({ type: "fault", text: `healed: ${text}` })
+    yield* heal
+  })
+  const sending = Effect.map(Effect.sleep(stormMillis * (isLong ? 5 : 1) + 2000), () => {
+    workload.isSending = false
+  })
+  yield* Effect.all([sending, ...Effect.replicate(strike, dice.between(2, 8))], { concurrency: "unbounded" })
+  yield* Effect.sleep(Math.max(longestDelay, checkBackMillis + checkInterval))
+
+  const observe = Effect.gen(function* () {
+    const deadLetters: Record<string, Array<number>> = {}
+    const members: Record<string, Array<string>> = {}
+    for (const { name } of groups) {
+      deadLetters[name] = (yield* cluster.deadLetters(name)).map(idOf)
+      members[name] = [...fleet.running].flatMap(({ process, role }) => (role.name === name ? [process.name] : []))
+    }
+    const stored = (yield* cluster.messages(topic)).map(copyOf)
+    const steadyProducers = layout.hasChanged ? [] : firstProducers
+    return { events, groups, stored, deadLetters, members, steadyProducers } satisfies History
+  })
+
+  /** Why the run cannot end yet. */
+  const unsettled = Effect.gen(function* () {
+    for (const { delivery: mode, name } of groups) {
+      if (mode === "cluster" && (yield* cluster.lag(name)) > 0) return `${name} has not committed everything`
+    }
+    for (const { health, process } of fleet.running) {
+      const [problem] = (yield* health).problems
+      if (problem !== undefined) return `${process.name} is not healthy: ${problem.message}`
+    }
+    const [violation] = [...calls({ events }), ...delivery(yield* observe)]
+    return violation && `${violation.rule}: ${violation.text}`
+  })
+  const healedAt = loop.now
+  let reason = yield* unsettled
+  while (reason !== undefined && loop.now < healedAt + recoveryMillis * (isLong ? 4 : 1)) {
+    yield* Effect.sleep(10_000)
+    reason = yield* unsettled
+  }
+
+  const history = yield* observe
+  yield* fleet.close
+  const connections = yield* cluster.connections
+  const violations: Array<Violation> = []
+  if (reason !== undefined) violations.push({ rule: "no recovery", text: reason })
+  if (connections > 0) violations.push({ rule: "left behind", text: `${connections} connections` })
+  return { history, violations }
+}, Effect.scoped)
+
+/** The same seed gives the same run, event for event. */
+export const simulate = (seed: number): Run => {
+  const loop = new Loop()
+  const events: Array<Event> = []
+  const record = (fact: Fact) => void events.push({ at: loop.now, ...fact })
+  const watch = makeWatch(record)
+  const fiber = Effect.runForkWith(Context.merge(loop.context, watch.context))(
+    Random.withSeed(play(loop, events, record), seed),
+  )
+  try {
+    loop.run(() => fiber.pollUnsafe() !== undefined, 3_600_000)
+  } catch (error) {
+    // On Node's own event loop, this would have ended the process.
+    record({ type: "defect", text: error instanceof Error ? (error.stack ?? "") : String(error) })
+  }
+  const exit = fiber.pollUnsafe()
+  if (exit?._tag !== "Success") {
+    const history = { events, groups: [], stored: [], deadLetters: {}, members: {}, steadyProducers: [] }
+    const defects = check(history).filter(({ rule }) => rule === "defect")
+    return { history, violations: [...defects, { rule: "no recovery", text: "the run did not reach its end" }] }
+  }
+  const { history } = exit.value
+  const violations = [...check(history), ...exit.value.violations]
+  if (watch.fibers > 0) violations.push({ rule: "left behind", text: `${watch.fibers} fibers` })
+  if (loop.sleeping > 0) violations.push({ rule: "left behind", text: `${loop.sleeping} timers` })
+  return { history, violations }
+}
