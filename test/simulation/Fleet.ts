@@ -44,6 +44,7 @@ export const makeFleet = (cluster: FakeClusterService, loop: Loop, workload: Wor
       Effect.scoped,
       Effect.provide(client),
       Effect.retry(Schedule.spaced(2000)),
+      Effect.annotateLogs({ process: process.name }),
       Effect.forkDetach,
     )
     const instance: Instance = { role, process, wire, fiber, health: Effect.flatten(Deferred.await(started)) }

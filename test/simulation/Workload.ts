@@ -4,6 +4,7 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Logger from "effect/Logger"
+import * as References from "effect/References"
 import * as Supervisor from "effect/Supervisor"
 import type { ReceivedMessage, RequestHook } from "../../src/index.ts"
 import { decodeOffsetId } from "../../src/protocol/OffsetId.ts"
@@ -87,7 +88,9 @@ export const makeWatch = (record: Workload["record"]) => {
     onBlock: () => {},
     onUnblock: () => {},
   }
-  const logger = Logger.make(({ message }) => record({ type: "log", text: String(message) }))
+  const logger = Logger.make(({ fiber, message }) =>
+    record({ type: "log", text: [...Object.values(fiber.getRef(References.CurrentLogAnnotations)), message].join(": ") }),
+  )
   const context = Context.add(Context.make(Supervisor.Supervisor, supervisor), Logger.CurrentLoggers, new Set([logger]))
   return Object.assign(watch, { context })
 }

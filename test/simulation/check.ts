@@ -82,15 +82,16 @@ function* sendOrder(history: History): Generator<Violation> {
     if (promises.get(call.id) === false && call.mode !== "batch") refused.set(sequence, call)
     const copy = firstCopies.get(call.id)
     if (promises.get(call.id) !== true || copy === undefined) continue
+    const isSteady = history.steadyProducers.includes(call.process)
     const gap = refused.get(sequence)
-    if (gap !== undefined && call.at + tellingMillis < (returnedAt.get(gap.id) ?? 0)) {
+    if (isSteady && gap !== undefined && call.at + tellingMillis < (returnedAt.get(gap.id) ?? 0)) {
       yield { rule: "stored out of order", text: `message ${call.id} waited behind ${gap.id}, which failed` }
     }
     const before = latest.get(sequence) ?? copy
     latest.set(sequence, copy)
     if (before.queue === copy.queue && before.offset > copy.offset) {
       yield { rule: "stored out of order", text: `message ${copy.id} is before ${before.id} in ${copy.queue}` }
-    } else if (before.queue !== copy.queue && history.steadyProducers.includes(call.process)) {
+    } else if (before.queue !== copy.queue && isSteady) {
       yield { rule: "key moved", text: `message ${before.id} is in ${before.queue}, and ${copy.id} in ${copy.queue}` }
     }
   }

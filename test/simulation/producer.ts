@@ -78,11 +78,20 @@ const transact = (process: Process, producer: ProducerService, message: Numbered
 
 const modes = ["send", "send", "send", "async", "async", "async", "batch", "oneway", "impatient", "delayed"] as const
 
-const call = (process: Process, producer: ProducerService, key: string | undefined, padding: string) => {
+export interface Traffic {
+  /** Between bursts. */
+  readonly longestPause: number
+  /** The share of messages that every handler fails on. */
+  readonly poison: number
+  /** Added to a tenth of the bodies. */
+  readonly padding: string
+}
+
+const call = (process: Process, producer: ProducerService, key: string | undefined, { padding, poison }: Traffic) => {
   const { dice } = process.workload
   const mode = dice.chance(0.1) ? "transaction" : dice.pick(modes)
   const make = (fields: Partial<Message> = { orderKey: key }) =>
-    begin(process, mode, (dice.chance(0.02) ? "poison" : "plain") + (dice.chance(0.1) ? padding : ""), fields)
+    begin(process, mode, (dice.chance(poison) ? "poison" : "plain") + (dice.chance(0.1) ? padding : ""), fields)
   if (mode === "transaction") return transact(process, producer, make({}))
   if (mode === "batch") {
     const messages = Array.from({ length: dice.between(2, 4) }, () => make())
@@ -107,15 +116,15 @@ const call = (process: Process, producer: ProducerService, key: string | undefin
 export const sendBursts = Effect.fnUntraced(function* (
   process: Process,
   producer: ProducerService,
-  options: { readonly longestPause: number; readonly padding?: string },
+  traffic: Traffic,
 ) {
   const { workload } = process
   while (workload.isSending) {
     const key = workload.dice.pick([undefined, undefined, "a", "b", "c", "d"])
     for (let left = workload.dice.between(1, 3); left > 0; left--) {
-      const effect: Effect.Effect<unknown, unknown> = call(process, producer, key, options.padding ?? "")
+      const effect: Effect.Effect<unknown, unknown> = call(process, producer, key, traffic)
       yield* Effect.forkDetach(Effect.ignore(effect), { startImmediately: true })
     }
-    yield* Effect.sleep(workload.dice.between(1, options.longestPause))
+    yield* Effect.sleep(workload.dice.between(1, traffic.longestPause))
   }
 })

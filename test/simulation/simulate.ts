@@ -52,7 +52,7 @@ const producerRole = (dice: Dice, longestPause: number): Role => {
     start: Effect.fnUntraced(function* (process) {
       const producer = yield* openProducer(process, options)
       yield* (yield* RouteCache).get(topic)
-      yield* Effect.forkScoped(sendBursts(process, producer, { longestPause }))
+      yield* Effect.forkScoped(sendBursts(process, producer, { longestPause, poison: 0.02, padding: "-".repeat(500) }))
     }),
   }
 }

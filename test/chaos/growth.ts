@@ -1,0 +1,40 @@
+import { setFlagsFromString } from "node:v8"
+import { runInNewContext } from "node:vm"
+import type { Violation } from "../simulation/check.ts"
+
+export interface Sample {
+  /** MiB, after a collection, with the memory of buffers. */
+  readonly heap: number
+  readonly fibers: number
+  readonly sockets: number
+}
+
+export const openSockets = (): number =>
+  process.getActiveResourcesInfo().filter((kind) => kind === "TCPSocketWrap").length
+
+export const sample = (fibers: number): Sample => {
+  setFlagsFromString("--expose-gc")
+  runInNewContext("gc")()
+  const { arrayBuffers, heapUsed } = process.memoryUsage()
+  return { heap: (heapUsed + arrayBuffers) / 2 ** 20, fibers, sockets: openSockets() }
+}
+
+/** How far each may rise and still count as flat. */
+const allowed: Sample = { heap: 3, fibers: 30, sockets: 2 }
+
+// A restart takes sockets and queues away for a while, so the upper quartile is what stays the same.
+const level = (values: ReadonlyArray<number>) => values.toSorted((a, b) => a - b)[Math.floor(values.length * 0.75)] ?? NaN
+
+/** Compares the last quarter of the samples with the second; the first is for warming up. */
+export const judgeGrowth = (samples: ReadonlyArray<Sample>) => {
+  const quarter = Math.floor(samples.length / 4)
+  const violations: Array<Violation> = []
+  const figures = (["heap", "fibers", "sockets"] as const).map((name) => {
+    const values = samples.map((one) => one[name])
+    const [early, late] = [level(values.slice(quarter, 2 * quarter)), level(values.slice(-quarter))]
+    const text = `${name} ${+early.toFixed(1)} to ${+late.toFixed(1)}${name === "heap" ? " MiB" : ""}`
+    if (!(late - early <= allowed[name])) violations.push({ rule: "left behind", text })
+    return text
+  })
+  return { violations, summary: `From the second quarter to the last: ${figures.join(", ")}.` }
+}

@@ -1,0 +1,128 @@
+/** The clients of a round on a real cluster, and the faults that they meet. */
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Stream from "effect/Stream"
+import { Admin, Consumer, Reader, RocketMQ, Transport } from "../../src/index.ts"
+import * as Address from "../../src/model/Address.ts"
+import { calls, delivery } from "../simulation/check.ts"
+import type { Event, Group, History } from "../simulation/History.ts"
+import { openMember } from "../simulation/member.ts"
+import { openProducer, sendBursts } from "../simulation/producer.ts"
+import { copyOf, Process, topic } from "../simulation/Workload.ts"
+import type { Fault, Stage } from "./faults.ts"
+import type { makeProbes, Recovery } from "./Probes.ts"
+import type { Relays } from "./Relay.ts"
+
+export interface Plan {
+  readonly groups: ReadonlyArray<Group>
+  readonly faults: ReadonlyArray<Fault>
+  readonly millis: number
+  /** How long a fault lasts before its healing begins, at most. */
+  readonly longestFault: number
+  /** Between a recovery and the next fault. */
+  readonly calm: number
+  /** Between a producer's bursts, at most. */
+  readonly longestPause: number
+  /** Whether one of each pair of clients goes through the relays. */
+  readonly relayed: boolean
+  readonly probes: ReturnType<typeof makeProbes>
+  readonly events: () => ReadonlyArray<Event>
+  /** Runs while the faults do. */
+  readonly meanwhile: Effect.Effect<void>
+  readonly onRecovery: (fault: string, recovery: Recovery) => void
+}
+
+export const queuesPerBroker = 2
+// The broker has asked about the last transaction by then.
+const checkBackMillis = 21_000
+const settleMillis = 150_000
+
+const through = (relays: Relays) =>
+  Layer.effect(
+    Transport,
+    Effect.map(Transport, (direct) =>
+      Transport.of({
+        connect: (address, listener) =>
+          Effect.flatMap(
+            Effect.promise(() => relays.to(Address.split(address).port)),
+            (relay) => direct.connect(relay.address, listener),
+          ),
+      }),
+    ),
+  ).pipe(Layer.provide(Transport.layer))
+
+const read = (name: string) =>
+  Reader.stream({ topic: name, until: "end" }).pipe(
+    Stream.map(copyOf),
+    Stream.runCollect,
+    Effect.catchTag("TopicNotFoundError", () => Effect.succeed([])),
+  )
+
+export const play = Effect.fnUntraced(function* (stage: Stage, plan: Plan) {
+  const { cluster, relays, workload } = stage
+  const { dice, record } = workload
+  const { groups } = plan
+  const direct = RocketMQ.layer({ nameServers: cluster.nameServer })
+  yield* Effect.provide(
+    Admin.use((admin) => admin.createTopic(topic, { queues: queuesPerBroker })),
+    Layer.provide(Admin.layer, direct),
+  )
+
+  const launch = <A, E, R>(role: string, start: (process: Process, index: number) => Effect.Effect<A, E, R>) =>
+    Effect.forEach([0, 1], (index) =>
+      Effect.gen(function* () {
+        const process = new Process(`${role}-${index}`, workload)
+        const options = { nameServers: cluster.nameServer, instanceName: process.name, requestHook: process.requestHook }
+        const transport = plan.relayed && index === 1 ? through(relays) : Transport.layer
+        const services = yield* Layer.build(RocketMQ.layer(options, { Transport: transport }))
+        return [process, yield* Effect.provide(start(process, index), services)] as const
+      }).pipe(Effect.annotateLogs({ process: `${role}-${index}` })),
+    )
+
+  for (const group of groups) {
+    const habits = { failing: group.ordered ? 0.002 : 0.03, millis: () => dice.between(0, 20), options: {} }
+    yield* launch(group.name, (process, index) =>
+      openMember(process, group, { ...habits, style: index === 0 ? "single" : "batch" }),
+    )
+  }
+  const producers = yield* launch("producer", (process) => openProducer(process))
+  // The first fault comes when all are at work.
+  yield* plan.probes.measure(producers)
+  for (const [process, producer] of producers) {
+    // Long enough to be compressed. Poison would hold up an ordered queue for longer than a fault does.
+    const options = { longestPause: plan.longestPause, padding: "-".repeat(5000), poison: 0.002 }
+    yield* Effect.forkScoped(sendBursts(process, producer, options))
+  }
+
+  const end = performance.now() + plan.millis
+  const strikes = Effect.gen(function* () {
+    for (let turn = 0; performance.now() < end; turn++) {
+      const { begin, name } = plan.faults[turn % plan.faults.length]!
+      yield* Effect.sleep(plan.calm)
+      record({ type: "fault", text: name })
+      const heal = yield* Effect.promise(() => begin(stage))
+      yield* Effect.sleep(dice.between(1000, plan.longestFault))
+      yield* Effect.promise(async () => heal())
+      record({ type: "fault", text: `healed: ${name}` })
+      plan.onRecovery(name, yield* plan.probes.measure(producers))
+    }
+  })
+  yield* Effect.raceFirst(strikes, Effect.andThen(plan.meanwhile, Effect.never))
+  workload.isSending = false
+  yield* Effect.sleep(checkBackMillis)
+
+  const observe = Effect.gen(function* () {
+    const deadLetters: Record<string, Array<number>> = {}
+    const stored = yield* read(topic)
+    for (const { name } of groups) deadLetters[name] = (yield* read(Consumer.deadLetterTopic(name))).map(({ id }) => id)
+    const steadyProducers = producers.map(([{ name }]) => name)
+    return { events: plan.events(), groups, stored, deadLetters, members: {}, steadyProducers } satisfies History
+  }).pipe(Effect.provide(direct))
+
+  const deadline = performance.now() + settleMillis
+  while (true) {
+    const history = yield* observe
+    if ([...calls(history), ...delivery(history)].length === 0 || performance.now() > deadline) return history
+    yield* Effect.sleep(3000)
+  }
+}, Effect.scoped)

@@ -1,0 +1,91 @@
+/** One round of chaos, or one soak, on a private cluster of one version. */
+import * as Effect from "effect/Effect"
+import * as Random from "effect/Random"
+import { inspect } from "node:util"
+import { startCluster } from "../real/support/Cluster.ts"
+import type { Version } from "../real/support/Target.ts"
+import { check, tally, type Violation } from "../simulation/check.ts"
+import { makeDice } from "../simulation/Dice.ts"
+import type { Fact, Group } from "../simulation/History.ts"
+import { makeWatch, makeWorkload, topic } from "../simulation/Workload.ts"
+import { chaosFaults, soakFaults } from "./faults.ts"
+import { judgeGrowth, type Sample, sample } from "./growth.ts"
+import { openJournal } from "./Journal.ts"
+import { play, queuesPerBroker } from "./play.ts"
+import { makeProbes, type Recovery } from "./Probes.ts"
+import { makeRelays } from "./Relay.ts"
+
+export interface Round {
+  readonly kind: "chaos" | "soak"
+  readonly version: Version
+  readonly minutes: number
+  readonly onRecovery?: (fault: string, recovery: Recovery) => void
+}
+
+const groups: ReadonlyArray<Group> = [
+  { name: "clustered", delivery: "cluster", ordered: false },
+  { name: "ordered", delivery: "cluster", ordered: true },
+]
+
+const brokerConfig = {
+  flushDiskType: "SYNC_FLUSH",
+  // The shortest that RocketMQ allows.
+  registerNameServerPeriod: 10_000,
+  // A stock broker goes on asking for 15 minutes, which must not shrink with the interval.
+  transactionCheckInterval: 3000,
+  transactionCheckMax: 300,
+}
+
+export const runRound = async ({ kind, minutes, onRecovery, version }: Round) => {
+  const isChaos = kind === "chaos"
+  const started = await startCluster({ version, slaves: isChaos, brokerConfig })
+  await started.slaves[1]?.stop()
+  const cluster = Object.assign(started, { slaves: started.slaves.slice(0, 1) })
+  const queues = cluster.brokers.flatMap(({ name: brokerName }) =>
+    Array.from({ length: queuesPerBroker }, (_, queueId) => ({ topic, brokerName, queueId })),
+  )
+  const [journal, relays, probes] = [openJournal(), makeRelays(), makeProbes(groups, queues)]
+  const record = (fact: Fact) => {
+    journal.record(fact)
+    probes.hear(fact)
+  }
+  const watch = makeWatch(record)
+  const workload = makeWorkload(makeDice(Effect.runSync(Random.Random)), record)
+  const recoveries: Array<{ readonly fault: string; readonly recovery: Recovery }> = []
+  const samples: Array<Sample> = []
+  const sampling = Effect.sync(() => samples.push(sample(watch.fibers))).pipe(Effect.delay(5000), Effect.forever)
+  const noteRejection = (reason: unknown) => record({ type: "defect", text: `unhandled: ${inspect(reason)}` })
+  process.on("unhandledRejection", noteRejection)
+  let keep = true
+
+  try {
+    const played = play(
+      { cluster, relays, workload },
+      {
+        groups,
+        probes,
+        millis: minutes * 60_000,
+        events: journal.read,
+        onRecovery: (fault, recovery) => {
+          recoveries.push({ fault, recovery })
+          onRecovery?.(fault, recovery)
+        },
+        ...(isChaos
+          ? { faults: chaosFaults, calm: 1000, longestPause: 600, relayed: true, meanwhile: Effect.void }
+          : { faults: soakFaults, calm: 25_000, longestPause: 200, relayed: false, meanwhile: sampling }),
+        longestFault: isChaos && minutes > 1 ? 15_000 : 4000,
+      },
+    )
+    const history = { ...(await Effect.runPromiseWith(watch.context)(played)), events: journal.read() }
+    const growth = isChaos ? undefined : judgeGrowth(samples)
+    const violations: Array<Violation> = [...check(history), ...(growth?.violations ?? [])]
+    if (watch.fibers > 0) violations.push({ rule: "left behind", text: `${watch.fibers} fibers` })
+    keep = violations.length > 0 || process.env["KEEP_HISTORY"] !== undefined
+    return { violations, recoveries, growth: growth?.summary, tally: tally(history), journal: journal.path }
+  } finally {
+    process.off("unhandledRejection", noteRejection)
+    journal.close({ keep })
+    await relays.close()
+    await cluster.stop()
+  }
+}
