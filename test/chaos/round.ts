@@ -22,9 +22,10 @@ export interface Round {
   readonly onRecovery?: (fault: string, recovery: Recovery) => void
 }
 
-const groups: ReadonlyArray<Group> = [
+const everyGroup: ReadonlyArray<Group> = [
   { name: "clustered", delivery: "cluster", ordered: false },
   { name: "ordered", delivery: "cluster", ordered: true },
+  { name: "popping", delivery: "pop", ordered: false },
 ]
 
 const brokerConfig = {
@@ -38,6 +39,7 @@ const brokerConfig = {
 
 export const runRound = async ({ kind, minutes, onRecovery, version }: Round) => {
   const isChaos = kind === "chaos"
+  const groups = everyGroup.filter(({ delivery }) => delivery !== "pop" || version === "5.5.1")
   const started = await startCluster({ version, slaves: isChaos, brokerConfig })
   await started.slaves[1]?.stop()
   const cluster = Object.assign(started, { slaves: started.slaves.slice(0, 1) })

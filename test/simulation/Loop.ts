@@ -10,8 +10,8 @@ interface Timer {
 }
 
 const epoch = Date.UTC(2030, 0, 10)
-// Work that goes on for this many turns without waiting for time would spin on a real machine too.
-const maxTurns = 200_000
+// Work that takes this many turns in one second would spin on a real machine too.
+const maxTurns = 5000
 
 /**
  * Virtual time. Effect's clock and scheduler both end here, and `run` never returns to Node's event loop, so nothing
@@ -82,7 +82,7 @@ export class Loop {
       }
       const timer = isDone() ? undefined : this.#timers.pop()
       if (timer === undefined || timer.due > limit) return
-      if (timer.due > this.now) turns = 0
+      if (Math.floor(timer.due / 1000) > this.now / 1000) turns = 0
       this.now = timer.due
       timer.task()
     }

@@ -82,6 +82,9 @@ const interceptable = [
   [Requests.GetMembers],
   [Requests.MembersChanged],
   [Requests.GetRoute],
+  [Requests.Pop],
+  [Requests.AckBatch],
+  [Requests.ChangeInvisibility],
 ]
 
 const intercept: Fault = ({ cluster, workload: { dice } }) => {

@@ -36,10 +36,11 @@ const memberRole = (dice: Dice, group: Group, isLong: boolean): Role => {
     millis: () => (dice.chance(0.005) ? handlerTimeout + 1 : dice.chance(slow) ? dice.between(1, 2500) : 0),
     options: {
       handlerTimeout,
+      invisibleFor: group.delivery === "pop" ? dice.pick([5000, 30_000]) : undefined,
       concurrency: dice.pick([2, 20]),
       maxBufferedBytes: dice.pick([2048, 1 << 20]),
       // The first members start before the first send, so even from the latest they are owed everything.
-      from: group.delivery === "cluster" && style !== "stream" && dice.chance(0.3) ? "latest" : "earliest",
+      from: group.delivery !== "broadcast" && style !== "stream" && dice.chance(0.3) ? "latest" : "earliest",
     },
   } as const
   return { name: group.name, start: (process) => openMember(process, group, habits) }
@@ -81,6 +82,7 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
     { name: "clustered", delivery: "cluster", ordered: false },
     { name: "ordered", delivery: "cluster", ordered: true },
   ]
+  if (version === "5.5.1") kinds.push({ name: "popping", delivery: "pop", ordered: false })
   const groups = [dice.pick(kinds)]
   if (dice.chance(0.1)) groups.push({ name: "broadcast", delivery: "broadcast", ordered: dice.chance(0.5) })
   record({ type: "log", text: JSON.stringify({ version, ...shape, ...layout, isLong, latency, groups }) })
@@ -124,7 +126,7 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
   /** Why the run cannot end yet. */
   const unsettled = Effect.gen(function* () {
     for (const { delivery: mode, name } of groups) {
-      if (mode === "cluster" && (yield* cluster.lag(name)) > 0) return `${name} has not committed everything`
+      if (mode !== "broadcast" && (yield* cluster.lag(name)) > 0) return `${name} has not committed everything`
     }
     for (const { health, process } of fleet.running) {
       const [problem] = (yield* health).problems
