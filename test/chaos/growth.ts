@@ -23,7 +23,8 @@ export const sample = (fibers: number): Sample => {
 const allowed: Sample = { heap: 3, fibers: 30, sockets: 2 }
 
 // A restart takes sockets and queues away for a while, so the upper quartile is what stays the same.
-const level = (values: ReadonlyArray<number>) => values.toSorted((a, b) => a - b)[Math.floor(values.length * 0.75)] ?? NaN
+const level = (values: ReadonlyArray<number>) =>
+  values.toSorted((a, b) => a - b)[Math.floor(values.length * 0.75)] ?? NaN
 
 /** Compares the last quarter of the samples with the second; the first is for warming up. */
 export const judgeGrowth = (samples: ReadonlyArray<Sample>) => {

@@ -72,7 +72,11 @@ export const play = Effect.fnUntraced(function* (stage: Stage, plan: Plan) {
     Effect.forEach([0, 1], (index) =>
       Effect.gen(function* () {
         const process = new Process(`${role}-${index}`, workload)
-        const options = { nameServers: cluster.nameServer, instanceName: process.name, requestHook: process.requestHook }
+        const options = {
+          nameServers: cluster.nameServer,
+          instanceName: process.name,
+          requestHook: process.requestHook,
+        }
         const transport = plan.relayed && index === 1 ? through(relays) : Transport.layer
         const services = yield* Layer.build(RocketMQ.layer(options, { Transport: transport }))
         return [process, yield* Effect.provide(start(process, index), services)] as const

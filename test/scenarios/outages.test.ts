@@ -55,7 +55,12 @@ scenario(
 
     expect(yield* lost.hits).toBeGreaterThanOrEqual(50)
     expect(texts(handled)).toContain("new")
-    expect(yield* cluster.offsets("billing")).toContainEqual({ queue: queueOn("broker-b"), committed: 1, end: 1, lag: 0 })
+    expect(yield* cluster.offsets("billing")).toContainEqual({
+      queue: queueOn("broker-b"),
+      committed: 1,
+      end: 1,
+      lag: 0,
+    })
     yield* lost.remove
     yield* TestClock.adjust("5 seconds")
     expect(yield* cluster.lag("billing")).toBe(0)
@@ -63,10 +68,13 @@ scenario(
 )
 
 scenario("a producer that restarts and sends nothing is asked about its open transaction", {}, function* (cluster) {
-  const options = { group: "checkout", transactions: [Transaction.check(topic, () => Effect.succeed("commit" as const))] }
-  yield* Producer.use((producer) => Effect.flip(producer.transaction({ topic, body: "open" }, Effect.fail("lost")))).pipe(
-    Effect.provide(Layer.provide(Producer.layer(options), TestRocketMQ.layerClient())),
-  )
+  const options = {
+    group: "checkout",
+    transactions: [Transaction.check(topic, () => Effect.succeed("commit" as const))],
+  }
+  yield* Producer.use((producer) =>
+    Effect.flip(producer.transaction({ topic, body: "open" }, Effect.fail("lost"))),
+  ).pipe(Effect.provide(Layer.provide(Producer.layer(options), TestRocketMQ.layerClient())))
   expect(yield* cluster.messages(topic)).toEqual([])
   yield* Producer.make(options)
   yield* TestClock.adjust("2 minutes")

@@ -9,7 +9,9 @@ export const topic = "orders"
 export const scenario = (
   name: string,
   options: TestRocketMQ.Options,
-  body: (cluster: FakeClusterService) => Effect.gen.Return<void, unknown, RocketMQ.Services | FakeCluster | Scope.Scope>,
+  body: (
+    cluster: FakeClusterService,
+  ) => Effect.gen.Return<void, unknown, RocketMQ.Services | FakeCluster | Scope.Scope>,
 ) => {
   for (const version of ["4.9.3", "5.5.1"] as const) {
     it.effect(`${name} (${version})`, () =>

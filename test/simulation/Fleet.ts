@@ -38,15 +38,17 @@ export const makeFleet = (cluster: FakeClusterService, loop: Loop, workload: Wor
       { nameServers: cluster.nameServers, instanceName: process.name, requestHook: process.requestHook },
       { Transport: Layer.succeed(Transport, wire.over(cluster.transport(process.name))) },
     )
-    const fiber = yield* role.start(process).pipe(
-      Effect.andThen(Health.use(({ current }) => Deferred.succeed(started, current))),
-      Effect.andThen(Effect.never),
-      Effect.scoped,
-      Effect.provide(client),
-      Effect.retry(Schedule.spaced(2000)),
-      Effect.annotateLogs({ process: process.name }),
-      Effect.forkDetach,
-    )
+    const fiber = yield* role
+      .start(process)
+      .pipe(
+        Effect.andThen(Health.use(({ current }) => Deferred.succeed(started, current))),
+        Effect.andThen(Effect.never),
+        Effect.scoped,
+        Effect.provide(client),
+        Effect.retry(Schedule.spaced(2000)),
+        Effect.annotateLogs({ process: process.name }),
+        Effect.forkDetach,
+      )
     const instance: Instance = { role, process, wire, fiber, health: Effect.flatten(Deferred.await(started)) }
     all.push(instance)
     running.add(instance)

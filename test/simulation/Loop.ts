@@ -73,7 +73,7 @@ export class Loop {
 
   /** Runs until `isDone`, or until nothing is due by the limit. */
   run(isDone: () => boolean, limit: number): void {
-    for (let turns = 0; ; ) {
+    for (let turns = 0; ;) {
       while (this.#ready.length > 0) {
         if (++turns > maxTurns) throw new Error(`Something spins at ${this.now} ms.`)
         const ready = this.#ready

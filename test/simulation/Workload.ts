@@ -77,7 +77,7 @@ export const handlerDefect = "a defect in a handler"
 export const makeWatch = (record: Workload["record"]) => {
   const watch = { fibers: 0 }
   const supervisor: Supervisor.Supervisor = {
-    onStart: () => void watch.fibers++,
+    onStart: () => watch.fibers++,
     onEnd: (_, exit) => {
       watch.fibers--
       if (Exit.isSuccess(exit)) return
@@ -89,7 +89,10 @@ export const makeWatch = (record: Workload["record"]) => {
     onUnblock: () => {},
   }
   const logger = Logger.make(({ fiber, message }) =>
-    record({ type: "log", text: [...Object.values(fiber.getRef(References.CurrentLogAnnotations)), message].join(": ") }),
+    record({
+      type: "log",
+      text: [...Object.values(fiber.getRef(References.CurrentLogAnnotations)), message].join(": "),
+    }),
   )
   const context = Context.add(Context.make(Supervisor.Supervisor, supervisor), Logger.CurrentLoggers, new Set([logger]))
   return Object.assign(watch, { context })

@@ -45,7 +45,8 @@ export const openMember = (process: Process, group: Group, habits: Habits) => {
   if (habits.style === "stream") {
     return Consumer.stream({ ...options, topic }).pipe(
       Stream.mapEffect(
-        ({ ack, message, nack }) => Effect.matchCauseEffect(run([message]), { onSuccess: () => ack, onFailure: () => nack }),
+        ({ ack, message, nack }) =>
+          Effect.matchCauseEffect(run([message]), { onSuccess: () => ack, onFailure: () => nack }),
         { concurrency: 8, unordered: true },
       ),
       Stream.runDrain,

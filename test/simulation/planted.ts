@@ -40,7 +40,8 @@ const bugs: ReadonlyArray<Bug> = [
     name: "lets a key's later sends pass one that waits for its retry",
     file: "producer/Outbox.js",
     right: 'while (messages.at(0)?.state === "Done")',
-    wrong: 'if (messages.at(0)?.state === "Held") messages.push(messages.shift()); while (messages.at(0)?.state === "Done")',
+    wrong:
+      'if (messages.at(0)?.state === "Held") messages.push(messages.shift()); while (messages.at(0)?.state === "Done")',
     rule: "stored out of order",
   },
   {
@@ -61,7 +62,8 @@ const hunt = async ({ file, right, rule, wrong }: Bug, folder: string): Promise<
   for (const part of ["src", "test"]) cpSync(join(compiled, part), join(folder, part), { recursive: true })
   const path = join(folder, "src", file)
   const parts = readFileSync(path, "utf8").split(right)
-  if (parts.length !== 2) return { caught: false, text: `its patch matches ${file} ${parts.length - 1} times, not once` }
+  if (parts.length !== 2)
+    return { caught: false, text: `its patch matches ${file} ${parts.length - 1} times, not once` }
   writeFileSync(path, parts.join(wrong))
   const { simulate } = await load(folder)
   for (let seed = 1; seed <= maxSeeds; seed++) {

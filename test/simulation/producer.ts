@@ -47,8 +47,12 @@ const finish = (process: Process, { id }: Numbered, exit: Exit.Exit<unknown, Sen
   process.record({ type: "return", id, outcome: outcomeOf(exit) })
 }
 
-export const noted = <A>(process: Process, message: Numbered, send: Effect.Effect<A, SendFailure>, acknowledges = true) =>
-  Effect.onExit(send, (exit) => Effect.sync(() => finish(process, message, exit, acknowledges)))
+export const noted = <A>(
+  process: Process,
+  message: Numbered,
+  send: Effect.Effect<A, SendFailure>,
+  acknowledges = true,
+) => Effect.onExit(send, (exit) => Effect.sync(() => finish(process, message, exit, acknowledges)))
 
 const transact = (process: Process, producer: ProducerService, message: Numbered) => {
   const { committed, dice, record } = process.workload
@@ -113,11 +117,7 @@ const call = (process: Process, producer: ProducerService, key: string | undefin
 }
 
 /** Sends in bursts while the workload lasts. The calls outlive this effect, so that the producer has to end them. */
-export const sendBursts = Effect.fnUntraced(function* (
-  process: Process,
-  producer: ProducerService,
-  traffic: Traffic,
-) {
+export const sendBursts = Effect.fnUntraced(function* (process: Process, producer: ProducerService, traffic: Traffic) {
   const { workload } = process
   while (workload.isSending) {
     const key = workload.dice.pick([undefined, undefined, "a", "b", "c", "d"])
