@@ -36,6 +36,7 @@ export class Outbox implements Line {
   /** Ordered messages that have no queue yet. */
   readonly #arrivals = new Fifo<Outgoing>()
   readonly #lanes = new Map<string, Lane>()
+  readonly #stalled = new WeakSet<Line>()
   #lookingUp = false
   /** The last lookup's answer, for a swapped RouteCache whose `peek` has none. */
   #lookedUp: Targets | undefined
@@ -60,7 +61,8 @@ export class Outbox implements Line {
 
   /** Everything that waits in this lane, or else outside the lanes, is now waiting on a fault, so its time counts. */
   startClocks(lane: Lane | undefined): void {
-    for (const line of lane ? [lane.messages] : [this.#unordered, this.#arrivals]) {
+    this.#stalled.add(lane ?? this)
+    for (const line of this.#linesOf(lane)) {
       // From the back, as far as those that an earlier fault has already reached.
       for (let index = line.size - 1; index >= 0; index--) {
         const message = line.at(index)
@@ -68,6 +70,18 @@ export class Outbox implements Line {
         this.#owner.startClock(message)
       }
     }
+  }
+
+  /** The fault has passed, and a long queue of healthy traffic must not use up the time of those with no try yet. */
+  stopClocks(lane: Lane | undefined): void {
+    if (!this.#stalled.delete(lane ?? this)) return
+    for (const line of this.#linesOf(lane)) {
+      for (const message of line) if (message.attempts.length === 0) message.deadline = Infinity
+    }
+  }
+
+  #linesOf(lane: Lane | undefined): ReadonlyArray<Fifo<Outgoing>> {
+    return lane ? [lane.messages] : [this.#unordered, this.#arrivals]
   }
 
   pump(): void {
@@ -89,6 +103,7 @@ export class Outbox implements Line {
       this.#lookingUp = false
       const lanes = [...this.#lanes.values()]
       if (Exit.isSuccess(exit)) {
+        this.stopClocks(undefined)
         this.#lookedUp = exit.value
         for (const line of [this, ...lanes]) line.pump()
         this.#lookedUp = undefined

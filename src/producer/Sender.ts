@@ -125,6 +125,7 @@ export const make = Effect.fnUntraced(function* (
       if (exit.value === undefined) return ledger.succeed(parcel.first, undefined)
       observer.onRequest(latency)
       watch(parcel.target, latency)
+      outbox.stopClocks(parcel.first.lane)
       return onStored(outbox, parcel, exit.value)
     }
     const error = Cause.findError(exit.cause)

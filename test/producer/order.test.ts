@@ -59,6 +59,23 @@ test(
   { brokers: 1, topics: { [topic]: { queues: 1 } } },
 )
 
+test("a long queue of healthy traffic does not use up a message's time, but a failing one does", () =>
+  Effect.gen(function* () {
+    const [producer, cluster] = yield* open({ merge: false })
+    const queue = { topic, brokerName: "broker-a", queueId: 0 }
+    const sendAll = Effect.gen(function* () {
+      const send = (n: number) => Effect.isSuccess(producer.send({ topic, queue, orderKey: String(n), body: "x" }))
+      const fiber = yield* Effect.forkChild(Effect.forEach(range(20), send, together))
+      yield* TestClock.adjust("21 seconds")
+      return (yield* Fiber.join(fiber)).filter(Boolean).length
+    })
+    yield* cluster.intercept(Requests.Send, { code: 2, times: 1 })
+    const slow = yield* cluster.intercept(Requests.Send, { delay: 1000 })
+    assert.strictEqual(yield* sendAll, 20)
+    yield* Effect.andThen(slow.remove, cluster.intercept(Requests.Send, { lose: "request" }))
+    assert.strictEqual(yield* sendAll, 0)
+  }))
+
 test("an interrupted message that was still waiting is never sent", () =>
   Effect.gen(function* () {
     const [producer, cluster] = yield* open()
