@@ -43,7 +43,7 @@ export const buildClients = async (names: ReadonlySet<ClientName>): Promise<void
   const run = (file: string, args: Array<string>, cwd = projectRoot): unknown =>
     execFileSync(file, args, { cwd, stdio: "inherit" })
   run("npx", ["tsc", "-p", "tsconfig.build.json", "--noCheck"])
-  run("npx", ["tsc", "-p", "bench/clients"])
+  run("npx", ["tsc", "-p", "bench/clients/tsconfig.emit.json"])
   await javaClasses()
   if (names.has("go")) run("go", ["build", "-o", join(built, "go-client"), "."], join(projectRoot, "bench/clients/go"))
   if (names.has("grpc") && !existsSync(join(grpcFolder, "node_modules"))) {
