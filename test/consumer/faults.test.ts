@@ -230,3 +230,12 @@ onFake("a server that closes each connection is not asked again without a pause"
   yield* TestClock.adjust("5 seconds")
   for (const { hits } of [locks, members]) expect(yield* hits).toSatisfy((count: number) => count > 0 && count < 40)
 })
+
+onFake("losing a broker warns of no repeats when everything was committed", { brokers: 2 }, function* (cluster, logs) {
+  yield* member(names)
+  yield* send(topic, ["x"], toQueue(topic))
+  yield* cluster.caughtUp(group)
+  yield* cluster.stopBroker("broker-a")
+  yield* TestClock.adjust("10 seconds")
+  expect(logs).toEqual([expect.stringContaining("Broker broker-a is failing")])
+})

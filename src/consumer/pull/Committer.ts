@@ -20,7 +20,10 @@ export class Committer {
   readonly #failing: Failing
   readonly #alarm: Alarm
   readonly #save: Effect.Effect<void, SaveError>
+  readonly #position: () => number | undefined
+  /** What the store is taken to hold now, and the last that it acknowledged, which a restart may have lost. */
   #saved: number | undefined
+  #acknowledged: number | undefined
   #savedAt: number
   #isDue = false
   #isSaving = false
@@ -32,6 +35,7 @@ export class Committer {
   constructor(context: StartContext, queue: MessageQueue, position: () => number | undefined) {
     const { background, problems } = context.member
     this.#context = context
+    this.#position = position
     this.advancedAt = background.epochMillis()
     this.#savedAt = background.now()
     this.#failing = problems.failing("save its offsets for", queue.brokerName)
@@ -44,7 +48,7 @@ export class Committer {
         // A save that fails may still have been applied.
         this.#saved = undefined
         return Effect.map(context.store.save(queue, offset), () => {
-          this.#saved = offset
+          this.#saved = this.#acknowledged = offset
           this.#savedAt = background.now()
         })
       }),
@@ -53,7 +57,7 @@ export class Committer {
 
   /** Starts from what the store is known to hold. A start that it does not hold is saved at once. */
   begin(stored: number | undefined): void {
-    this.#saved = stored
+    this.#saved = this.#acknowledged = stored
     this.flush()
   }
 
@@ -112,13 +116,15 @@ export class Committer {
     return Effect.retry(this.#save, { times: 1 }).pipe(
       Effect.as(true),
       Effect.catch(({ message }) =>
-        Effect.tap(Effect.raceFirst(Effect.as(giveUp, false), persist), (isSaved) =>
-          isSaved
-            ? Effect.void
-            : Effect.logWarning(
-                `Group ${group} could not save its last offset in ${label}, so messages may come again. ${message}`,
-              ),
-        ),
+        this.#position() === this.#acknowledged
+          ? Effect.succeed(true)
+          : Effect.tap(Effect.raceFirst(Effect.as(giveUp, false), persist), (isSaved) =>
+              isSaved
+                ? Effect.void
+                : Effect.logWarning(
+                    `Group ${group} could not save its last offset in ${label}, so messages may come again. ${message}`,
+                  ),
+            ),
       ),
     )
   }
