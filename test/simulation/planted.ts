@@ -31,9 +31,9 @@ const bugs: ReadonlyArray<Bug> = [
   },
   {
     name: "drops a failed message that the broker did not take back",
-    file: "consumer/pull/OwnedQueue.js",
-    right: "this.#sendingBack.failed(error);",
-    wrong: "return Effect.undefined;",
+    file: "consumer/pull/Retries.js",
+    right: "sendingBack.failed(error);",
+    wrong: "return undefined;",
     rule: "never handled",
   },
   {
