@@ -223,7 +223,10 @@ export class Outbox implements Line {
   }
 
   #choose(message: Outgoing, targets: Targets): Target | undefined {
-    if (targets.queues.length === 0) return void this.#owner.noBroker(this, message, "any broker")
+    if (targets.queues.length === 0) {
+      this.#owner.noBroker(this, message, "any broker")
+      return undefined
+    }
     const queue = this.#select(message, targets.queues, targets)
     const target = queue && targetOf(targets, queue)
     if (queue !== undefined && target === undefined) this.#owner.noBroker(this, message, queue.brokerName)
