@@ -99,6 +99,7 @@ describe("credentials", () => {
             Effect.sync(() => seen.size),
             (size) => size === 52,
           )
+          expect(yield* Stream.runCount(Reader.stream({ topic: name, until: "end" }))).toBe(52)
           const { messages } = yield* (yield* Admin).messagesByKey(name, "k-1")
           expect(messages.map(({ text }) => text)).toEqual(["single"])
           expect((yield* (yield* Admin).messagesById(name, messages[0]!.messageId)).messages).toHaveLength(1)
