@@ -47,10 +47,12 @@ describe.concurrent("Java on the listening fake", () => {
 
   test("creates a topic by sending, and shares it between two members", async ({ expect }) => {
     const topic = "created"
-    await java.sendAll(Array.from({ length: 16 }, () => ({ topic, body: "x" })))
+    const sent = await java.sendAll(Array.from({ length: 16 }, () => ({ topic, body: "x" })))
     const members = [await java.consume({ group: topic, topic }), await java.consume({ group: topic, topic })]
     const shares = () => Promise.all(members.map(async (member) => (await member.assignments()).length))
-    await expect.poll(shares, { timeout: 60_000 }).toEqual([4, 4])
+    // As on a real cluster, only the brokers that a send reached have the topic, with 4 queues each.
+    const share = 2 * new Set(sent.map(({ queue }) => queue.brokerName)).size
+    await expect.poll(shares, { timeout: 60_000 }).toEqual([share, share])
     await run(cluster.caughtUp(topic))
     expect(new Set(members.flatMap((member) => member.deliveries.map((each) => each.messageId))).size).toBe(16)
   })
