@@ -2,7 +2,7 @@ import { DateTime, Effect, Stream } from "effect"
 import { fileURLToPath } from "node:url"
 import { describe, expect, inject } from "vitest"
 import * as Offsets from "../../../src/cluster/Offsets.ts"
-import { ClientConfig, Reader, RouteCache } from "../../../src/index.ts"
+import { ClientConfig, Command, Reader, RemotingClient, RouteCache } from "../../../src/index.ts"
 import { member, numbers, send, sorted, texts, toQueue } from "../../consumer/support.ts"
 import { behaviour, client, createTopic, eventually, unique } from "../../support/target.ts"
 import { mqadmin, nameServerOf } from "../support/index.ts"
@@ -85,6 +85,29 @@ describe.concurrent("a consumer on a real cluster", () => {
       yield* until(() => new Set([...doomed.bodies, ...texts(heir.seen)]).size === 5000)
       expect(doomed.bodies).not.toContain("499")
       expect(heir.seen.length).toBeLessThan(5000)
+    }),
+  )
+
+  behaviour("tells a broker its status, and keeps a failed message that the broker would discard", () =>
+    Effect.gen(function* () {
+      const names = { topic: yield* createTopic({ queues: 1, brokers: 1 }), group: unique("group") }
+      const remoting = yield* RemotingClient
+      const address = yield* (yield* Offsets.make).addressOf(toQueue(names.topic)().queue)
+      const ask = (request: Parameters<typeof Command.make>[0]) =>
+        remoting.invoke(address, Command.make(request), { timeout: 20_000 })
+      const [createGroup, getStatus] = [200, 223]
+      yield* ask({
+        code: createGroup,
+        body: Buffer.from(JSON.stringify({ groupName: names.group, retryQueueNums: 0 })),
+      })
+      const a = yield* member({
+        ...names,
+        handler: ({ attempt }) => (attempt === 1 ? Effect.fail("once") : Effect.void),
+      })
+      yield* send(names.topic, ["x"])
+      yield* until(() => a.handled.length === 1)
+      const status = yield* ask({ code: getStatus, extFields: names })
+      expect(Buffer.from(status.body).toString()).toContain(`"topic":"${names.topic}"}:1`)
     }),
   )
 
