@@ -28,6 +28,9 @@ const choose = <Name extends string>(
   return names as ReadonlyArray<Name>
 }
 
+// Each running process adds a listener that ends it.
+process.setMaxListeners(50)
+
 const clients = choose<ClientName>(values.clients.split(","), clientLabels)
 const chosen = choose(positionals.length > 0 ? positionals : Object.keys(workloads), workloads)
 const plan = { clients, rounds: Number(values.rounds), scale: Number(values.scale) }

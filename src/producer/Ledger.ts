@@ -7,9 +7,7 @@ import { NameServerUnavailableError, SendError, TopicNotFoundError } from "../mo
 import type { SendResult } from "../model/Message.ts"
 import type { SendFailure } from "./errors.ts"
 import type { Outbox } from "./Outbox.ts"
-import type { Outgoing } from "./Outgoing.ts"
-
-export type Outcome = Exit.Exit<SendResult | undefined, SendFailure>
+import type { Outcome, Outgoing } from "./Outgoing.ts"
 
 // Deadlines of waiting messages are checked no more often than this, however many there are.
 const sweepMillis = 50

@@ -37,6 +37,7 @@ export class Outbox implements Line {
   readonly #arrivals = new Fifo<Outgoing>()
   readonly #lanes = new Map<string, Lane>()
   readonly #stalled = new WeakSet<Line>()
+  #unorderedInFlight = 0
   #lookingUp = false
   /** The last lookup's answer, for a swapped RouteCache whose `peek` has none. */
   #lookedUp: Targets | undefined
@@ -185,7 +186,9 @@ export class Outbox implements Line {
   #sendUnordered(targets: Targets): void {
     const { selector, windows } = this.#owner
     const line = this.#unordered
-    const runLength = selector.anyQueue ? Math.ceil(line.size / Math.min(spread, targets.queues.length)) : 0
+    // Those in flight count too, or each reply's senders would be split again, down to runs of one.
+    const load = line.size + this.#unorderedInFlight
+    const runLength = selector.anyQueue ? Math.ceil(load / Math.min(spread, targets.queues.length)) : 0
     const parcels: Array<Parcel> = []
     const open = new Map<Target, Parcel>()
     let last: Parcel | undefined
@@ -218,8 +221,14 @@ export class Outbox implements Line {
       }
       line.shift()
     }
-    // The selector may have a free broker to offer next time, even if the one it chose is still full.
-    for (const parcel of parcels) this.#owner.dispatch(this, parcel, () => line.size > 0 && windows.wake(this))
+    for (const parcel of parcels) {
+      this.#unorderedInFlight += parcel.messages.length
+      this.#owner.dispatch(this, parcel, () => {
+        this.#unorderedInFlight -= parcel.messages.length
+        // The selector may have a free broker to offer next time, even if the one it chose is still full.
+        if (line.size > 0) windows.wake(this)
+      })
+    }
   }
 
   #choose(message: Outgoing, targets: Targets): Target | undefined {

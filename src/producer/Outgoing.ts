@@ -1,6 +1,6 @@
 import * as DateTime from "effect/DateTime"
 import type * as Duration from "effect/Duration"
-import type * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
 import type * as Pull from "effect/Pull"
 import type { Attempt, NotDurableError } from "../model/errors.ts"
 import type { Fifo } from "../model/Fifo.ts"
@@ -42,8 +42,10 @@ export interface Lane extends Line {
   busy: boolean
 }
 
-/** Ends a send. A Oneway message that was only written has no result. */
-export type Resume = (outcome: Effect.Effect<SendResult | undefined, SendFailure>) => void
+/** How a send ended. A Oneway message that was only written has no result. */
+export type Outcome = Exit.Exit<SendResult | undefined, SendFailure>
+
+export type Resume = (outcome: Outcome) => void
 
 // A broker acts on these only for a message that comes alone.
 const soloProperties: ReadonlySet<string> = new Set(["_SYS_MSG_PRIORITY_", "__LITE_TOPIC", "INNER_MULTI_DISPATCH"])

@@ -1,7 +1,7 @@
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import * as Layer from "effect/Layer"
-import * as Result from "effect/Result"
 import type * as Scope from "effect/Scope"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import {
@@ -17,7 +17,6 @@ import * as Metrics from "../model/Metrics.ts"
 import { millisOption } from "../model/options.ts"
 import { finishWithin } from "../model/shutdown.ts"
 import * as Topic from "../model/Topic.ts"
-import { isTracing } from "../model/Tracing.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
 import { type Accepted, AsyncBuffer } from "./AsyncBuffer.ts"
@@ -25,6 +24,7 @@ import * as CheckBacks from "./CheckBacks.ts"
 import { BatchSendError, type RefusedError, type SendFailure } from "./errors.ts"
 import type { MessageTrace } from "./MessageTrace.ts"
 import type { SendPlan } from "./Outgoing.ts"
+import * as Pipeline from "./Pipeline.ts"
 import { checkOptions, type ProducerOptions } from "./ProducerOptions.ts"
 import { ProducerRegistry } from "./ProducerRegistry.ts"
 import type { ProducerService, SendOptions } from "./ProducerService.ts"
@@ -34,7 +34,7 @@ import { makeRunTransaction } from "./runTransaction.ts"
 import * as Sender from "./Sender.ts"
 import type { CommunicationMode } from "./SendPolicy.ts"
 import { makeSink } from "./sink.ts"
-import { makeObserver, withSendSpan } from "./telemetry.ts"
+import { makeObserver } from "./telemetry.ts"
 import type * as Transaction from "./Transaction.ts"
 
 /** What opening a producer can fail with. */
@@ -44,7 +44,6 @@ export type ProducerStartError = InvalidConfigError | InvalidNameError | Duplica
 export type ProducerServices = Sender.SenderServices | Health | Validators | ProducerRegistry | MessageTrace
 
 type CheckServices<C> = C extends Transaction.Check<infer R> ? R : never
-type Send = (message: Message) => Effect.Effect<SendResult | undefined, SendFailure>
 
 const make = Effect.fnUntraced(function* <R>(
   options: ProducerOptions<Transaction.Check<R>>,
@@ -66,55 +65,20 @@ const make = Effect.fnUntraced(function* <R>(
     () => buffer.bytes,
   )
   const sender = yield* Sender.make(settings, observer)
+  const pipeline = yield* Pipeline.make(sender, settings.interceptors, observer.countFailure)
   let closing = false
 
-  const counted = <E extends SendFailure>(error: E): E => {
-    observer.countFailure(error)
-    return error
-  }
+  const admit = (message: Message): Effect.Effect<Pipeline.Checked, RefusedError> =>
+    closing ? new ClientClosedError() : pipeline.check(message)
 
-  /** The message with wire names, if it may be sent. */
-  const check = (message: Message): Effect.Effect<Message, InvalidNameError | InvalidMessageError> =>
-    Effect.flatMapEager(
-      Effect.mapErrorEager(validators.checkMessage(message), counted),
-      (): ReturnType<typeof check> => {
-        const { queue } = message
-        const topic = wrap(message.topic)
-        if (queue !== undefined && wrap(queue.topic) !== topic) {
-          return new InvalidMessageError({
-            field: "queue",
-            reason: `it belongs to ${queue.topic}, not ${message.topic}`,
-          })
-        }
-        if (topic === message.topic) return Effect.succeed(message)
-        return Effect.as(validators.checkTopic(topic), { ...message, topic, queue: queue && { ...queue, topic } })
-      },
-    )
-
-  const admit = (message: Message): Effect.Effect<Message, RefusedError> =>
-    closing ? new ClientClosedError() : check(message)
-
-  /** Sends a message that `admit` turned into `wired`, through the interceptors and the span if there are any. */
-  const deliver = (message: Message, wired: Message, plan: SendPlan): Effect.Effect<SendResult, SendFailure> =>
-    Effect.withFiber((fiber) => {
-      const tracing = isTracing(fiber)
-      if (!tracing && settings.interceptors.length === 0) return sender.send(wired, plan)
-      const bare: Send = (changed) =>
-        Effect.flatMap(
-          Effect.suspend(() => check(changed)),
-          (checked) => sender.send(checked, plan),
-        )
-      const traced: Send = tracing ? (changed) => withSendSpan(config, changed, bare) : bare
-      const chain = settings.interceptors.reduceRight<Send>(
-        (next, interceptor) => (changed) => interceptor(changed, next, plan.mode),
-        traced,
-      )
-      return chain(message)
-      // Only Oneway has no result, and nothing reads that one.
-    }) as Effect.Effect<SendResult, SendFailure>
+  // Only Oneway has no result, and nothing reads that one.
+  const deliver = pipeline.deliver as (
+    message: Pipeline.Checked,
+    plan: SendPlan,
+  ) => Effect.Effect<SendResult, SendFailure>
 
   const sendWith = (message: Message, plan: SendPlan): Effect.Effect<SendResult, SendFailure> =>
-    Effect.suspend(() => Effect.flatMapEager(admit(message), (wired) => deliver(message, wired, plan)))
+    Effect.suspend(() => Effect.flatMapEager(admit(message), (checked) => deliver(checked, plan)))
 
   const plans = {
     Sync: Effect.succeed<SendPlan>({ mode: "Sync", timeout: settings.timeout }),
@@ -139,30 +103,17 @@ const make = Effect.fnUntraced(function* <R>(
     Effect.flatMap(planFor("Async", own), (plan) => {
       // The caller may reuse its buffer as soon as this returns.
       const message = given.body instanceof Uint8Array ? { ...given, body: Buffer.from(given.body) } : { ...given }
-      return Effect.flatMapEager(admit(message), (wired) =>
-        buffer.submit(deliver(message, wired, plan), sizeOf(message)),
-      )
+      return Effect.flatMapEager(admit(message), (checked) => buffer.submit(deliver(checked, plan), sizeOf(message)))
     })
 
   const sendBatch: ProducerService["sendBatch"] = Effect.fnUntraced(function* (messages, own) {
     const plan = { ...(yield* planFor("Sync", own)), batch: messages }
-    const sends = yield* Effect.forEach(messages, (message, index) =>
-      Effect.mapBothEager(admit(message), {
-        onSuccess: (wired) => Effect.result(deliver(message, wired, plan)),
-        onFailure: (error) =>
-          error._tag === "InvalidMessageError"
-            ? new InvalidMessageError({
-                field: error.field,
-                reason: `in message ${index} of the batch, ${error.reason}`,
-                cause: error.cause,
-              })
-            : error,
-      }),
+    const checked = yield* Effect.forEach(messages, (message, index) =>
+      Effect.mapErrorEager(admit(message), (error) => inBatch(error, index)),
     )
-    const results = yield* Effect.all(sends, { concurrency: "unbounded" })
-    return results.every(Result.isSuccess)
-      ? results.map(({ success }) => success)
-      : yield* new BatchSendError({ results })
+    const outcomes = (yield* pipeline.deliverAll(checked, plan)) as ReadonlyArray<Exit.Exit<SendResult, SendFailure>>
+    if (outcomes.every(Exit.isSuccess)) return outcomes.map(({ value }) => value)
+    return yield* new BatchSendError({ results: yield* Effect.forEach(outcomes, (outcome) => Effect.result(outcome)) })
   })
 
   const checkBacks = yield* CheckBacks.make(settings, options.transactions ?? [])
@@ -202,6 +153,15 @@ const make = Effect.fnUntraced(function* <R>(
     recall: (handle) => whileOpen(recall(handle)),
   }
 })
+
+const inBatch = (error: RefusedError, index: number): RefusedError =>
+  error._tag === "InvalidMessageError"
+    ? new InvalidMessageError({
+        field: error.field,
+        reason: `in message ${index} of the batch, ${error.reason}`,
+        cause: error.cause,
+      })
+    : error
 
 const sizeOf = ({ body, keys, properties, tag }: Message): number => {
   let size = Buffer.byteLength(body) + (tag?.length ?? 0)

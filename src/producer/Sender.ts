@@ -24,10 +24,10 @@ import * as BrokerWatch from "./BrokerWatch.ts"
 import * as Courier from "./Courier.ts"
 import { Destination } from "./Destination.ts"
 import type { SendFailure } from "./errors.ts"
-import { Ledger, type Outcome } from "./Ledger.ts"
+import { Ledger } from "./Ledger.ts"
 import * as MessageIds from "./MessageIds.ts"
 import { Outbox, type OutboxOwner } from "./Outbox.ts"
-import { Outgoing, type SendPlan } from "./Outgoing.ts"
+import { type Outcome, Outgoing, type Resume, type SendPlan } from "./Outgoing.ts"
 import type { Parcel } from "./Parcel.ts"
 import type { ProducerSettings } from "./ProducerOptions.ts"
 import { QueueSelector } from "./QueueSelector.ts"
@@ -38,6 +38,11 @@ import { Windows } from "./Windows.ts"
 /** The one path that every message takes, in every mode. It takes checked messages, with wire names. */
 export interface Sender {
   readonly send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult | undefined, SendFailure>
+  /** The same for many messages, without a fiber each. */
+  readonly sendAll: (
+    messages: ReadonlyArray<Message>,
+    plan: SendPlan,
+  ) => Effect.Effect<ReadonlyArray<Outcome>, ClientClosedError>
   readonly nextId: () => string
   /** Ends when no message is on its way. */
   readonly drained: Effect.Effect<void>
@@ -196,20 +201,39 @@ export const make = Effect.fnUntraced(function* (
     if (message.state !== "InFlight") ledger.giveUp(message, "its caller was interrupted")
   }
 
+  const submit = (message: Message, plan: SendPlan, resume: Resume): Outgoing => {
+    const outgoing = new Outgoing(message, nextId(), plan, settings, background.epochMillis(), resume)
+    const outbox = outboxFor(message.topic)
+    const codec = outgoing.body.length >= settings.compressionThreshold ? settings.compression : "none"
+    if (codec !== "none") outgoing.state = "Held"
+    ledger.add(outgoing, outbox)
+    outbox.add(outgoing)
+    if (codec !== "none") shrink(outbox, outgoing, codec)
+    return outgoing
+  }
+
   return {
     nextId,
     drained: ledger.drained,
     send: (message, plan) =>
       Effect.callback((resume) => {
         if (closed) return resume(new ClientClosedError())
-        const outgoing = new Outgoing(message, nextId(), plan, settings, background.epochMillis(), resume)
-        const outbox = outboxFor(message.topic)
-        const codec = outgoing.body.length >= settings.compressionThreshold ? settings.compression : "none"
-        if (codec !== "none") outgoing.state = "Held"
-        ledger.add(outgoing, outbox)
-        outbox.add(outgoing)
-        if (codec !== "none") shrink(outbox, outgoing, codec)
+        const outgoing = submit(message, plan, resume)
         return Effect.sync(() => abandon(outgoing))
+      }),
+    sendAll: (messages, plan) =>
+      Effect.callback((resume) => {
+        if (closed) return resume(new ClientClosedError())
+        const outcomes = Array.from<Outcome>({ length: messages.length })
+        let left = messages.length
+        if (left === 0) return resume(Effect.succeed(outcomes))
+        const all = messages.map((message, index) =>
+          submit(message, plan, (outcome) => {
+            outcomes[index] = outcome
+            if (--left === 0) resume(Effect.succeed(outcomes))
+          }),
+        )
+        return Effect.sync(() => all.forEach(abandon))
       }),
   }
 })
