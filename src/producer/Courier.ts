@@ -10,6 +10,7 @@ import type { Input, Output, ReplyInfo } from "../protocol/Request.ts"
 import { Send } from "../protocol/requests/send.ts"
 import { makeCall } from "../remoting/call.ts"
 import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
+import type { Outgoing } from "./Outgoing.ts"
 import type { Parcel } from "./Parcel.ts"
 import type { ProducerSettings } from "./ProducerOptions.ts"
 
@@ -29,6 +30,9 @@ export type Courier = (
 // No broker has this topic, so none can make another from it.
 const noAutoCreation = "NO_AUTO_CREATION"
 const maxBrokers = 10_000
+
+// A socket can hold on to a body after its send has ended, when the caller is free to reuse its buffer.
+const ownBody = ({ body, message }: Outgoing): Uint8Array => (body === message.body ? Buffer.from(body) : body)
 
 export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
   const config = yield* ClientConfig
@@ -55,7 +59,7 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
       batch,
       brokerName: target.queue.brokerName,
       // RocketMQ 5 gives CLUSTER only to single messages.
-      body: batch ? encodeBatch(messages, encodeProperty(Property.Cluster, target.cluster)) : first.body,
+      body: batch ? encodeBatch(messages, encodeProperty(Property.Cluster, target.cluster)) : ownBody(first),
     }
   }
 

@@ -17,7 +17,8 @@ export class Ledger {
   readonly #background: Background
   readonly #unwrap: (resource: string) => string
   readonly #onEnd: (message: Outgoing, outcome: Outcome) => void
-  readonly #open = new Map<Outgoing, Outbox>()
+  /** In no order: each knows its `slot`. A Map that turns over this fast costs more than the rest of a send. */
+  readonly #open: Array<Outgoing> = []
   /** The open messages of each topic and sequence, in call order. */
   readonly #sequences = new Map<string, Set<Outgoing>>()
   readonly #empty = Latch.makeUnsafe(true)
@@ -39,11 +40,11 @@ export class Ledger {
   }
 
   get outboxesInUse(): ReadonlySet<Outbox> {
-    return new Set(this.#open.values())
+    return new Set(this.#open.map(({ outbox }) => outbox))
   }
 
-  add(message: Outgoing, outbox: Outbox): void {
-    this.#open.set(message, outbox)
+  add(message: Outgoing): void {
+    message.slot = this.#open.push(message) - 1
     this.#empty.closeUnsafe()
     const key = sequenceKey(message)
     if (key !== undefined) this.#sequences.set(key, (this.#sequences.get(key) ?? new Set()).add(message))
@@ -69,9 +70,8 @@ export class Ledger {
     const followers = message.notDurable === undefined ? this.#followersOf(message) : []
     // All leave before any caller hears, since a caller may send again at once.
     for (const ended of [message, ...followers]) {
-      const outbox = this.#open.get(ended)
       this.#remove(ended)
-      outbox?.resume(ended)
+      ended.outbox.resume(ended)
     }
     this.#tell(message, Exit.failCause(this.#truthful(message, cause)))
     const shared = Cause.squash(cause)
@@ -85,8 +85,8 @@ export class Ledger {
 
   /** Ends all that is left. */
   close(): void {
-    for (const message of this.#open.keys()) message.mayBeStored ||= message.state === "InFlight"
-    for (const message of this.#open.keys()) this.giveUp(message, "the producer closed first")
+    for (const message of this.#open) message.mayBeStored ||= message.state === "InFlight"
+    for (const message of [...this.#open]) this.giveUp(message, "the producer closed first")
   }
 
   // Any other error says that the message is not stored, which an earlier try may have made untrue.
@@ -113,7 +113,9 @@ export class Ledger {
   }
 
   #remove(message: Outgoing): boolean {
-    if (!this.#open.delete(message)) return false
+    if (message.state === "Done") return false
+    const last = this.#open.pop()
+    if (last !== undefined && last !== message) this.#open[(last.slot = message.slot)] = last
     message.state = "Done"
     const key = sequenceKey(message)
     const sequence = key === undefined ? undefined : this.#sequences.get(key)
@@ -124,12 +126,12 @@ export class Ledger {
   #tell(message: Outgoing, outcome: Outcome): void {
     this.#onEnd(message, outcome)
     message.resume(outcome)
-    if (this.#open.size === 0) this.#empty.openUnsafe()
+    if (this.#open.length === 0) this.#empty.openUnsafe()
   }
 
   #expire(): void {
     const now = this.#background.now()
-    const waiting = [...this.#open.keys()].filter((message) => message.state !== "InFlight")
+    const waiting = this.#open.filter((message) => message.state !== "InFlight")
     let next = Infinity
     for (const message of waiting) {
       if (message.deadline <= now) this.giveUp(message, outOfTime(message))

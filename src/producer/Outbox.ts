@@ -17,9 +17,9 @@ export interface OutboxOwner {
   readonly selector: QueueSelectorService
   readonly windows: Windows
   /** Makes one try. Each message has its outcome, or is held for a retry, before `done`. */
-  readonly dispatch: (outbox: Outbox, parcel: Parcel, done: () => void) => void
+  readonly dispatch: (parcel: Parcel, done: () => void) => void
   /** Counts a try as failed because the route has no such writable broker. */
-  readonly noBroker: (outbox: Outbox, message: Outgoing, brokerName: string) => void
+  readonly noBroker: (message: Outgoing, brokerName: string) => void
   readonly fail: (message: Outgoing, cause: Cause.Cause<SendFailure>) => void
   /** Starts the time of a message that waits on something other than healthy traffic. */
   readonly startClock: (message: Outgoing) => void
@@ -138,7 +138,7 @@ export class Outbox implements Line {
     if (targets.keyQueues.length === 0 && message.message.queue === undefined) {
       // With no place to keep, it cannot wait for a retry.
       message.abandoned = true
-      return this.#owner.noBroker(this, message, "any broker")
+      return this.#owner.noBroker(message, "any broker")
     }
     const queue = this.#select(message, targets.keyQueues, targets)
     if (queue === undefined) return
@@ -164,8 +164,7 @@ export class Outbox implements Line {
     if (first === undefined || targets === undefined || first.state !== "Ready") return
     const target = targetOf(targets, queue)
     if (target === undefined) {
-      for (const message of messages)
-        if (message.state === "Ready") this.#owner.noBroker(this, message, queue.brokerName)
+      for (const message of messages) if (message.state === "Ready") this.#owner.noBroker(message, queue.brokerName)
       return
     }
     if (!this.#owner.windows.hasRoom(target.address, lane)) return
@@ -177,7 +176,7 @@ export class Outbox implements Line {
     }
     lane.busy = true
     this.#owner.windows.take(target.address, 1, parcel.bytes)
-    this.#owner.dispatch(this, parcel, () => {
+    this.#owner.dispatch(parcel, () => {
       lane.busy = false
       this.#owner.windows.wake(lane)
     })
@@ -223,7 +222,7 @@ export class Outbox implements Line {
     }
     for (const parcel of parcels) {
       this.#unorderedInFlight += parcel.messages.length
-      this.#owner.dispatch(this, parcel, () => {
+      this.#owner.dispatch(parcel, () => {
         this.#unorderedInFlight -= parcel.messages.length
         // The selector may have a free broker to offer next time, even if the one it chose is still full.
         if (line.size > 0) windows.wake(this)
@@ -233,12 +232,12 @@ export class Outbox implements Line {
 
   #choose(message: Outgoing, targets: Targets): Target | undefined {
     if (targets.queues.length === 0) {
-      this.#owner.noBroker(this, message, "any broker")
+      this.#owner.noBroker(message, "any broker")
       return undefined
     }
     const queue = this.#select(message, targets.queues, targets)
     const target = queue && targetOf(targets, queue)
-    if (queue !== undefined && target === undefined) this.#owner.noBroker(this, message, queue.brokerName)
+    if (queue !== undefined && target === undefined) this.#owner.noBroker(message, queue.brokerName)
     return target
   }
 }

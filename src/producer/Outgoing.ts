@@ -10,6 +10,7 @@ import { encodeProperty, Property } from "../protocol/Properties.ts"
 import { storedOverhead } from "../protocol/StoredMessage.ts"
 import { SysFlag } from "../protocol/SysFlag.ts"
 import type { SendFailure } from "./errors.ts"
+import type { Outbox } from "./Outbox.ts"
 import type { ProducerSettings } from "./ProducerOptions.ts"
 import type { CommunicationMode, FailedTry } from "./SendPolicy.ts"
 import type { Line } from "./Windows.ts"
@@ -57,6 +58,7 @@ export class Outgoing {
   /** With the wire name of its topic. */
   readonly message: Message
   readonly id: string
+  readonly outbox: Outbox
   readonly plan: SendPlan
   readonly resume: Resume
   readonly flag: number
@@ -74,6 +76,8 @@ export class Outgoing {
   deadline: number = Infinity
   /** Its caller was interrupted, so it gets no further try. */
   abandoned: boolean = false
+  /** Its place in the Ledger. */
+  slot: number = 0
   attempts: ReadonlyArray<Attempt> = noAttempts
   failedBrokers: ReadonlySet<string> = noBrokers
   mayBeStored: boolean = false
@@ -87,6 +91,7 @@ export class Outgoing {
   constructor(
     message: Message,
     id: string,
+    outbox: Outbox,
     plan: SendPlan,
     settings: ProducerSettings,
     bornAt: number,
@@ -113,6 +118,7 @@ export class Outgoing {
 
     this.message = message
     this.id = id
+    this.outbox = outbox
     this.plan = plan
     this.resume = resume
     this.bornAt = bornAt

@@ -6,19 +6,18 @@ import * as Schedule from "effect/Schedule"
 import type { Background } from "../model/Background.ts"
 import type { CallError } from "../model/errors.ts"
 import { type Ledger, outOfTime } from "./Ledger.ts"
-import type { Outbox } from "./Outbox.ts"
 import type { Outgoing } from "./Outgoing.ts"
 import type { ProducerSettings } from "./ProducerOptions.ts"
 import type { FailedTry } from "./SendPolicy.ts"
 import { isRetryable, mayHaveStored } from "./verdicts.ts"
 
 /** Notes a failed try of some messages, then ends each or steps its Schedule. */
-export type Retrier = (outbox: Outbox, messages: ReadonlyArray<Outgoing>, brokerName: string, cause: CallError) => void
+export type Retrier = (messages: ReadonlyArray<Outgoing>, brokerName: string, cause: CallError) => void
 
 /** Whether a message could move from this broker to one that it has not failed on. */
-export const hasOtherBroker = (outbox: Outbox, message: Outgoing, brokerName: string): boolean => {
+export const hasOtherBroker = (message: Outgoing, brokerName: string): boolean => {
   if (message.sequence !== undefined) return false
-  for (const name of outbox.destination.peek()?.byBroker.keys() ?? []) {
+  for (const name of message.outbox.destination.peek()?.byBroker.keys() ?? []) {
     if (name !== brokerName && !message.failedBrokers.has(name)) return true
   }
   return false
@@ -31,7 +30,7 @@ export const make = (
   onRetry: () => void,
 ): Retrier => {
   const retry = Effect.fnUntraced(
-    function* (outbox: Outbox, message: Outgoing, failed: FailedTry) {
+    function* (message: Outgoing, failed: FailedTry) {
       message.step ??= yield* Schedule.toStep(settings.retry(message.plan.mode))
       const delay = yield* message.step(background.epochMillis(), failed).pipe(
         Effect.map(([, duration]) => Duration.toMillis(duration)),
@@ -45,13 +44,13 @@ export const make = (
       if (message.state !== "Held") return
       onRetry()
       message.state = "Ready"
-      outbox.resume(message)
+      message.outbox.resume(message)
     },
-    (effect, _, message) =>
+    (effect, message) =>
       Effect.catchDefect(effect, (defect) => Effect.sync(() => ledger.fail(message, Cause.die(defect)))),
   )
 
-  return (outbox, messages, brokerName, cause) => {
+  return (messages, brokerName, cause) => {
     const attempt = { address: "address" in cause ? cause.address : brokerName, cause }
     const open = messages.filter((message) => message.state !== "Done")
     // All first, so that one that fails as another's follower already knows whether it may be stored.
@@ -71,10 +70,10 @@ export const make = (
       } else if (message.abandoned) ledger.giveUp(message, "its try failed")
       else
         background.fork(
-          retry(outbox, message, {
+          retry(message, {
             ...attempt,
             brokerName,
-            hasOtherBroker: hasOtherBroker(outbox, message, brokerName),
+            hasOtherBroker: hasOtherBroker(message, brokerName),
           }),
         )
     }

@@ -84,12 +84,13 @@ export const make = Effect.fnUntraced(function* (
     }),
   )
 
-  const onStored = (outbox: Outbox, { messages, target }: Parcel, { offsetIds, reply }: Courier.Stored): void => {
+  const onStored = ({ first, messages, target }: Parcel, { offsetIds, reply }: Courier.Stored): void => {
     const { address, plainQueue: queue } = target
     const receipt = { address, region: reply.region, traceOn: reply.traceOn ?? true }
     const status = settings.notDurable === "accept" ? undefined : durabilityStatus[reply.code]
     // So that this client's own consumers hear of a created topic at once.
-    if (outbox.destination.isNewOn(queue.brokerName)) background.fork(Effect.ignore(routes.refresh(target.queue.topic)))
+    if (first.outbox.destination.isNewOn(queue.brokerName))
+      background.fork(Effect.ignore(routes.refresh(target.queue.topic)))
     messages.forEach((message, index) => {
       const offsetMessageId = offsetIds[index] ?? ""
       const placed = { messageId: message.id, offsetMessageId, queue, queueOffset: reply.queueOffset + index }
@@ -97,17 +98,17 @@ export const make = Effect.fnUntraced(function* (
       message.receipt = receipt
       if (status === undefined) return ledger.succeed(message, result)
       message.notDurable = new NotDurableError({ status, result })
-      if (settings.notDurable === "fail" || !Retrier.hasOtherBroker(outbox, message, queue.brokerName)) {
+      if (settings.notDurable === "fail" || !Retrier.hasOtherBroker(message, queue.brokerName)) {
         return ledger.fail(message, Cause.fail(message.notDurable))
       }
-      retry(outbox, [message], queue.brokerName, new BrokerError({ address, code: reply.code, remark: status }))
+      retry([message], queue.brokerName, new BrokerError({ address, code: reply.code, remark: status }))
     })
   }
 
-  const onFailed = (outbox: Outbox, { first, messages, target }: Parcel, error: CallError): void => {
+  const onFailed = ({ first, messages, target }: Parcel, error: CallError): void => {
     if (messages.length === 1 || !blamesContent(error)) {
-      outbox.startClocks(first.lane)
-      return retry(outbox, messages, target.queue.brokerName, error)
+      first.outbox.startClocks(first.lane)
+      return retry(messages, target.queue.brokerName, error)
     }
     // Merging was our idea, so this try does not count, and one bad message must not fail the others.
     for (const message of messages) {
@@ -116,12 +117,11 @@ export const make = Effect.fnUntraced(function* (
       message.state = "Ready"
       if (message.attempts.length === 0) message.deadline = Infinity
       else ledger.watch(message)
-      outbox.resume(message)
+      message.outbox.resume(message)
     }
   }
 
   const onExit = (
-    outbox: Outbox,
     parcel: Parcel,
     latency: number,
     exit: Exit.Exit<Courier.Stored | undefined, CallError | UnsupportedFeatureError>,
@@ -130,13 +130,13 @@ export const make = Effect.fnUntraced(function* (
       if (exit.value === undefined) return ledger.succeed(parcel.first, undefined)
       observer.onRequest(latency)
       watch(parcel.target, latency)
-      outbox.stopClocks(parcel.first.lane)
-      return onStored(outbox, parcel, exit.value)
+      parcel.first.outbox.stopClocks(parcel.first.lane)
+      return onStored(parcel, exit.value)
     }
     const error = Cause.findError(exit.cause)
     if (Result.isSuccess(error) && error.success._tag !== "UnsupportedFeatureError") {
       watch(parcel.target, latency, error.success)
-      return onFailed(outbox, parcel, error.success)
+      return onFailed(parcel, error.success)
     }
     // What is left is a refusal of our own, or a defect in a swapped service.
     for (const message of parcel.messages) ledger.fail(message, exit.cause as Cause.Cause<UnsupportedFeatureError>)
@@ -148,16 +148,14 @@ export const make = Effect.fnUntraced(function* (
     selector: yield* QueueSelector,
     startClock: (message) => ledger.watch(message),
     fail: (message, cause) => ledger.fail(message, cause),
-    noBroker: (outbox, message, brokerName) => {
+    noBroker: (message, brokerName) => {
       const cause = "the topic's route has no master there that takes writes"
-      retry(outbox, [message], brokerName, new ConnectionError({ address: brokerName, notSent: true, cause }))
+      retry([message], brokerName, new ConnectionError({ address: brokerName, notSent: true, cause }))
     },
-    dispatch: (outbox, parcel, done) => {
+    dispatch: (parcel, done) => {
       const { first, messages, target } = parcel
       const started = background.now()
-      let deadline = Retrier.hasOtherBroker(outbox, first, target.queue.brokerName)
-        ? started + settings.tryTimeout
-        : Infinity
+      let deadline = Retrier.hasOtherBroker(first, target.queue.brokerName) ? started + settings.tryTimeout : Infinity
       for (const message of messages) {
         if (message.state !== "Done") message.state = "InFlight"
         message.deadline = Math.min(message.deadline, started + message.plan.timeout)
@@ -165,7 +163,7 @@ export const make = Effect.fnUntraced(function* (
       }
       background.fork(Effect.suspend(() => courier(parcel, deadline - started))).addObserver((exit) => {
         windows.release(target.address, parcel.bytes)
-        onExit(outbox, parcel, background.now() - started, exit)
+        onExit(parcel, background.now() - started, exit)
         done()
       })
     },
@@ -183,7 +181,7 @@ export const make = Effect.fnUntraced(function* (
     return outbox
   }
 
-  const shrink = (outbox: Outbox, message: Outgoing, codec: Codec): void => {
+  const shrink = (message: Outgoing, codec: Codec): void => {
     background.fork(compressing.withPermit(compress(codec, message.body))).addObserver((exit) => {
       if (Exit.isFailure(exit)) return ledger.fail(message, exit.cause)
       if (message.state === "Done") return
@@ -192,7 +190,7 @@ export const make = Effect.fnUntraced(function* (
         message.sysFlag |= codecFlag[codec]
       }
       message.state = "Ready"
-      outbox.resume(message)
+      message.outbox.resume(message)
     })
   }
 
@@ -202,13 +200,13 @@ export const make = Effect.fnUntraced(function* (
   }
 
   const submit = (message: Message, plan: SendPlan, resume: Resume): Outgoing => {
-    const outgoing = new Outgoing(message, nextId(), plan, settings, background.epochMillis(), resume)
     const outbox = outboxFor(message.topic)
+    const outgoing = new Outgoing(message, nextId(), outbox, plan, settings, background.epochMillis(), resume)
     const codec = outgoing.body.length >= settings.compressionThreshold ? settings.compression : "none"
     if (codec !== "none") outgoing.state = "Held"
-    ledger.add(outgoing, outbox)
+    ledger.add(outgoing)
     outbox.add(outgoing)
-    if (codec !== "none") shrink(outbox, outgoing, codec)
+    if (codec !== "none") shrink(outgoing, codec)
     return outgoing
   }
 

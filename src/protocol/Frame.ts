@@ -30,22 +30,40 @@ const languages: ReadonlyArray<string> =
 const ownLanguage = "OTHER"
 const binaryFixedSize = 21
 
-/** One whole frame. Codes that do not fit the binary header's 16 bits get the JSON header. */
-export const encodeFrame = (command: Command, opaque: number, flag: number, kind: HeaderKind = "binary"): Buffer => {
+// From this size a body costs more to copy than to write on its own.
+const separateBodySize = 4096
+
+/**
+ * One frame, in one piece or two: a large body is the command's own bytes, not a copy. Codes that do not fit the binary
+ * header's 16 bits get the JSON header.
+ */
+export const encodeFrameParts = (
+  command: Command,
+  opaque: number,
+  flag: number,
+  kind: HeaderKind = "binary",
+): ReadonlyArray<Uint8Array> => {
+  const { body } = command
   const binary = kind === "binary" && command.code <= 0x7fff
-  const out = binary ? startBinary(command, opaque, flag) : startJson(command, opaque, flag)
-  const headerLength = out.position - 8
-  out.bytes(command.body)
-  if (out.position > maxFrameSize) throw new Malformed(`a frame of ${out.position} bytes is over the 16 MiB limit`)
-  out.buffer.writeInt32BE(out.position - 4, 0)
-  out.buffer.writeInt32BE((binary ? 1 << 24 : 0) | headerLength, 4)
-  return out.done()
+  const isSeparate = body.length >= separateBodySize
+  const out = (binary ? startBinary : startJson)(command, opaque, flag, isSeparate ? 0 : body.length)
+  const size = out.position + body.length
+  if (size > maxFrameSize) throw new Malformed(`a frame of ${size} bytes is over the 16 MiB limit`)
+  out.buffer.writeInt32BE(size - 4, 0)
+  out.buffer.writeInt32BE((binary ? 1 << 24 : 0) | (out.position - 8), 4)
+  if (isSeparate) return [out.done(), body]
+  out.bytes(body)
+  return [out.done()]
 }
 
-const startBinary = (command: Command, opaque: number, flag: number): ByteWriter => {
+/** One whole frame. */
+export const encodeFrame = (command: Command, opaque: number, flag: number, kind?: HeaderKind): Buffer =>
+  Buffer.concat(encodeFrameParts(command, opaque, flag, kind))
+
+const startBinary = (command: Command, opaque: number, flag: number, room: number): ByteWriter => {
   const { extFields } = command
   // A UTF-16 unit takes at most 3 bytes, and guessing high is cheaper than measuring.
-  let capacity = 8 + binaryFixedSize + command.remark.length * 3 + command.body.length
+  let capacity = 8 + binaryFixedSize + command.remark.length * 3 + room
   for (const key in extFields) capacity += 6 + (key.length + (extFields[key] ?? "").length) * 3
   const out = new ByteWriter(capacity)
   out.position = 8
@@ -64,11 +82,16 @@ const startBinary = (command: Command, opaque: number, flag: number): ByteWriter
   return out
 }
 
-const startJson = ({ body, code, extFields, remark, version }: Command, opaque: number, flag: number): ByteWriter => {
+const startJson = (
+  { code, extFields, remark, version }: Command,
+  opaque: number,
+  flag: number,
+  room: number,
+): ByteWriter => {
   const header = Buffer.from(
     JSON.stringify({ code, extFields, flag, language: ownLanguage, opaque, remark: remark || undefined, version }),
   )
-  const out = new ByteWriter(8 + header.length + body.length)
+  const out = new ByteWriter(8 + header.length + room)
   out.position = 8
   out.bytes(header)
   return out

@@ -10,7 +10,7 @@ import {
   type RemotingError,
   RequestTimeoutError,
 } from "../model/errors.ts"
-import { encodeFrame, type Frame, FrameDecoder, FrameFlag } from "../protocol/Frame.ts"
+import { encodeFrameParts, type Frame, FrameDecoder, FrameFlag } from "../protocol/Frame.ts"
 import { attempt } from "../protocol/Malformed.ts"
 import type { Link, TransportService } from "./Transport.ts"
 
@@ -34,7 +34,7 @@ interface Call {
   readonly awaitsReply: boolean
   readonly resume: (result: Effect.Effect<Command.Command, RemotingError>) => void
   /** Until it is written. */
-  bytes: Uint8Array | undefined
+  bytes: ReadonlyArray<Uint8Array> | undefined
 }
 
 const maxCalls = 65_536
@@ -112,7 +112,7 @@ export class Connection {
         return resume(new ConnectionError({ address: this.address, notSent: true, cause }))
       }
       const id = (this.#nextId = (this.#nextId + 1) & 0x3fffffff)
-      const bytes = attempt(() => encodeFrame(command, opaque ?? id, flag))
+      const bytes = attempt(() => encodeFrameParts(command, opaque ?? id, flag))
       if (Result.isFailure(bytes)) return resume(new ProtocolError({ address: this.address, cause: bytes.failure }))
       const deadline = this.#owner.background.now() + timeout
       const call: Call = {
@@ -164,15 +164,17 @@ export class Connection {
       let size = 0
       for (const call of this.#unsent) {
         if (call.bytes === undefined || size >= maxWriteSize) break
-        chunks.push(call.bytes)
-        size += call.bytes.length
+        for (const chunk of call.bytes) {
+          chunks.push(chunk)
+          size += chunk.length
+        }
         call.bytes = undefined
         this.#unsent.delete(call)
         if (!call.awaitsReply) finished.push(call)
       }
       this.#bytesSinceHeard += size
       this.#expectSound()
-      this.#congested = !this.#link.write((chunks.length === 1 && chunks[0]) || Buffer.concat(chunks, size))
+      this.#congested = !this.#link.write(chunks)
       for (const call of finished) this.#settle(call, written)
     }
   }

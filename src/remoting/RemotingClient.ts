@@ -31,7 +31,7 @@ export interface ConnectionEvent {
 }
 
 export interface RemotingClientService {
-  /** Sends a request and gives the reply, whatever its code. */
+  /** Sends a request and gives the reply, whatever its code. The body is not copied, so never change it afterwards. */
   readonly invoke: (
     address: string,
     command: Command,

@@ -20,8 +20,8 @@ export interface LinkListener {
 
 /** An open connection. */
 export interface Link {
-  /** Takes all of the bytes. False asks for no more until `onDrain`. */
-  readonly write: (bytes: Uint8Array) => boolean
+  /** Takes all of the chunks, as one write. False asks for no more until `onDrain`. */
+  readonly write: (chunks: ReadonlyArray<Uint8Array>) => boolean
 }
 
 export interface TransportService {
@@ -65,6 +65,14 @@ const closeReason = (socket: net.Socket): string =>
     ? "closed by the other side before any reply; if it enforces TLS, set the tls option"
     : "closed by the other side"
 
+const writeAll = (socket: net.Socket, chunks: ReadonlyArray<Uint8Array>): boolean => {
+  socket.cork()
+  for (const chunk of chunks) socket.write(chunk)
+  socket.uncork()
+  // What the kernel took at once is no reason to wait.
+  return !socket.writableNeedDrain || socket.writableLength === 0
+}
+
 const make = (dial: Dial): TransportService => ({
   connect: (address, listener) =>
     Effect.gen(function* () {
@@ -83,7 +91,7 @@ const make = (dial: Dial): TransportService => ({
         try {
           const opened = dial(Address.split(address), () => {
             connected = true
-            resume(Effect.succeed({ write: (bytes) => opened.write(bytes) }))
+            resume(Effect.succeed({ write: (chunks) => writeAll(opened, chunks) }))
           })
           socket = opened
             .setNoDelay(true)

@@ -148,7 +148,8 @@ export class Network {
     this.#onHeal.add(resume)
 
     return {
-      write: (bytes) => {
+      write: (chunks) => {
+        const bytes = Buffer.concat(chunks)
         if (!this.#isCut(client, server)) return session.receive(bytes)
         toServer.push(bytes)
         return (toServerSize += bytes.length) < sendBufferSize

@@ -52,8 +52,8 @@ export const makeWire = Effect.fnUntraced(function* (options: Partial<ClientOpti
       yield* Effect.addFinalizer(() => Effect.sync(() => (end.released = true)))
       const decoder = new FrameDecoder()
       return {
-        write: (bytes: Uint8Array) => {
-          end.writes.push(decoder.push(bytes))
+        write: (chunks: ReadonlyArray<Uint8Array>) => {
+          end.writes.push(decoder.push(Buffer.concat(chunks)))
           return !end.full
         },
       }
