@@ -13,7 +13,8 @@ import {
 } from "../../src/index.ts"
 import * as Address from "../../src/model/Address.ts"
 import { encodeFrame, FrameFlag } from "../../src/protocol/Frame.ts"
-import { FakeCluster } from "../../src/testing/index.ts"
+import { makeCall } from "../../src/remoting/call.ts"
+import { FakeCluster, Requests, TestRocketMQ } from "../../src/testing/index.ts"
 import { makeWitness } from "../model/witness.ts"
 import { type Dice, forSeeds } from "./dice.ts"
 
@@ -105,3 +106,22 @@ it.live.each(["4.9.3", "5.5.1"] as const)("the listening fake (%s) serves on aft
     expect(logs.filter((line) => /TypeError|RangeError/.test(line))).toEqual([])
   }).pipe(Effect.provide(Layer.provideMerge(FakeCluster.layer({ version, maxBytes: 16 << 20 }), layer)))
 })
+
+it.effect("the fake refuses a topic whose queues it could not list", () =>
+  Effect.gen(function* () {
+    const { addresses } = yield* FakeCluster
+    const layout = {
+      readQueueNums: 2 ** 31 - 1,
+      writeQueueNums: 1,
+      perm: 6,
+      topicFilterType: "SINGLE_TAG",
+      order: false,
+    }
+    const create = (yield* makeCall)(addresses["broker-a"]!, Requests.CreateTopic, {
+      topic: "t",
+      defaultTopic: "TBW102",
+      ...layout,
+    })
+    expect((yield* Effect.flip(create)).message).toContain("1024 queues")
+  }).pipe(Effect.provide(TestRocketMQ.layer())),
+)

@@ -13,6 +13,8 @@ import { Locks } from "./Locks.ts"
 import { Members } from "./Members.ts"
 import { type Draft, type Entry, Store } from "./Store.ts"
 
+const maxQueues = 1024
+
 export const scheduleTopic = "SCHEDULE_TOPIC_XXXX"
 
 const readWrite = Perm.Read | Perm.Write
@@ -109,6 +111,10 @@ export class Broker extends Server {
 
   /** Creates or changes a topic, and tells the NameServers. */
   setTopic(topic: string, config: TopicConfig): TopicConfig {
+    // Some replies have a row for each queue.
+    if (Math.max(config.readQueueNums, config.writeQueueNums) > maxQueues) {
+      throw new Refusal(this.invalidParameter, `the fake allows a topic ${maxQueues} queues on each broker`)
+    }
     checkRoom(this.topics, topic, "topics")
     this.topics.set(topic, config)
     if (this.isActive) for (const nameServer of this.#nameServers) nameServer.register(this, [[topic, config]])
