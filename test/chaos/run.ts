@@ -22,8 +22,10 @@ if (version === undefined) {
   process.exit(Math.max(...(await Promise.all(runs))))
 }
 
-/** A lock that its owner could not give back lasts for 60 seconds. */
-const limitOf = (name: string) => 5000 + (name === "ordered" ? 60_000 : 0)
+// A lock that its owner could not give back lasts for 60 seconds. A message that went to a pop whose reply was lost is
+// hidden for 30, and the broker takes some more to bring it back.
+const brokerMillis: Readonly<Record<string, number>> = { ordered: 60_000, popping: 40_000 }
+const limitOf = (name: string) => 5000 + (brokerMillis[name] ?? 0)
 const seconds = (millis: number) => `${(millis / 1000).toFixed(1)} s`
 const describe = (recovery: Recovery) =>
   Object.entries(recovery)
