@@ -10,7 +10,7 @@ import { openMember } from "../simulation/member.ts"
 import { openProducer, sendBursts } from "../simulation/producer.ts"
 import { copyOf, Process, topic } from "../simulation/Workload.ts"
 import type { Fault, Stage } from "./faults.ts"
-import type { makeProbes, Recovery } from "./Probes.ts"
+import type { makeProbes, Recovery } from "../simulation/Probes.ts"
 import type { Relays } from "./Relay.ts"
 
 export interface Plan {

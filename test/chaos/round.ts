@@ -12,7 +12,7 @@ import { chaosFaults, soakFaults } from "./faults.ts"
 import { judgeGrowth, type Sample, sample } from "./growth.ts"
 import { openJournal } from "./Journal.ts"
 import { play, queuesPerBroker } from "./play.ts"
-import { makeProbes, type Recovery } from "./Probes.ts"
+import { makeProbes, type Recovery } from "../simulation/Probes.ts"
 import { makeRelays } from "./Relay.ts"
 
 export interface Round {
@@ -46,7 +46,7 @@ export const runRound = async ({ kind, minutes, onRecovery, version }: Round) =>
   const queues = cluster.brokers.flatMap(({ name: brokerName }) =>
     Array.from({ length: queuesPerBroker }, (_, queueId) => ({ topic, brokerName, queueId })),
   )
-  const [journal, relays, probes] = [openJournal(), makeRelays(), makeProbes(groups, queues)]
+  const [journal, relays, probes] = [openJournal(), makeRelays(), makeProbes(groups, queues, () => performance.now())]
   const record = (fact: Fact) => {
     journal.record(fact)
     probes.hear(fact)

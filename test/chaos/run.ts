@@ -2,7 +2,7 @@
 import { isIsolated, isolate, runAttached } from "../real/support/Network.ts"
 import { prepare } from "../real/support/prepare.ts"
 import { versions } from "../real/support/Target.ts"
-import type { Recovery } from "./Probes.ts"
+import type { Recovery } from "../simulation/Probes.ts"
 import { runRound } from "./round.ts"
 
 const [script = "", kind, length = "5", wanted] = process.argv.slice(1)

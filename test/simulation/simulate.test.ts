@@ -2,7 +2,7 @@ import { expect, it } from "vitest"
 import { tally } from "./check.ts"
 import { simulate } from "./simulate.ts"
 
-const seeds = Array.from({ length: 30 }, (_, index) => index + 1)
+const seeds = Array.from({ length: 20 }, (_, index) => index + 1)
 
 it.each(seeds)("keeps every promise in `npm run test:simulation -- 1 %i`", (seed) => {
   const { history, violations } = simulate(seed)

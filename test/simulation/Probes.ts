@@ -1,9 +1,9 @@
 import * as Effect from "effect/Effect"
 import * as Schedule from "effect/Schedule"
 import type { MessageQueue, ProducerService } from "../../src/index.ts"
-import type { Fact, Group } from "../simulation/History.ts"
-import { begin, noted } from "../simulation/producer.ts"
-import type { Process } from "../simulation/Workload.ts"
+import type { Fact, Group } from "./History.ts"
+import { begin, noted } from "./producer.ts"
+import type { Process } from "./Workload.ts"
 
 /** Milliseconds until every producer had a send acknowledged in every queue (`sending`), and each group had them all. */
 export type Recovery = Readonly<Record<string, number>>
@@ -11,7 +11,7 @@ export type Recovery = Readonly<Record<string, number>>
 const patienceMillis = 150_000
 
 /** Measures how long the clients take to work again in full. It has to hear every fact. */
-export const makeProbes = (groups: ReadonlyArray<Group>, queues: ReadonlyArray<MessageQueue>) => {
+export const makeProbes = (groups: ReadonlyArray<Group>, queues: ReadonlyArray<MessageQueue>, now: () => number) => {
   /** By probe, then by group. */
   const seenAt = new Map<number, Map<string, number>>()
 
@@ -19,7 +19,7 @@ export const makeProbes = (groups: ReadonlyArray<Group>, queues: ReadonlyArray<M
     if (fact.type !== "start") return
     for (const { id } of fact.copies) {
       const times = seenAt.get(id)
-      if (times !== undefined && !times.has(fact.group)) times.set(fact.group, performance.now())
+      if (times !== undefined && !times.has(fact.group)) times.set(fact.group, now())
     }
   }
 
@@ -32,14 +32,14 @@ export const makeProbes = (groups: ReadonlyArray<Group>, queues: ReadonlyArray<M
     }).pipe(Effect.retry(Schedule.spaced(100)))
 
   const measure = Effect.fnUntraced(function* (producers: ReadonlyArray<readonly [Process, ProducerService]>) {
-    const start = performance.now()
+    const start = now()
     seenAt.clear()
     const sends = producers.flatMap(([process, producer]) => queues.map((queue) => send(process, producer, queue)))
     const sent = yield* Effect.timeoutOption(Effect.all(sends, { concurrency: "unbounded" }), patienceMillis)
     if (sent._tag === "None") return { sending: Infinity } as Recovery
-    const sending = performance.now() - start
+    const sending = now() - start
     const isWaiting = () => sent.value.some((times) => times.size < groups.length)
-    while (isWaiting() && performance.now() - start < patienceMillis) yield* Effect.sleep(100)
+    while (isWaiting() && now() - start < patienceMillis) yield* Effect.sleep(100)
     const slowest = (group: string) => Math.max(...sent.value.map((times) => times.get(group) ?? Infinity)) - start
     return { sending, ...Object.fromEntries(groups.map(({ name }) => [name, slowest(name)])) } as Recovery
   })
