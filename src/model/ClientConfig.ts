@@ -62,7 +62,7 @@ export interface ClientOptions {
   readonly requestHook?: RequestHook | undefined
   /** For connecting, and for requests other than sends and long polls. Default: 3 seconds. */
   readonly requestTimeout?: Duration.Input | undefined
-  /** A connection that owes a reply and stays silent this long, even to a probe, is replaced. Default: 5 seconds. */
+  /** A connection that owes a reply and stays silent this long, even to a probe, is replaced. Default: 3.5 seconds. */
   readonly silenceTimeout?: Duration.Input | undefined
   /** How long closing waits for accepted sends, and for running handlers. Default: 20 seconds. */
   readonly shutdownTimeout?: Duration.Input | undefined
@@ -170,7 +170,7 @@ const make = Effect.fnUntraced(function* (
     traceTopic: messageTrace ? yield* word("messageTrace.topic", traceTopic, /^[\w%|-]{1,100}$/) : undefined,
     requestHook: options.requestHook,
     requestTimeout: yield* millisOption("requestTimeout", options.requestTimeout ?? "3 seconds"),
-    silenceTimeout: yield* millisOption("silenceTimeout", options.silenceTimeout ?? "5 seconds"),
+    silenceTimeout: yield* millisOption("silenceTimeout", options.silenceTimeout ?? 3500),
     shutdownTimeout: yield* millisOption("shutdownTimeout", options.shutdownTimeout ?? "20 seconds"),
     routeRefreshInterval: yield* millisOption("routeRefreshInterval", options.routeRefreshInterval ?? "30 seconds"),
     heartbeatInterval: yield* millisOption("heartbeatInterval", options.heartbeatInterval ?? "30 seconds"),

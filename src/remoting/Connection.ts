@@ -69,8 +69,8 @@ export class Connection {
     this.#alarm = owner.background.alarm(() => this.#checkDeadlines())
   }
 
-  /** The connection's whole life. Interrupting it closes the connection in good order. */
-  run(): Effect.Effect<void> {
+  /** The connection's whole life, after a pause. Interrupting it closes the connection in good order. */
+  run(pause: number): Effect.Effect<void> {
     const { connectTimeout, transport } = this.#owner
     const connect = transport.connect(this.address, {
       onData: (chunk) => this.#receive(chunk),
@@ -86,6 +86,7 @@ export class Connection {
         orElse: () =>
           new ConnectionError({ address: this.address, notSent: true, cause: `no answer in ${connectTimeout} ms` }),
       }),
+      (dial) => (pause > 0 ? Effect.delay(dial, pause) : dial),
       Effect.tapError((error) => Effect.sync(() => this.#close(() => error))),
       Effect.flatMap((link) => {
         this.#link = link

@@ -50,6 +50,11 @@ export const probe: Command = CheckFilter.encode({ body: {} })
 const toMillis = (timeout: Duration.Input): number =>
   typeof timeout === "number" ? timeout : Duration.toMillis(Duration.fromInputUnsafe(timeout))
 
+// Much work starts again when a connection closes, so a server that takes connections and then drops them would be
+// dialled in a tight loop. After a burst, each address gets one connection in this time.
+const reconnectMillis = 100
+const reconnectBurst = 20
+
 const make = Effect.gen(function* () {
   const config = yield* ClientConfig
   const events = yield* Effect.acquireRelease(PubSub.sliding<ConnectionEvent>(4096), PubSub.shutdown)
@@ -57,6 +62,8 @@ const make = Effect.gen(function* () {
   const handlers = RequestHandlers.make()
   const current = new Map<string, Connection>()
   const open = new Set<Connection>()
+  /** When the recent connections to each address will have been earned back. */
+  const earnedAt = new Map<string, number>()
   let closed = false
   yield* Effect.addFinalizer(() => Effect.sync(() => (closed = true)))
   yield* Metrics.observe(Metrics.connections, { client: config.clientId }, () => open.size)
@@ -74,6 +81,9 @@ const make = Effect.gen(function* () {
     connectTimeout: config.requestTimeout,
     silenceTimeout: config.silenceTimeout,
     onOpen: (connection) => {
+      const now = background.now()
+      for (const [address, time] of earnedAt) if (time <= now) earnedAt.delete(address)
+      earnedAt.set(connection.address, (earnedAt.get(connection.address) ?? now) + reconnectMillis)
       open.add(connection)
       PubSub.publishUnsafe<ConnectionEvent>(events, { _tag: "Opened", address: connection.address })
     },
@@ -103,7 +113,8 @@ const make = Effect.gen(function* () {
       current.set(address, (connection = new Connection(address, owner)))
       // After the first request is queued, so that it gets the true cause if connecting fails at once.
       const created = connection
-      background.soon(() => (closed ? created.abandon() : background.fork(created.run())))
+      const pause = (earnedAt.get(address) ?? 0) - background.now() - reconnectBurst * reconnectMillis
+      background.soon(() => (closed ? created.abandon() : background.fork(created.run(pause))))
     }
     return connection
   }

@@ -158,16 +158,29 @@ describe("a connection", () => {
       const { ends, start } = yield* setUp()
       const longPoll = yield* start(11)
       for (let round = 1; round <= 5; round++) {
-        yield* pass("2 seconds")
+        yield* pass(1400)
         expect(ends[0]!.frames()[round]?.code).toBe(probe.code)
         ends[0]!.reply(ends[0]!.frames()[round])
       }
-      yield* pass("2 seconds")
-      yield* pass(2999)
+      yield* pass(1400)
+      yield* pass(2099)
       expect(longPoll.pollUnsafe()).toBeUndefined()
       yield* pass(1)
-      expect((yield* failure(longPoll)).message).toContain("silent for 5000 ms")
+      expect((yield* failure(longPoll)).message).toContain("silent for 3500 ms")
       expect(ends[0]!.released).toBe(true)
+    }),
+  )
+
+  it.effect("that is dropped again and again is replaced ten times a second, after a burst", () =>
+    Effect.gen(function* () {
+      const { ends, start } = yield* setUp()
+      for (let count = 0; count < 25; count++) {
+        yield* start(1)
+        ends.at(-1)!.close()
+      }
+      expect(ends).toHaveLength(21)
+      yield* pass(100)
+      expect(ends).toHaveLength(22)
     }),
   )
 
