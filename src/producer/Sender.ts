@@ -165,6 +165,8 @@ export const make = Effect.fnUntraced(function* (
         windows.release(target.address, parcel.bytes)
         onExit(parcel, background.now() - started, exit)
         done()
+        // V8 soon allocates this array in the old generation, where even dead it would keep its messages alive.
+        messages.length = 0
       })
     },
   }

@@ -32,7 +32,8 @@ interface Call {
   readonly timeout: number
   readonly deadline: number
   readonly awaitsReply: boolean
-  readonly resume: (result: Effect.Effect<Command.Command, RemotingError>) => void
+  /** Until it ends: an outgrown table of `#calls` can linger, and must not keep the request's bytes alive. */
+  resume: ((result: Effect.Effect<Command.Command, RemotingError>) => void) | undefined
   /** Until it is written. */
   bytes: ReadonlyArray<Uint8Array> | undefined
 }
@@ -153,8 +154,10 @@ export class Connection {
   }
 
   #settle(call: Call, result: Effect.Effect<Command.Command, RemotingError>): void {
+    const { resume } = call
+    call.resume = undefined
     this.#forget(call)
-    call.resume(result)
+    resume?.(result)
   }
 
   #flush(): void {
@@ -249,6 +252,6 @@ export class Connection {
     // The socket goes first, so that the broker never sees this client on two connections.
     Deferred.doneUnsafe(this.#ended, end)
     this.#owner.onClose(this)
-    for (const call of calls) call.resume(errorFor(call))
+    for (const call of calls) call.resume?.(errorFor(call))
   }
 }
