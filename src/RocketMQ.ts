@@ -77,10 +77,9 @@ export const layer = <O extends Overrides = Record<never, never>>(
   options: ClientOptions,
   overrides?: O,
 ): Layer.Layer<Services, StartError | OverrideError<O>, OverrideServices<O>> => {
-  const services: ReadonlyArray<Layer.Layer<never, unknown, unknown>> = Object.values({
-    ...standard(options),
-    ...overrides,
-  })
+  const services: ReadonlyArray<Layer.Layer<never, unknown, unknown>> = Object.entries(standard(options)).map(
+    ([name, service]) => overrides?.[name as keyof Graph] ?? service,
+  )
   const graph = services.reduce((below, service) => Layer.provideMerge(service, below))
   // Fresh, so that two clients share no service; suspended, so that one client used twice is built once.
   return Layer.suspend(() => Layer.fresh(graph)) as Layer.Layer<

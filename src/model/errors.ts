@@ -171,6 +171,7 @@ export const advertisedAddressAdvice =
 /** A send ran out of tries or time. */
 export class SendError extends Schema.TaggedError<SendError>()("SendError", {
   topic: Schema.String,
+  /** Empty for a message that failed while it waited for room in the async buffer. */
   messageId: Schema.String,
   reason: Schema.String,
   attempts: Schema.Array(opaque<Attempt>()),

@@ -2,10 +2,13 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import { ClientClosedError, describe } from "../model/errors.ts"
-import type { SendResult } from "../model/Message.ts"
+import { ClientClosedError, describe, NotDurableError, SendError } from "../model/errors.ts"
+import { Fifo } from "../model/Fifo.ts"
+import type { Message, SendResult } from "../model/Message.ts"
 import type { SendFailure } from "./errors.ts"
+import { sequenceOf } from "./Outgoing.ts"
 import type { ProducerSettings } from "./ProducerOptions.ts"
+import { UnseenFailures } from "./UnseenFailures.ts"
 
 /** An accepted async send. */
 export interface PendingSend {
@@ -19,22 +22,32 @@ export interface Accepted extends PendingSend {
   readonly markSeen: () => void
 }
 
+/** A call that has not been accepted yet. */
 interface Waiter {
+  readonly topic: string
   readonly size: number
-  readonly admit: () => void
-  readonly refuse: () => void
+  readonly sequence: string | undefined
+  readonly run: <A, E>(effect: Effect.Effect<A, E>) => Fiber.Fiber<A, E>
+  readonly resume: (accepted: Effect.Effect<Accepted, ClientClosedError>) => void
+  send: Effect.Effect<SendResult, SendFailure>
+  cancelled: boolean
 }
 
-// Each failure is logged as well, so those past this many are not lost sight of.
-const maxUnseen = 1000
+const sizeOf = ({ body, keys, properties, tag }: Message): number => {
+  let size = Buffer.byteLength(body) + (tag?.length ?? 0)
+  for (const key of keys ?? []) size += key.length
+  for (const name in properties) size += name.length + (properties[name]?.length ?? 0)
+  return size
+}
 
 /** The async sends that have not ended: bounded, admitted in call order, and with no failure left unheard. */
 export class AsyncBuffer {
   bytes: number = 0
   readonly #settings: ProducerSettings
   readonly #running = new Set<Fiber.Fiber<SendResult, SendFailure>>()
-  readonly #waiters = new Set<Waiter>()
-  readonly #unseen = new Set<Cause.Cause<SendFailure>>()
+  readonly #waiters = new Fifo<Waiter>()
+  readonly #waitersBySequence = new Map<string, Set<Waiter>>()
+  readonly #unseen = new UnseenFailures()
   #admitting = false
   #closed = false
 
@@ -42,18 +55,22 @@ export class AsyncBuffer {
     this.#settings = settings
   }
 
-  /** Waits for room, then runs the send in the background, with the caller's span and log annotations. */
-  submit(send: Effect.Effect<SendResult, SendFailure>, size: number): Effect.Effect<Accepted, ClientClosedError> {
+  /** Waits for room, then runs the message's send in the background, with the caller's span and log annotations. */
+  submit(message: Message, send: Effect.Effect<SendResult, SendFailure>): Effect.Effect<Accepted, ClientClosedError> {
     return Effect.withFiber(({ context }) =>
       Effect.callback((resume) => {
-        const refuse = (): void => resume(new ClientClosedError())
-        const admit = (): void => resume(Effect.succeed(this.#start(Effect.runForkWith(context), send, size)))
-        if (this.#closed) return refuse()
-        if (this.#waiters.size === 0 && this.#fits(size)) return admit()
-        const waiter = { size, admit, refuse }
-        this.#waiters.add(waiter)
+        if (this.#closed) return resume(new ClientClosedError())
+        const { topic } = message
+        const sequence = sequenceOf(message)
+        const run = Effect.runForkWith(context)
+        const waiter: Waiter = { topic, size: sizeOf(message), sequence, run, resume, send, cancelled: false }
+        if (this.#waiters.size === 0 && this.#fits(waiter.size)) return this.#start(waiter)
+        this.#waiters.push(waiter)
+        if (sequence !== undefined) {
+          this.#waitersBySequence.set(sequence, (this.#waitersBySequence.get(sequence) ?? new Set()).add(waiter))
+        }
         return Effect.sync(() => {
-          this.#waiters.delete(waiter)
+          waiter.cancelled = true
           this.#admitWaiters()
         })
       }),
@@ -63,23 +80,13 @@ export class AsyncBuffer {
   /** Ends when those accepted so far have ended. */
   readonly settled: Effect.Effect<void> = Effect.suspend(() => Effect.asVoid(Fiber.awaitAll([...this.#running])))
 
-  /** Fails with one reason for each failure that nobody has seen. */
-  readonly flush: Effect.Effect<void, SendFailure> = Effect.flatMap(this.settled, () => {
-    const reasons = [...this.#unseen].flatMap((cause) => cause.reasons)
-    this.#unseen.clear()
-    // Handlers by tag see the first reason, which must not be a stored message while a lost one hides behind it.
-    const isStored = (reason: Cause.Reason<SendFailure>): number =>
-      Number(Cause.isFailReason(reason) && reason.error._tag === "NotDurableError")
-    return reasons.length === 0
-      ? Effect.void
-      : Effect.failCause(Cause.fromReasons(reasons.toSorted((a, b) => isStored(a) - isStored(b))))
-  })
+  /** Fails with the failures that nobody has seen. */
+  readonly flush: Effect.Effect<void, SendFailure> = Effect.flatMap(this.settled, () => this.#unseen.take())
 
   /** Refuses those that still wait for room, and any that come later. */
   close(): void {
     this.#closed = true
-    for (const waiter of this.#waiters) waiter.refuse()
-    this.#waiters.clear()
+    this.#admitWaiters()
   }
 
   /** Stops those that outlasted the producer, which only an interceptor can make them do. */
@@ -90,24 +97,25 @@ export class AsyncBuffer {
     return this.#running.size === 0 || (this.#running.size < bufferMessages && this.bytes + size <= bufferBytes)
   }
 
-  #start(
-    run: <A, E>(effect: Effect.Effect<A, E>) => Fiber.Fiber<A, E>,
-    send: Effect.Effect<SendResult, SendFailure>,
-    size: number,
-  ): Accepted {
+  #start({ resume, run, send, sequence, size }: Waiter): void {
     const fiber = run(send)
     let listeners = 0
+    let forget: (() => void) | undefined
     const markSeen = (): void => {
       listeners++
-      const exit = fiber.pollUnsafe()
-      if (exit !== undefined && Exit.isFailure(exit)) this.#unseen.delete(exit.cause)
+      forget?.()
+      forget = undefined
     }
     this.bytes += size
     this.#running.add(fiber)
     fiber.addObserver((exit) => {
-      if (Exit.isFailure(exit) && listeners === 0) {
-        if (this.#unseen.size < maxUnseen) this.#unseen.add(exit.cause)
-        run(Effect.logError(`An async send failed: ${describe(Cause.squash(exit.cause))}`))
+      if (Exit.isFailure(exit)) {
+        const error = Cause.squash(exit.cause)
+        if (sequence !== undefined && !(error instanceof NotDurableError)) this.#failWaiters(sequence)
+        if (listeners === 0) {
+          forget = this.#unseen.add(exit.cause)
+          run(Effect.logError(`An async send failed: ${describe(error)}`))
+        }
       }
       this.bytes -= size
       this.#running.delete(fiber)
@@ -117,17 +125,30 @@ export class AsyncBuffer {
       markSeen()
       return Effect.onInterrupt(Fiber.join(fiber), () => Effect.sync(() => listeners--))
     })
-    return { fiber, markSeen, await: outcome }
+    resume(Effect.succeed({ fiber, markSeen, await: outcome }))
+  }
+
+  // Those that wait for room are behind a failed message just as those that have it are.
+  #failWaiters(sequence: string): void {
+    const reason = "a message before it in the same order failed"
+    for (const waiter of this.#waitersBySequence.get(sequence) ?? []) {
+      waiter.send = new SendError({ topic: waiter.topic, messageId: "", reason, attempts: [], mayBeStored: false })
+    }
+    this.#waitersBySequence.delete(sequence)
   }
 
   #admitWaiters(): void {
     // A send that ends as it starts comes back here, and must not overtake or deepen the stack.
     if (this.#admitting) return
     this.#admitting = true
-    for (const waiter of this.#waiters) {
-      if (!this.#fits(waiter.size)) break
-      this.#waiters.delete(waiter)
-      waiter.admit()
+    for (let waiter = this.#waiters.at(0); waiter !== undefined; waiter = this.#waiters.at(0)) {
+      if (!waiter.cancelled && !this.#closed && !this.#fits(waiter.size)) break
+      this.#waiters.shift()
+      const { sequence = "" } = waiter
+      const others = this.#waitersBySequence.get(sequence)
+      if (others?.delete(waiter) && others.size === 0) this.#waitersBySequence.delete(sequence)
+      if (this.#closed) waiter.resume(new ClientClosedError())
+      else if (!waiter.cancelled) this.#start(waiter)
     }
     this.#admitting = false
   }

@@ -3,7 +3,13 @@ import { Heartbeat } from "../cluster/Heartbeat.ts"
 import * as Address from "../model/Address.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { isVersion5 } from "../model/Command.ts"
-import { type CallError, ConnectionError, ProtocolError, UnsupportedFeatureError } from "../model/errors.ts"
+import {
+  type CallError,
+  ConnectionError,
+  ProtocolError,
+  RequestTimeoutError,
+  UnsupportedFeatureError,
+} from "../model/errors.ts"
 import { encodeBatch } from "../protocol/Batch.ts"
 import { encodeProperty, Property } from "../protocol/Properties.ts"
 import type { Input, Output, ReplyInfo } from "../protocol/Request.ts"
@@ -52,7 +58,8 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
       defaultTopicQueueNums: settings.autoCreateQueues,
       queueId: target.queue.queueId,
       sysFlag: first.sysFlag,
-      bornTimestamp: Math.floor(first.bornAt),
+      // A transaction's check immunity counts from this, so time spent waiting here must not use it up.
+      bornTimestamp: Math.floor(first.plan.special === undefined ? first.bornAt : clock.currentTimeMillisUnsafe()),
       flag: batch ? 0 : first.flag,
       // RocketMQ 4 lays a batch's header properties over every item's own.
       properties: batch ? wait : first.properties + wait,
@@ -73,7 +80,12 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
     const address = addressOf(parcel)
     const { first, messages } = parcel
     if (first.plan.mode === "Oneway" && first.sequence === undefined) {
-      return Effect.as(remoting.oneway(address, Send.encode(toRequest(parcel))), undefined)
+      const written = Effect.as(remoting.oneway(address, Send.encode(toRequest(parcel))), undefined)
+      if (timeout >= config.requestTimeout) return written
+      return Effect.timeoutOrElse(written, {
+        duration: timeout,
+        orElse: () => new RequestTimeoutError({ address, timeoutMillis: timeout }),
+      })
     }
     return Effect.flatMap(call(address, Send, toRequest(parcel), timeout), (reply) => {
       const offsetIds = reply.msgId.split(",")

@@ -38,7 +38,8 @@ export class Destination {
   readonly #context: DestinationContext
   /** When each broker that still has key queues stopped taking sends. */
   readonly #goneAt = new Map<string, number>()
-  #provisional: { readonly route: Route; readonly until: number } | undefined
+  /** While the topic is being created: the auto-creation key's route, and ours made from it. */
+  #provisional: { readonly template: Route; readonly route: Route; readonly until: number } | undefined
   #route: Route | undefined
   #targets: Targets | undefined
   #validUntil = Infinity
@@ -74,13 +75,18 @@ export class Destination {
     return this.#provisional !== undefined && !this.#context.routes.peek(this.topic)?.brokers.has(brokerName)
   }
 
-  #create(template: Route): Effect.Effect<Route> {
-    const { now, settings, unwrap } = this.#context
+  #provisionalFrom(template: Route, until: number): Route {
     const queues = template.writeQueues
-      .filter(({ queueId }) => queueId < settings.autoCreateQueues)
+      .filter(({ queueId }) => queueId < this.#context.settings.autoCreateQueues)
       .map((queue) => ({ ...queue, topic: this.topic }))
     const route = { ...template, topic: this.topic, readQueues: queues, writeQueues: queues, fixedQueues: undefined }
-    this.#provisional = { route, until: now() + provisionalMillis }
+    this.#provisional = { template, route, until }
+    return route
+  }
+
+  #create(template: Route): Effect.Effect<Route> {
+    const { now, unwrap } = this.#context
+    const route = this.#provisionalFrom(template, now() + provisionalMillis)
     return Effect.as(
       Effect.logWarning(
         `The topic ${unwrap(this.topic)} does not exist, so this send creates it. Set autoCreateTopics: false to refuse instead.`,
@@ -90,10 +96,12 @@ export class Destination {
   }
 
   #choose(real: Route | undefined): Route | undefined {
-    const provisional = this.#provisional
-    if (provisional === undefined) return real
-    const everywhere = real && provisional.route.writeQueues.every(({ brokerName }) => real.brokers.has(brokerName))
-    if (!everywhere && this.#context.now() < provisional.until) return provisional.route
+    if (this.#provisional === undefined) return real
+    const { route: known, template, until } = this.#provisional
+    const latest = this.#context.routes.peek(template.topic) ?? template
+    const route = latest === template ? known : this.#provisionalFrom(latest, until)
+    const everywhere = real && route.writeQueues.every(({ brokerName }) => real.brokers.has(brokerName))
+    if (!everywhere && this.#context.now() < until) return route
     // Brokers that never got the topic did not leave its route, so their keys are not held.
     this.#provisional = this.#targets = undefined
     return real

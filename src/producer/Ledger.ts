@@ -19,8 +19,8 @@ export class Ledger {
   readonly #onEnd: (message: Outgoing, outcome: Outcome) => void
   /** In no order: each knows its `slot`. A Map that turns over this fast costs more than the rest of a send. */
   readonly #open: Array<Outgoing> = []
-  /** The open messages of each topic and sequence, in call order. */
-  readonly #sequences = new Map<string, Set<Outgoing>>()
+  /** The last open message of each sequence. */
+  readonly #tails = new Map<string, Outgoing>()
   readonly #empty = Latch.makeUnsafe(true)
   readonly #alarm: Alarm
 
@@ -46,8 +46,10 @@ export class Ledger {
   add(message: Outgoing): void {
     message.slot = this.#open.push(message) - 1
     this.#empty.closeUnsafe()
-    const key = sequenceKey(message)
-    if (key !== undefined) this.#sequences.set(key, (this.#sequences.get(key) ?? new Set()).add(message))
+    if (message.sequence === undefined) return
+    message.previous = this.#tails.get(message.sequence)
+    if (message.previous !== undefined) message.previous.next = message
+    this.#tails.set(message.sequence, message)
   }
 
   /** Makes sure that a message that is not in flight ends by its deadline. */
@@ -104,9 +106,8 @@ export class Ledger {
   }
 
   #followersOf(message: Outgoing): ReadonlyArray<Outgoing> {
-    const key = sequenceKey(message)
-    const sequence = [...((key !== undefined && this.#sequences.get(key)) || [])]
-    const followers = sequence.slice(sequence.indexOf(message) + 1)
+    const followers: Array<Outgoing> = []
+    for (let follower = message.next; follower !== undefined; follower = follower.next) followers.push(follower)
     // A user's selector can put one key on two queues, and then a follower may already be on its way.
     for (const follower of followers) follower.mayBeStored ||= follower.state === "InFlight"
     return followers
@@ -117,9 +118,13 @@ export class Ledger {
     const last = this.#open.pop()
     if (last !== undefined && last !== message) this.#open[(last.slot = message.slot)] = last
     message.state = "Done"
-    const key = sequenceKey(message)
-    const sequence = key === undefined ? undefined : this.#sequences.get(key)
-    if (key !== undefined && sequence?.delete(message) && sequence.size === 0) this.#sequences.delete(key)
+    const { next, previous, sequence } = message
+    if (sequence === undefined) return true
+    if (previous !== undefined) previous.next = next
+    if (next !== undefined) next.previous = previous
+    else if (previous !== undefined) this.#tails.set(sequence, previous)
+    else this.#tails.delete(sequence)
+    message.previous = message.next = undefined
     return true
   }
 
@@ -142,9 +147,6 @@ export class Ledger {
 }
 
 export const outOfTime = (message: Outgoing): string => `its ${message.plan.timeout} ms ran out`
-
-const sequenceKey = ({ message, sequence }: Outgoing): string | undefined =>
-  sequence === undefined ? undefined : `${message.topic} ${sequence}`
 
 const isAboutTopic = (error: unknown): boolean =>
   error instanceof TopicNotFoundError || error instanceof NameServerUnavailableError

@@ -33,6 +33,8 @@ export class Outbox implements Line {
   readonly destination: Destination
   readonly #owner: OutboxOwner
   readonly #unordered = new Fifo<Outgoing>()
+  /** Unordered messages that are due another try. Their time is running, so they go first. */
+  readonly #retries = new Fifo<Outgoing>()
   /** Ordered messages that have no queue yet. */
   readonly #arrivals = new Fifo<Outgoing>()
   readonly #lanes = new Map<string, Lane>()
@@ -50,7 +52,7 @@ export class Outbox implements Line {
   /** Takes a new message. One with an order keeps its place from now on, even while it is `Held`. */
   add(message: Outgoing): void {
     if (message.sequence !== undefined) this.#arrivals.push(message)
-    else if (message.state === "Ready") this.#unordered.push(message)
+    else if (message.state === "Ready") (message.attempts.length > 0 ? this.#retries : this.#unordered).push(message)
     this.#owner.windows.wake(this)
   }
 
@@ -82,7 +84,7 @@ export class Outbox implements Line {
   }
 
   #linesOf(lane: Lane | undefined): ReadonlyArray<Fifo<Outgoing>> {
-    return lane ? [lane.messages] : [this.#unordered, this.#arrivals]
+    return lane ? [lane.messages] : [this.#retries, this.#unordered, this.#arrivals]
   }
 
   pump(): void {
@@ -91,12 +93,15 @@ export class Outbox implements Line {
     for (let message = this.#arrivals.shift(); message !== undefined; message = this.#arrivals.shift()) {
       if (message.state !== "Done") this.#enterLane(message, targets)
     }
-    this.#sendUnordered(targets)
+    this.#sendUnordered(this.#retries, targets)
+    if (this.#retries.size === 0) this.#sendUnordered(this.#unordered, targets)
   }
 
   #targets(): Targets | undefined {
     const targets = this.destination.peek() ?? this.#lookedUp
-    if (targets !== undefined || this.#unordered.size + this.#arrivals.size + this.#lanes.size === 0) return targets
+    if (targets !== undefined) return targets
+    const lines = this.#linesOf(undefined)
+    if (this.#lanes.size === 0 && lines.every((line) => line.size === 0)) return undefined
     this.startClocks(undefined)
     if (this.#lookingUp) return undefined
     this.#lookingUp = true
@@ -110,10 +115,8 @@ export class Outbox implements Line {
         this.#lookedUp = undefined
         return
       }
-      const waiting = [this.#unordered, ...lanes.map((lane) => lane.messages), this.#arrivals].flatMap((line) => [
-        ...line,
-      ])
-      while (this.#unordered.shift() ?? this.#arrivals.shift());
+      const waiting = [...lanes.map((lane) => lane.messages), ...lines].flatMap((line) => [...line])
+      for (const line of lines) while (line.shift());
       for (const message of waiting) if (message.state !== "InFlight") this.#owner.fail(message, exit.cause)
     })
     return undefined
@@ -182,9 +185,9 @@ export class Outbox implements Line {
     })
   }
 
-  #sendUnordered(targets: Targets): void {
+  #sendUnordered(line: Fifo<Outgoing>, targets: Targets): void {
+    if (line.size === 0) return
     const { selector, windows } = this.#owner
-    const line = this.#unordered
     // Those in flight count too, or each reply's senders would be split again, down to runs of one.
     const load = line.size + this.#unorderedInFlight
     const runLength = selector.anyQueue ? Math.ceil(load / Math.min(spread, targets.queues.length)) : 0
@@ -225,7 +228,7 @@ export class Outbox implements Line {
       this.#owner.dispatch(parcel, () => {
         this.#unorderedInFlight -= parcel.messages.length
         // The selector may have a free broker to offer next time, even if the one it chose is still full.
-        if (line.size > 0) windows.wake(this)
+        if (this.#retries.size + this.#unordered.size > 0) windows.wake(this)
       })
     }
   }

@@ -53,6 +53,10 @@ const soloProperties: ReadonlySet<string> = new Set(["_SYS_MSG_PRIORITY_", "__LI
 const noAttempts: ReadonlyArray<Attempt> = []
 const noBrokers: ReadonlySet<string> = new Set()
 
+/** What the messages that must keep their order share. Undefined for a message with no order. */
+export const sequenceOf = ({ orderKey, queue, topic }: Message): string | undefined =>
+  orderKey === undefined ? queue && `${topic}\x01${queue.brokerName}\x01${queue.queueId}` : `${topic} ${orderKey}`
+
 /** One message on its way, from the call to its outcome. */
 export class Outgoing {
   /** With the wire name of its topic. */
@@ -64,7 +68,6 @@ export class Outgoing {
   readonly flag: number
   /** Encoded. */
   readonly properties: string
-  /** Messages with the same one succeed in call order. Undefined for a message with no order. */
   readonly sequence: string | undefined
   readonly bornAt: number
   body: Uint8Array
@@ -78,6 +81,9 @@ export class Outgoing {
   abandoned: boolean = false
   /** Its place in the Ledger. */
   slot: number = 0
+  /** The open messages before and after it in its sequence. */
+  previous: Outgoing | undefined = undefined
+  next: Outgoing | undefined = undefined
   attempts: ReadonlyArray<Attempt> = noAttempts
   failedBrokers: ReadonlySet<string> = noBrokers
   mayBeStored: boolean = false
@@ -124,7 +130,7 @@ export class Outgoing {
     this.bornAt = bornAt
     this.flag = message.flag ?? 0
     this.properties = properties + (plan.special?.properties ?? "")
-    this.sequence = orderKey ?? (queue && `\x01${queue.brokerName}\x01${queue.queueId}`)
+    this.sequence = sequenceOf(message)
     this.body = typeof body === "string" ? Buffer.from(body) : body
     this.sysFlag = plan.special?.kind === "transaction" ? SysFlag.TransactionPrepared : 0
     this.mergeable =

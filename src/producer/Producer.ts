@@ -14,7 +14,6 @@ import {
 import type { Health } from "../model/Health.ts"
 import type { Message, SendResult } from "../model/Message.ts"
 import * as Metrics from "../model/Metrics.ts"
-import { millisOption } from "../model/options.ts"
 import { finishWithin } from "../model/shutdown.ts"
 import * as Topic from "../model/Topic.ts"
 import { Namespace } from "../naming/Namespace.ts"
@@ -25,7 +24,7 @@ import { BatchSendError, type RefusedError, type SendFailure } from "./errors.ts
 import type { MessageTrace } from "./MessageTrace.ts"
 import type { SendPlan } from "./Outgoing.ts"
 import * as Pipeline from "./Pipeline.ts"
-import { checkOptions, type ProducerOptions } from "./ProducerOptions.ts"
+import { checkOptions, checkSendTimeout, type ProducerOptions } from "./ProducerOptions.ts"
 import { ProducerRegistry } from "./ProducerRegistry.ts"
 import type { ProducerService, SendOptions } from "./ProducerService.ts"
 import { makeRecall } from "./recall.ts"
@@ -91,10 +90,7 @@ const make = Effect.fnUntraced(function* <R>(
   ): Effect.Effect<SendPlan, InvalidMessageError> =>
     own?.timeout === undefined
       ? plans[mode]
-      : Effect.mapBoth(millisOption("timeout", own.timeout), {
-          onSuccess: (timeout) => ({ mode, timeout }),
-          onFailure: ({ field, reason }) => new InvalidMessageError({ field, reason }),
-        })
+      : Effect.map(checkSendTimeout(own.timeout), (timeout) => ({ mode, timeout }))
 
   const send: ProducerService["send"] = (message, own) =>
     Effect.flatMapEager(planFor("Sync", own), (plan) => sendWith(message, plan))
@@ -103,7 +99,7 @@ const make = Effect.fnUntraced(function* <R>(
     Effect.flatMap(planFor("Async", own), (plan) => {
       // The caller may reuse its buffer as soon as this returns.
       const message = given.body instanceof Uint8Array ? { ...given, body: Buffer.from(given.body) } : { ...given }
-      return Effect.flatMapEager(admit(message), (checked) => buffer.submit(deliver(checked, plan), sizeOf(message)))
+      return Effect.flatMapEager(admit(message), (checked) => buffer.submit(message, deliver(checked, plan)))
     })
 
   const sendBatch: ProducerService["sendBatch"] = Effect.fnUntraced(function* (messages, own) {
@@ -163,13 +159,6 @@ const inBatch = (error: RefusedError, index: number): RefusedError =>
       })
     : error
 
-const sizeOf = ({ body, keys, properties, tag }: Message): number => {
-  let size = Buffer.byteLength(body) + (tag?.length ?? 0)
-  for (const key of keys ?? []) size += key.length
-  for (const name in properties) size += name.length + (properties[name]?.length ?? 0)
-  return size
-}
-
 /** Sends messages as one producer group. Closing it waits for the sends that it has accepted. */
 export class Producer extends Context.Service<Producer, ProducerService>()("effect-rocketmq/Producer") {
   /** A producer that lasts as long as the scope, for a second one beside the Layer's. */
@@ -177,6 +166,7 @@ export class Producer extends Context.Service<Producer, ProducerService>()("effe
     options: ProducerOptions<C>,
   ) => Effect.Effect<ProducerService, ProducerStartError, ProducerServices | Scope.Scope | CheckServices<C>>
 
+  /** Provides one producer, for as long as the layer lasts. */
   static readonly layer = <C extends Transaction.Check<unknown> = never>(
     options: ProducerOptions<C>,
   ): Layer.Layer<Producer, ProducerStartError, ProducerServices | Exclude<CheckServices<C>, Scope.Scope>> =>

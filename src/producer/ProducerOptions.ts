@@ -1,6 +1,6 @@
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type { InvalidConfigError } from "../model/errors.ts"
+import { type InvalidConfigError, InvalidMessageError } from "../model/errors.ts"
 import type { Message, SendResult } from "../model/Message.ts"
 import { choiceOption, integerOption, millisOption } from "../model/options.ts"
 import type { Codec } from "../protocol/Compression.ts"
@@ -78,6 +78,10 @@ export interface ProducerSettings {
   readonly interceptors: ReadonlyArray<SendInterceptor>
   readonly transactionTimeout: number
 }
+
+/** The `timeout` of one call, which is refused like a field of its message. */
+export const checkSendTimeout = (timeout: Duration.Input): Effect.Effect<number, InvalidMessageError> =>
+  Effect.mapError(millisOption("timeout", timeout), ({ field, reason }) => new InvalidMessageError({ field, reason }))
 
 export const checkOptions = Effect.fnUntraced(function* (
   options: ProducerOptions<Transaction.Check<unknown>>,

@@ -3,9 +3,8 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type { RouteError } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import { type CallError, ClientClosedError, type InvalidConfigError, InvalidMessageError } from "../model/errors.ts"
+import { type CallError, InvalidMessageError, SendError } from "../model/errors.ts"
 import type { Message, ReceivedMessage, SendResult } from "../model/Message.ts"
-import { millisOption } from "../model/options.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
 import { autoCreateKey } from "../protocol/names.ts"
@@ -14,25 +13,35 @@ import { decodeProperties, encodeProperties, Property } from "../protocol/Proper
 import { toReceived } from "../protocol/Received.ts"
 import type { Input } from "../protocol/Request.ts"
 import { type PushReply, SendReply } from "../protocol/requests/send.ts"
-import { bodyCrc } from "../protocol/StoredMessage.ts"
+import { bodyCrc, type StoredMessage } from "../protocol/StoredMessage.ts"
 import { makeCall } from "../remoting/call.ts"
 import { makeMasterOf } from "../cluster/masterOf.ts"
 import { type RefusedError, ReplyTimeoutError, type SendFailure } from "./errors.ts"
 import type { SendPlan } from "./Outgoing.ts"
-import type { ProducerSettings } from "./ProducerOptions.ts"
+import { checkSendTimeout, type ProducerSettings } from "./ProducerOptions.ts"
 import type { ProducerCallbacks } from "./ProducerRegistry.ts"
 
 /** Sends a message and waits for the reply to it. `timeout` covers both, and defaults to the producer's. */
 export type SendRequest = (
   message: Message,
   options?: { readonly timeout?: Duration.Input | undefined },
-) => Effect.Effect<ReceivedMessage, SendFailure | ReplyTimeoutError | InvalidConfigError>
+) => Effect.Effect<ReceivedMessage, SendFailure | ReplyTimeoutError>
 
 /** Answers a message that came from `request`. A requester that has gone gives a `BrokerError`. */
 export type SendAnswer = (
   request: ReceivedMessage,
   body: string | Uint8Array,
 ) => Effect.Effect<void, RefusedError | RouteError | CallError>
+
+type Pushed = Input<typeof PushReply>
+
+const asStored = (pushed: Pushed): StoredMessage => {
+  // Java prints a socket address as name/ip:port.
+  const storeHost = encodeHost(pushed.storeHost.replace(/^.*\//, ""))
+  const unstored = { queueOffset: 0, commitLogOffset: 0n, preparedOffset: 0n, reconsumeTimes: 0 }
+  const { body, properties = "" } = pushed
+  return { ...pushed, ...unstored, storeHost, bornHost: storeHost, bodyCrc: bodyCrc(body), properties }
+}
 
 export const make = Effect.fnUntraced(function* (
   settings: ProducerSettings,
@@ -44,38 +53,39 @@ export const make = Effect.fnUntraced(function* (
   const validators = yield* Validators
   const call = yield* makeCall
   const masterOf = yield* makeMasterOf
-  const waiting = new Map<string, Deferred.Deferred<Input<typeof PushReply>, ClientClosedError>>()
+  const waiting = new Map<string, Deferred.Deferred<Pushed | undefined>>()
   yield* Effect.addFinalizer(() =>
-    Effect.forEach([...waiting.values()], (answer) => Deferred.fail(answer, new ClientClosedError())),
+    Effect.forEach([...waiting.values()], (answer) => Deferred.succeed(answer, undefined)),
   )
 
   const request: SendRequest = Effect.fnUntraced(function* (message, options) {
-    const timeout = yield* millisOption("timeout", options?.timeout ?? settings.timeout)
+    const timeout = yield* checkSendTimeout(options?.timeout ?? settings.timeout)
     const correlationId = nextId()
     const properties = encodeProperties({
       [Property.CorrelationId]: correlationId,
       [Property.ReplyTo]: clientId,
       [Property.Ttl]: String(Math.ceil(timeout)),
     })
-    const answer = Deferred.makeUnsafe<Input<typeof PushReply>, ClientClosedError>()
-    const started = yield* Effect.clockWith((clock) => clock.currentTimeMillis)
-    waiting.set(correlationId, answer)
+    const { topic } = message
     return yield* Effect.gen(function* () {
-      const { queue } = yield* send(message, { mode: "Sync", timeout, special: { kind: "request", properties } })
-      const now = yield* Effect.clockWith((clock) => clock.currentTimeMillis)
-      const pushed = yield* Effect.timeoutOrElse(Deferred.await(answer), {
-        duration: Math.max(started + timeout - now, 1),
-        orElse: () => new ReplyTimeoutError({ topic: message.topic, timeoutMillis: timeout }),
+      const answer = Deferred.makeUnsafe<Pushed | undefined>()
+      waiting.set(correlationId, answer)
+      const { messageId, queue } = yield* send(message, {
+        mode: "Sync",
+        timeout,
+        special: { kind: "request", properties },
       })
-      // Java prints a socket address as name/ip:port.
-      const storeHost = encodeHost(pushed.storeHost.replace(/^.*\//, ""))
-      const unstored = { queueOffset: 0, commitLogOffset: 0n, preparedOffset: 0n, reconsumeTimes: 0 }
-      const stored = { ...pushed, ...unstored, storeHost, bornHost: storeHost, bodyCrc: bodyCrc(pushed.body) }
-      return yield* toReceived(
-        { ...stored, properties: pushed.properties ?? "" },
-        { brokerName: queue.brokerName, unwrap },
-      )
-    }).pipe(Effect.ensuring(Effect.sync(() => waiting.delete(correlationId))))
+      const pushed = yield* Deferred.await(answer)
+      if (pushed !== undefined) return yield* toReceived(asStored(pushed), { brokerName: queue.brokerName, unwrap })
+      const reason = "the producer closed before the reply came"
+      return yield* new SendError({ topic, messageId, reason, attempts: [], mayBeStored: true })
+    }).pipe(
+      Effect.timeoutOrElse({
+        duration: timeout,
+        orElse: () => new ReplyTimeoutError({ topic, timeoutMillis: timeout }),
+      }),
+      Effect.ensuring(Effect.sync(() => waiting.delete(correlationId))),
+    )
   })
 
   const receive: ProducerCallbacks["receiveReply"] = (pushed) => {

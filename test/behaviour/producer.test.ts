@@ -1,6 +1,6 @@
 import { assert, describe } from "@effect/vitest"
-import { DateTime, Effect, Result, Schema, Stream } from "effect"
-import { Consumer, Producer, Subscription, Topic } from "effect-rocketmq"
+import { DateTime, Effect, Layer, Result, Schema, Stream } from "effect"
+import { Consumer, Producer, QueueSelector, type SendInterceptor, Subscription, Topic } from "effect-rocketmq"
 import { randomBytes } from "node:crypto"
 import { sendMix } from "../producer/merging.ts"
 import { range, readAll } from "../producer/support.ts"
@@ -149,6 +149,21 @@ describe.concurrent("producer", () => {
       )
     }),
   )
+
+  behaviour("an interceptor changes each message, and a user's selector places it, in every mode", () => {
+    const stamp: SendInterceptor = (message, next, mode) => next({ ...message, properties: { mode } })
+    const lastQueue = Layer.succeed(QueueSelector, { select: ({ queues }) => queues.at(-1)!, report: () => {} })
+    return Effect.gen(function* () {
+      const topic = yield* createTopic({ queues: 3 })
+      const producer = yield* Producer.make({ group: unique("producer"), interceptors: [stamp] })
+      const modes = [producer.send, producer.sendAsync, producer.sendOneway]
+      for (const send of modes) yield* send({ topic, body: "x" })
+      const seen = (yield* readAtLeast(topic, 3)).map(
+        ({ properties, queue }) => `${properties.mode} ${queue.brokerName}#${queue.queueId}`,
+      )
+      assert.sameMembers(seen, ["Sync broker-b#2", "Async broker-b#2", "Oneway broker-b#2"])
+    }).pipe(Effect.scoped, Effect.provide(client({}, { QueueSelector: lastQueue })))
+  })
 
   behaviour("a delay level holds a message back", () =>
     Effect.gen(function* () {

@@ -35,6 +35,29 @@ describe("opening", () => {
     }))
 })
 
+describe("a topic that is being created", () => {
+  test("follows the brokers of the auto-creation key, which can be chosen", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open()
+      const queueOf = Effect.map(
+        producer.send({ topic: "new", orderKey: "4", body: "x" }),
+        ({ queue }) => queue.brokerName,
+      )
+      assert.strictEqual(yield* queueOf, "broker-b")
+      yield* cluster.stopBroker("broker-b")
+      for (const _ of range(2)) {
+        yield* Effect.forkChild(Effect.ignore(queueOf))
+        yield* TestClock.adjust("4 minutes")
+      }
+      yield* Effect.forkChild(Effect.ignore(queueOf))
+      yield* TestClock.adjust("90 seconds")
+      assert.strictEqual(yield* queueOf, "broker-a")
+
+      const other = yield* Producer.make({ group: "other", autoCreateKey: "NO_SUCH_KEY" })
+      assert.strictEqual((yield* Effect.flip(other.send({ topic: "newer", body: "x" })))._tag, "TopicNotFoundError")
+    }))
+})
+
 describe("merging", () => {
   for (const seed of range(12)) {
     test(
@@ -85,9 +108,13 @@ describe("merging", () => {
     Effect.gen(function* () {
       const [producer, cluster] = yield* open()
       for (const size of [4095, 4096]) yield* producer.send({ topic, body: "x".repeat(size) })
+      yield* (yield* Producer.make({ group: "eager", compressionThreshold: 100 })).send({
+        topic,
+        body: "x".repeat(100),
+      })
       assert.deepEqual(
         (yield* cluster.requests(Requests.Send)).map(({ input }) => input.sysFlag),
-        [0, 1],
+        [0, 1, 1],
       )
     }))
 
@@ -132,6 +159,46 @@ describe("async sends", () => {
       yield* producer.flush
     }).pipe(Effect.provide(Logger.layer([Logger.make(({ logLevel }) => logged.push(logLevel))])))
   })
+
+  test("flush fails for failures that share a cause, and for those past the thousand that it lists", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open({ autoCreateTopics: false })
+      for (const [count, awaited, listed] of [
+        [5, 1, 4],
+        [1100, 1000, 1],
+        [1100, 1100, 0],
+      ] as const) {
+        const sends = yield* Effect.forEach(
+          range(count),
+          () => producer.sendAsync({ topic: "missing", body: "x" }),
+          together,
+        )
+        yield* cluster.settle
+        yield* Effect.forEach(sends.slice(0, awaited), (sent) => Effect.flip(sent.await))
+        const flushed = yield* Effect.exit(producer.flush)
+        assert.lengthOf(Exit.isFailure(flushed) ? flushed.cause.reasons : [], listed)
+      }
+    }))
+
+  test("that wait for room behind a failed message of their order are not stored", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open({ bufferMessages: 5 })
+      yield* cluster.intercept(Requests.Send, { code: 29, times: 1 })
+      const messages = range(20).map((n) => ({ topic, orderKey: "k", body: String(n) }))
+      yield* Effect.flip(Stream.run(Stream.fromIterable(messages), producer.sink))
+      assert.isEmpty(yield* texts(cluster))
+    }))
+
+  test("that are retried go before the backlog, whose wait would use up their time", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open({ compression: "none", timeout: "2 seconds" })
+      yield* cluster.intercept(Requests.Send, { code: 2, times: 1 })
+      yield* cluster.intercept(Requests.Send, { delay: 500 })
+      const body = "x".repeat(1 << 20)
+      for (const _ of range(40)) yield* producer.sendAsync({ topic, body })
+      yield* Effect.andThen(TestClock.adjust("20 seconds"), producer.flush)
+      assert.lengthOf(yield* cluster.messages(topic), 40)
+    }))
 
   test("keep the bytes that they were given", () =>
     Effect.gen(function* () {
@@ -247,6 +314,22 @@ describe("transactions", () => {
       yield* TestClock.adjust("5 minutes")
       assert.isAbove((yield* cluster.requests(Requests.EndTransaction)).length, 2)
       assert.deepEqual(yield* texts(cluster), ["unknown"])
+    }))
+
+  test("have their whole immunity from when the half message leaves, however long it waited", () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open({
+        transactions: [Transaction.check(topic, () => Effect.succeed("unknown"))],
+      })
+      yield* cluster.intercept(Requests.Send, { delay: 1000 })
+      yield* Effect.forkChild(
+        Effect.forEach(range(3), () => producer.transaction({ ...message, orderKey: "k" }, Effect.void), together),
+      )
+      yield* TestClock.adjust("3 seconds")
+      assert.deepEqual(
+        (yield* cluster.requests(Requests.Send)).map(({ input }) => input.bornTimestamp),
+        [0, 1000, 2000],
+      )
     }))
 
   test("commit at once on a topic that they create", () =>

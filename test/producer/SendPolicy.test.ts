@@ -93,6 +93,19 @@ describe("time", () => {
     }),
   )
 
+  it.effect("both times are options, and Oneway keeps to them too", () =>
+    Effect.gen(function* () {
+      const script = scripted(() => Effect.never)
+      const { at } = yield* failureOf(script, undefined, { timeout: 900, tryTimeout: 200 })
+      assert.deepEqual([...script.sends.map((send) => send.at), at], [0, 200, 400, 900])
+      const oneway = yield* failureOf(
+        scripted(() => Effect.never),
+        (producer) => producer.sendOneway(message, { timeout: 100 }),
+      )
+      assert.strictEqual(oneway.at, 30_100)
+    }),
+  )
+
   it.effect("a send's own timeout ends a Schedule that would go on", () =>
     Effect.gen(function* () {
       const script = scripted(unreachable)
