@@ -45,9 +45,10 @@ const make = Effect.gen(function* () {
 
 /** Manages topics and groups, and finds messages. An operation that spans brokers succeeds only if all of them did. */
 export class Admin extends Context.Service<Admin, AdminService>()("effect-rocketmq/Admin") {
+  /** Built anew wherever it is provided, so that it always acts on the client beneath it. */
   static readonly layer: Layer.Layer<
     Admin,
     never,
     ClientConfig | Namespace | Validators | RemotingClient | RouteCache
-  > = Layer.effect(Admin, make)
+  > = Layer.fresh(Layer.effect(Admin, make))
 }

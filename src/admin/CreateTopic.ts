@@ -15,7 +15,16 @@ import { makeCall } from "../remoting/call.ts"
 import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
 import { type AdminError, BrokerNotReadyError, UnsafeOperationError } from "./errors.ts"
 import * as Names from "./Names.ts"
-import { across, beforehand, brokersOf, changeTimeout, type Holder, makeLocate, masterOf, orNone } from "./Servers.ts"
+import {
+  across,
+  beforehand,
+  brokersOf,
+  changeTimeout,
+  type Holder,
+  makeLocate,
+  masterServer,
+  orNone,
+} from "./Servers.ts"
 import { type Permission, permissionBits } from "./Topics.ts"
 
 /** The settings of a topic. For one that exists, whatever is left out stays as it is. */
@@ -130,7 +139,7 @@ export const make = Effect.gen(function* () {
     const plans = yield* Effect.forEach(brokers, (broker) => {
       const before = holders.find((holder) => holder.name === broker.name)?.queues
       return Effect.map(layoutOf(options, before ?? holders[0]?.queues ?? standard), (layout) => ({
-        ...masterOf(broker),
+        ...masterServer(broker),
         layout,
         queuesBefore: before?.readQueueNums ?? 0,
       }))

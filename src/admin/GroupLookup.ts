@@ -6,7 +6,7 @@ import type { CallError } from "../model/errors.ts"
 import { GetConsumeStats, type GroupConfig, ListGroups } from "../protocol/requests/adminGroups.ts"
 import { makeCall } from "../remoting/call.ts"
 import { GroupNotFoundError } from "./errors.ts"
-import { addressOf, masterOf, type Server } from "./Servers.ts"
+import { addressOf, masterServer, type Server } from "./Servers.ts"
 
 /** What the masters know of a group. */
 export interface FoundGroup {
@@ -30,7 +30,7 @@ export const make = Effect.gen(function* () {
   const find = Effect.fnUntraced(function* (
     group: string,
   ): Effect.fn.Return<FoundGroup, GroupNotFoundError | NameServerError> {
-    const masters = (yield* routes.cluster).map(masterOf)
+    const masters = (yield* routes.cluster).map(masterServer)
     const topics = new Set<string>()
     const failures = new Map<string, CallError>()
     const askAll = <A>(ask: (address: string, name: string) => Effect.Effect<A, CallError>) =>

@@ -1,4 +1,5 @@
 import * as Effect from "effect/Effect"
+import * as Order from "effect/Order"
 import { RouteCache } from "../cluster/RouteCache.ts"
 import type { InvalidConfigError, InvalidNameError } from "../model/errors.ts"
 import { integerOption } from "../model/options.ts"
@@ -11,7 +12,7 @@ import * as DeadLetters from "./DeadLetters.ts"
 import { type AdminError, type GroupNotFoundError, UnsafeOperationError } from "./errors.ts"
 import * as GroupLookup from "./GroupLookup.ts"
 import * as Names from "./Names.ts"
-import { across, beforehand, brokersOf, changeTimeout, masterOf, orNone } from "./Servers.ts"
+import { across, beforehand, brokersOf, changeTimeout, masterServer, orNone } from "./Servers.ts"
 import * as Topics from "./Topics.ts"
 
 /** The settings that brokers keep for a group. */
@@ -80,7 +81,7 @@ export const make = Effect.gen(function* () {
     }
     yield* across(
       `create the group ${name}`,
-      (yield* brokersOf(yield* routes.cluster, options.cluster)).map(masterOf),
+      (yield* brokersOf(yield* routes.cluster, options.cluster)).map(masterServer),
       (address) => call(address, CreateGroup, { body }, changeTimeout),
       () => undefined,
     )
@@ -135,10 +136,10 @@ export const make = Effect.gen(function* () {
         filters.delete(retryTopic(group))
         return {
           group: name,
-          members: [...byId.values()].toSorted((a, b) => (a.clientId < b.clientId ? -1 : 1)),
+          members: [...byId.values()].toSorted((a, b) => Order.String(a.clientId, b.clientId)),
           subscriptions: [...filters]
             .map(([topic, filter]) => ({ topic: names.unwrap(topic), filter }))
-            .toSorted((a, b) => (a.topic < b.topic ? -1 : 1)),
+            .toSorted((a, b) => Order.String(a.topic, b.topic)),
         }
       },
     )

@@ -1,4 +1,5 @@
 import * as Effect from "effect/Effect"
+import * as Order from "effect/Order"
 import * as Result from "effect/Result"
 import { type Broker, toBroker } from "../cluster/Route.ts"
 import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
@@ -39,11 +40,11 @@ export const changeTimeout = 30_000
 
 const concurrency = 16
 
-export const masterOf = (broker: Broker): Server => ({ name: broker.name, address: broker.master })
+export const masterServer = (broker: Broker): Server => ({ name: broker.name, address: broker.master })
 
 /** Masters and slaves alike. */
 export const serversOf = (broker: Broker): Array<Server> => [
-  masterOf(broker),
+  masterServer(broker),
   ...[...broker.addresses].filter(([id]) => id !== 0).map(([, address]) => ({ name: broker.name, address })),
 ]
 
@@ -123,9 +124,9 @@ export const makeLocate = Effect.gen(function* () {
       .flatMap((data) => {
         const broker = toBroker(data, mapAddress)
         const queues = queueDatas.find(({ brokerName }) => brokerName === broker.name)
-        return queues === undefined ? [] : [{ ...masterOf(broker), broker, queues }]
+        return queues === undefined ? [] : [{ ...masterServer(broker), broker, queues }]
       })
-      .toSorted((a, b) => (a.name < b.name ? -1 : 1))
+      .toSorted((a, b) => Order.String(a.name, b.name))
 
   const locate: Locate = Effect.fnUntraced(function* (topic) {
     const attempts: Array<Attempt> = []

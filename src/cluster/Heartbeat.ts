@@ -22,6 +22,7 @@ export type Group =
   | { readonly role: "producer"; readonly name: string }
   | { readonly role: "consumer"; readonly name: string; readonly data: Omit<Membership.ConsumerData, "groupName"> }
 
+/** What `Heartbeat` provides. */
 export interface HeartbeatService {
   /** Keeps the brokers of every route in use told of a group, and leaves it when the scope closes. */
   readonly register: (group: Group) => Effect.Effect<void, DuplicateGroupError, Scope.Scope>
@@ -205,6 +206,7 @@ const make = Effect.gen(function* () {
 
 /** Keeps every broker told of this client's groups: at once after a change or a reconnect, and every 30 seconds. */
 export class Heartbeat extends Context.Service<Heartbeat, HeartbeatService>()("effect-rocketmq/Heartbeat") {
+  /** Follows the brokers of RouteCache. */
   static readonly layer: Layer.Layer<Heartbeat, never, ClientConfig | Health | RemotingClient | RouteCache> =
     Layer.effect(Heartbeat, make)
 }

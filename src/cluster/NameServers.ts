@@ -12,6 +12,8 @@ import {
   NameServerUnavailableError,
 } from "../model/errors.ts"
 import { Health } from "../model/Health.ts"
+import { RemotingClient } from "../remoting/RemotingClient.ts"
+import { greet } from "./greet.ts"
 
 /** What asking the NameServers can fail with. */
 export type NameServerError = NameServerUnavailableError | ClientClosedError
@@ -60,55 +62,65 @@ const fetchList = (url: URL, timeout: number): Effect.Effect<ReadonlyArray<strin
     }),
   )
 
-export const make: Effect.Effect<NameServers, NameServerUnavailableError, ClientConfig | Health | Scope.Scope> =
-  Effect.gen(function* () {
-    const { nameServers, requestTimeout } = yield* ClientConfig
-    const health = yield* Health
-    const failedAt = new Map<string, number>()
-    let addresses = nameServers instanceof URL ? yield* fetchList(nameServers, requestTimeout) : nameServers
+/** Fails unless one of them answers. */
+export const make: Effect.Effect<
+  NameServers,
+  NameServerUnavailableError,
+  ClientConfig | Health | RemotingClient | Scope.Scope
+> = Effect.gen(function* () {
+  const { nameServers, requestTimeout } = yield* ClientConfig
+  const health = yield* Health
+  const failedAt = new Map<string, number>()
+  let addresses = nameServers instanceof URL ? yield* fetchList(nameServers, requestTimeout) : nameServers
 
-    if (nameServers instanceof URL) {
-      yield* fetchList(nameServers, requestTimeout).pipe(
-        Effect.matchEffect({
-          onFailure: ({ message }) =>
-            health.report({ kind: "NameServerUnreachable", subject: "the list's URL", message }),
-          onSuccess: (list) => {
-            addresses = list
-            failedAt.clear()
-            return health.clear("NameServerUnreachable", "the list's URL")
-          },
-        }),
-        Effect.delay(urlRefreshInterval),
-        Effect.forever,
-        Effect.forkScoped,
-      )
-    }
+  if (nameServers instanceof URL) {
+    yield* fetchList(nameServers, requestTimeout).pipe(
+      Effect.matchEffect({
+        onFailure: ({ message }) =>
+          health.report({ kind: "NameServerUnreachable", subject: "the list's URL", message }),
+        onSuccess: (list) => {
+          addresses = list
+          failedAt.clear()
+          return health.clear("NameServerUnreachable", "the list's URL")
+        },
+      }),
+      Effect.delay(urlRefreshInterval),
+      Effect.forever,
+      Effect.forkScoped,
+    )
+  }
 
-    const ask = Effect.fnUntraced(function* <A>(
-      question: (address: string) => Effect.Effect<A | undefined, CallError>,
-    ): Effect.fn.Return<A | undefined, NameServerError> {
-      const now = yield* Effect.clockWith((clock) => clock.currentTimeMillis)
-      const lastFailure = (address: string): number => failedAt.get(address) ?? -Number.MAX_VALUE
-      const attempts: Array<Attempt> = []
-      let answered = false
-      for (const address of addresses.toSorted((a, b) => lastFailure(a) - lastFailure(b))) {
-        if (answered && now - lastFailure(address) < restMillis) break
-        const result = yield* Effect.result(question(address))
-        if (Result.isSuccess(result)) {
-          answered = true
-          failedAt.delete(address)
-          yield* health.clear("NameServerUnreachable", "all NameServers")
-          if (result.success !== undefined) return result.success
-        } else if (result.failure._tag === "ClientClosedError") {
-          return yield* result.failure
-        } else {
-          failedAt.set(address, now)
-          attempts.push({ address, cause: result.failure })
-        }
+  const ask = Effect.fnUntraced(function* <A>(
+    question: (address: string) => Effect.Effect<A | undefined, CallError>,
+  ): Effect.fn.Return<A | undefined, NameServerError> {
+    const now = yield* Effect.clockWith((clock) => clock.currentTimeMillis)
+    const lastFailure = (address: string): number => failedAt.get(address) ?? -Number.MAX_VALUE
+    const attempts: Array<Attempt> = []
+    let answered = false
+    for (const address of addresses.toSorted((a, b) => lastFailure(a) - lastFailure(b))) {
+      if (answered && now - lastFailure(address) < restMillis) break
+      const result = yield* Effect.result(question(address))
+      if (Result.isSuccess(result)) {
+        answered = true
+        failedAt.delete(address)
+        yield* health.clear("NameServerUnreachable", "all NameServers")
+        if (result.success !== undefined) return result.success
+      } else if (result.failure._tag === "ClientClosedError") {
+        return yield* result.failure
+      } else {
+        failedAt.set(address, now)
+        attempts.push({ address, cause: result.failure })
       }
-      if (answered) return undefined
-      return yield* new NameServerUnavailableError({ attempts })
-    })
-
-    return { addresses: () => addresses, ask }
+    }
+    if (answered) return undefined
+    return yield* new NameServerUnavailableError({ attempts })
   })
+
+  const remoting = yield* RemotingClient
+  yield* Effect.catchTag(
+    ask((address) => greet(remoting, address, requestTimeout)),
+    "ClientClosedError",
+    Effect.die,
+  )
+  return { addresses: () => addresses, ask }
+})

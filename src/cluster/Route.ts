@@ -1,3 +1,4 @@
+import * as Order from "effect/Order"
 import { compareQueues, type MessageQueue } from "../model/Message.ts"
 import { type BrokerData, maxQueues, Perm, type RouteData } from "../protocol/requests/nameServer.ts"
 
@@ -44,7 +45,7 @@ const parseOrderConf = (topic: string, conf: string): Array<MessageQueue> => {
 export const toRoute = (topic: string, data: RouteData, mapAddress: (advertised: string) => string): Route => {
   const brokers = new Map(
     data.brokerDatas
-      .toSorted((a, b) => (a.brokerName < b.brokerName ? -1 : 1))
+      .toSorted((a, b) => Order.String(a.brokerName, b.brokerName))
       .map((broker) => [broker.brokerName, toBroker(broker, mapAddress)]),
   )
   const readQueues = data.queueDatas

@@ -3,24 +3,23 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Layer from "effect/Layer"
+import * as Order from "effect/Order"
 import * as Stream from "effect/Stream"
 import * as SubscriptionRef from "effect/SubscriptionRef"
 import { isDeepStrictEqual } from "node:util"
 import * as Background from "../model/Background.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import {
-  BrokerError,
   type CallError,
   ClientClosedError,
   type NameServerUnavailableError,
   TopicNotFoundError,
 } from "../model/errors.ts"
 import { Health } from "../model/Health.ts"
-import { autoCreateKey } from "../protocol/names.ts"
 import { GetClusterInfo, GetRoute } from "../protocol/requests/nameServer.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
-import { isRefusal, makeCall, refusalOf } from "../remoting/call.ts"
-import { RemotingClient } from "../remoting/RemotingClient.ts"
+import { isRefusal, makeCall } from "../remoting/call.ts"
+import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import * as BrokersInUse from "./BrokersInUse.ts"
 import * as NameServers from "./NameServers.ts"
 import { addressesOf, type Broker, type Route, toBroker, toRoute } from "./Route.ts"
@@ -29,6 +28,7 @@ import * as Wakeup from "./Wakeup.ts"
 /** What looking up a route can fail with. */
 export type RouteError = NameServerUnavailableError | TopicNotFoundError | ClientClosedError
 
+/** What `RouteCache` provides. */
 export interface RouteCacheService {
   /** The last good route, looked up if there is none. */
   readonly get: (topic: string) => Effect.Effect<Route, RouteError>
@@ -76,7 +76,6 @@ const eagerMillis = 30_000
 const make = Effect.gen(function* () {
   const config = yield* ClientConfig
   const health = yield* Health
-  const remoting = yield* RemotingClient
   const call = yield* makeCall
   const nameServers = yield* NameServers.make
   const background = yield* Background.make
@@ -91,19 +90,6 @@ const make = Effect.gen(function* () {
       Effect.map(({ body }) => toRoute(topic, body, config.mapAddress)),
       Effect.catch((error) => (isRefusal(error, ResponseCode.TopicNotExist) ? Effect.undefined : Effect.fail(error))),
     )
-
-  const greet = Effect.fnUntraced(function* (address: string): Effect.fn.Return<true, CallError> {
-    const timeout = config.requestTimeout
-    const reply = yield* remoting.invoke(address, GetClusterInfo.encode({}), { timeout })
-    if (reply.code === ResponseCode.Success) return true
-    if (reply.code !== ResponseCode.NotSupported && reply.code !== ResponseCode.NoPermission)
-      return yield* refusalOf(address, reply)
-    // A 5.x proxy serves routes and nothing else of a NameServer's; a broker serves neither.
-    const route = yield* remoting.invoke(address, GetRoute.encode({ topic: autoCreateKey }), { timeout })
-    if (route.code !== ResponseCode.NotSupported) return true
-    return yield* new BrokerError({ address, code: route.code, remark: "it is a broker, not a NameServer" })
-  })
-  yield* Effect.catchTag(nameServers.ask(greet), "ClientClosedError", Effect.die)
 
   const routeOf = (entry: Entry | undefined): Route | undefined =>
     (entry && SubscriptionRef.getUnsafe(entry.state)) ?? undefined
@@ -251,7 +237,7 @@ const make = Effect.gen(function* () {
       .ask((address) =>
         Effect.map(call(address, GetClusterInfo, {}), ({ body }) => {
           const found = Object.values(body.brokerAddrTable).map((data) => toBroker(data, config.mapAddress))
-          return found.length === 0 ? undefined : found.toSorted((a, b) => (a.name < b.name ? -1 : 1))
+          return found.length === 0 ? undefined : found.toSorted((a, b) => Order.String(a.name, b.name))
         }),
       )
       .pipe(Effect.map((found) => found ?? [])),
@@ -261,6 +247,7 @@ const make = Effect.gen(function* () {
 
 /** Topic to queues to addresses, kept fresh in the background. Building it checks that a NameServer answers. */
 export class RouteCache extends Context.Service<RouteCache, RouteCacheService>()("effect-rocketmq/RouteCache") {
+  /** Asks the NameServers of ClientConfig. */
   static readonly layer: Layer.Layer<RouteCache, NameServerUnavailableError, ClientConfig | Health | RemotingClient> =
     Layer.effect(RouteCache, make)
 }

@@ -1,22 +1,22 @@
 import * as Effect from "effect/Effect"
 import { ConnectionError } from "../model/errors.ts"
-import { RouteCache, type RouteError } from "./RouteCache.ts"
+import type { Route } from "./Route.ts"
+import type { RouteCacheService, RouteError } from "./RouteCache.ts"
 
-/** Finds the master of one of a topic's brokers. */
-export type MasterOf = (
+/** The address of a broker's master in a route. Sends, locks and send-backs mean nothing on a slave. */
+export const masterOf = (route: Route | undefined, brokerName: string): Effect.Effect<string, ConnectionError> => {
+  const master = route?.brokers.get(brokerName)?.master
+  return master === undefined
+    ? new ConnectionError({ address: brokerName, notSent: true, cause: "no NameServer lists a master for it" })
+    : Effect.succeed(master)
+}
+
+/** The same in a topic's last good route or, failing that, in a fresh one. */
+export const findMaster = (
+  routes: RouteCacheService,
   topic: string,
   brokerName: string,
-) => Effect.Effect<{ readonly address: string; readonly cluster: string }, RouteError | ConnectionError>
-
-export const makeMasterOf: Effect.Effect<MasterOf, never, RouteCache> = Effect.map(RouteCache, (routes) =>
-  Effect.fnUntraced(function* (topic, brokerName) {
-    const cached = routes.peek(topic)?.brokers.get(brokerName)
-    const broker = cached?.master === undefined ? (yield* routes.refresh(topic)).brokers.get(brokerName) : cached
-    if (broker?.master !== undefined) return { address: broker.master, cluster: broker.cluster }
-    return yield* new ConnectionError({
-      address: brokerName,
-      notSent: true,
-      cause: "the topic's route has no master there",
-    })
-  }),
-)
+): Effect.Effect<string, RouteError | ConnectionError> =>
+  Effect.catch(masterOf(routes.peek(topic), brokerName), () =>
+    Effect.flatMap(routes.refresh(topic), (route) => masterOf(route, brokerName)),
+  )

@@ -1,5 +1,6 @@
 import * as Effect from "effect/Effect"
-import { InvalidConfigError } from "../model/errors.ts"
+import type { InvalidConfigError } from "../model/errors.ts"
+import { invalid } from "../model/options.ts"
 import { javaHash } from "../protocol/hash.ts"
 import { forEachProperty, Property } from "../protocol/Properties.ts"
 import type { SubscriptionData } from "../protocol/requests/membership.ts"
@@ -22,9 +23,6 @@ export interface Filter {
 }
 
 export const everything: Filter = { type: "TAG", expression: "*", tags: new Set() }
-
-const invalid = (field: string, reason: string): Effect.Effect<never, InvalidConfigError> =>
-  Effect.fail(new InvalidConfigError({ field, reason }))
 
 /** Conditions that a broker accepts and that then match nothing, so that the group would skip every message. */
 const sqlFault = (sql: string): string | undefined => {

@@ -126,6 +126,7 @@ const make = Effect.gen(function* () {
 export class RebalanceService extends Context.Service<RebalanceService, Rebalancer>()(
   "effect-rocketmq/RebalanceService",
 ) {
+  /** Shares queues out as the Java client does. */
   static readonly layer: Layer.Layer<
     RebalanceService,
     never,

@@ -1,9 +1,9 @@
 import * as Effect from "effect/Effect"
+import { masterOf } from "../cluster/masterOf.ts"
 import type { OffsetError } from "../cluster/Offsets.ts"
-import type { Route } from "../cluster/Route.ts"
 import { RouteCache } from "../cluster/RouteCache.ts"
 import type { ClientConfig } from "../model/ClientConfig.ts"
-import { BrokerError, ConnectionError } from "../model/errors.ts"
+import { BrokerError } from "../model/errors.ts"
 import type { MessageQueue } from "../model/Message.ts"
 import { retryTopic } from "../protocol/names.ts"
 import { Property } from "../protocol/Properties.ts"
@@ -29,14 +29,6 @@ const levelOf = ({ deadLetter, delayMillis }: Failure): number => {
   if (deadLetter) return -1
   if (delayMillis === undefined) return 0
   return delayLevelMillis.findIndex((millis) => millis >= delayMillis) + 1 || delayLevelMillis.length
-}
-
-/** The queue's master. Locks and send-backs mean nothing on a slave. */
-export const masterOf = (route: Route | undefined, brokerName: string): Effect.Effect<string, ConnectionError> => {
-  const master = route?.brokers.get(brokerName)?.master
-  return master === undefined
-    ? new ConnectionError({ address: brokerName, notSent: true, cause: "no NameServer lists a master for it" })
-    : Effect.succeed(master)
 }
 
 export const make = Effect.fnUntraced(function* ({

@@ -2,7 +2,7 @@ import * as DateTime from "effect/DateTime"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { InvalidConfigError } from "../model/errors.ts"
-import { choiceOption, integerOption, millisOption } from "../model/options.ts"
+import { choiceOption, integerOption, invalid, millisOption } from "../model/options.ts"
 import { type Allocation, averagely } from "./Allocation.ts"
 
 /** A place to start reading. */
@@ -64,27 +64,26 @@ export const checkFrom = (from: From): Effect.Effect<Start, InvalidConfigError> 
     : Effect.fail(new InvalidConfigError({ field: "from", reason: `it must be "earliest", "latest" or a valid time` }))
 }
 
-const refuse = (field: string, reason: string): Effect.Effect<never, InvalidConfigError> =>
-  Effect.fail(new InvalidConfigError({ field, reason }))
-
 const checkOffsetFile = ({ delivery, offsets }: Options): Effect.Effect<string | undefined, InvalidConfigError> => {
   if (offsets === undefined) return Effect.undefined
   if (delivery !== "broadcast")
-    return refuse("offsets", "only a broadcast consumer keeps its own; the broker keeps the others'")
+    return invalid("offsets", "only a broadcast consumer keeps its own; the broker keeps the others'")
   if (offsets === "memory") return Effect.undefined
-  return offsets.file ? Effect.succeed(offsets.file) : refuse("offsets", `it must be "memory" or { file: "a/path" }`)
+  return offsets.file ? Effect.succeed(offsets.file) : invalid("offsets", `it must be "memory" or { file: "a/path" }`)
 }
 
 const checkPop = Effect.fnUntraced(function* (options: Options): Effect.fn.Return<number, InvalidConfigError> {
   const invisibleFor = yield* millisOption("invisibleFor", options.invisibleFor ?? "30 seconds")
   if (options.delivery !== "pop") {
-    return options.invisibleFor === undefined ? invisibleFor : yield* refuse("invisibleFor", `it needs delivery: "pop"`)
+    return options.invisibleFor === undefined
+      ? invisibleFor
+      : yield* invalid("invisibleFor", `it needs delivery: "pop"`)
   }
   if (invisibleFor < 5000 || invisibleFor > 7_200_000)
-    return yield* refuse("invisibleFor", "it must be from 5 seconds to 2 hours")
+    return yield* invalid("invisibleFor", "it must be from 5 seconds to 2 hours")
   if (options.ordered)
-    return yield* refuse("ordered", `POP hands one queue's messages to many members at once; use delivery: "cluster"`)
-  if (options.allocation !== undefined) return yield* refuse("allocation", "every POP member reads every queue")
+    return yield* invalid("ordered", `POP hands one queue's messages to many members at once; use delivery: "cluster"`)
+  if (options.allocation !== undefined) return yield* invalid("allocation", "every POP member reads every queue")
   return invisibleFor
 })
 

@@ -7,8 +7,8 @@ import * as Redacted from "effect/Redacted"
 import { hostname } from "node:os"
 import { parseNameServers } from "./Address.ts"
 import type { Command } from "./Command.ts"
-import { InvalidConfigError, type RemotingError } from "./errors.ts"
-import { integerOption, millisOption } from "./options.ts"
+import { type InvalidConfigError, type RemotingError } from "./errors.ts"
+import { integerOption, invalid, millisOption } from "./options.ts"
 
 /** An ACL 1.0 account on RocketMQ 4, or an ACL 2.0 user name and password on RocketMQ 5. */
 export interface Credentials {
@@ -93,9 +93,6 @@ export interface ClientSettings {
   readonly heartbeatInterval: number
 }
 
-const invalid = (field: string, reason: string): Effect.Effect<never, InvalidConfigError> =>
-  Effect.fail(new InvalidConfigError({ field, reason }))
-
 const word = (field: string, input: string | undefined, pattern: RegExp): Effect.Effect<string, InvalidConfigError> => {
   const value = input?.trim() ?? ""
   return pattern.test(value)
@@ -179,6 +176,7 @@ const make = Effect.fnUntraced(function* (
 
 /** Checked options, and a client id that no other client has. */
 export class ClientConfig extends Context.Service<ClientConfig, ClientSettings>()("effect-rocketmq/ClientConfig") {
+  /** Checks the options. */
   static readonly layer = (options: ClientOptions): Layer.Layer<ClientConfig, InvalidConfigError> =>
     Layer.effect(ClientConfig, make(options))
 }

@@ -24,6 +24,7 @@ export interface HealthReport {
   readonly problems: ReadonlyArray<Problem>
 }
 
+/** What `Health` provides. */
 export interface HealthService {
   /** Logs a problem when it is new; a repeat only updates its message. */
   readonly report: (problem: Problem) => Effect.Effect<void>
@@ -62,5 +63,6 @@ const make = (): HealthService => {
 
 /** Where the other services report and clear their problems. */
 export class Health extends Context.Service<Health, HealthService>()("effect-rocketmq/Health") {
+  /** Keeps problems in memory, and logs each once. */
   static readonly layer: Layer.Layer<Health> = Layer.sync(Health, make)
 }

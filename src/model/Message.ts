@@ -1,4 +1,5 @@
 import type * as DateTime from "effect/DateTime"
+import * as Order from "effect/Order"
 
 /** One queue of a topic on one broker: the unit of order and of assignment. */
 export interface MessageQueue {
@@ -75,8 +76,6 @@ export interface TypedMessage<A> extends ReceivedMessage {
 /** A string that is equal for equal queues, to key maps by. */
 export const queueKey = (queue: MessageQueue): string => `${queue.topic}@${queue.brokerName}#${queue.queueId}`
 
-const compareText = (a: string, b: string): number => (a < b ? -1 : a > b ? 1 : 0)
-
 /** The Java client's order of queues, on which the members of a mixed group must agree. */
 export const compareQueues = (a: MessageQueue, b: MessageQueue): number =>
-  compareText(a.topic, b.topic) || compareText(a.brokerName, b.brokerName) || a.queueId - b.queueId
+  Order.String(a.topic, b.topic) || Order.String(a.brokerName, b.brokerName) || a.queueId - b.queueId

@@ -6,11 +6,9 @@ import * as Redacted from "effect/Redacted"
 import { readFile } from "node:fs/promises"
 import type { ClientOptions, Credentials, TlsOptions } from "./ClientConfig.ts"
 import { describe, InvalidConfigError } from "./errors.ts"
+import { invalid } from "./options.ts"
 
 type Read<A> = Effect.Effect<A | undefined, InvalidConfigError>
-
-const invalid = (field: string, reason: string): Effect.Effect<never, InvalidConfigError> =>
-  Effect.fail(new InvalidConfigError({ field, reason }))
 
 /** Trimmed, and undefined when it is unset or blank. */
 const text = (name: string): Read<string> =>

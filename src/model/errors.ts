@@ -165,7 +165,7 @@ export class TopicNotFoundError extends Schema.TaggedError<TopicNotFoundError>()
 }
 
 /** What to do about a broker that the NameServer lists and this client cannot reach. */
-export const advertisedAddressAdvice =
+const advertisedAddressAdvice =
   "If the broker is up but advertises an address that is private, set its brokerIP1 or this client's mapAddress."
 
 /** A send ran out of tries or time. */

@@ -3,6 +3,10 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import { InvalidConfigError } from "./errors.ts"
 
+/** Refuses an option. */
+export const invalid = (field: string, reason: string): Effect.Effect<never, InvalidConfigError> =>
+  Effect.fail(new InvalidConfigError({ field, reason }))
+
 /** A positive, finite duration option in milliseconds. */
 export const millisOption = (field: string, input: Duration.Input): Effect.Effect<number, InvalidConfigError> => {
   const millis = Option.match(Duration.fromInput(input), { onNone: () => NaN, onSome: Duration.toMillis })

@@ -4,6 +4,7 @@ import * as Layer from "effect/Layer"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { deadLetterPrefix, isSystemName, retryPrefix } from "../protocol/names.ts"
 
+/** What `Namespace` provides. */
 export interface NamespaceService {
   /** A topic or group as the wire names it: `ns%name`, `%RETRY%ns%group` or `%DLQ%ns%group`. */
   readonly wrap: (resource: string) => string
@@ -34,6 +35,7 @@ const make = (namespace: string): NamespaceService => {
 
 /** Turns the user's topic and group names into wire names and back, as the Java client does. */
 export class Namespace extends Context.Service<Namespace, NamespaceService>()("effect-rocketmq/Namespace") {
+  /** Uses the namespace of ClientConfig. */
   static readonly layer: Layer.Layer<Namespace, never, ClientConfig> = Layer.effect(
     Namespace,
     Effect.map(ClientConfig, (config) => make(config.namespace)),

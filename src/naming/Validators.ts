@@ -7,6 +7,7 @@ import type { Message } from "../model/Message.ts"
 import { internalTopics, retryPrefix } from "../protocol/names.ts"
 import { messageFault } from "./messageFault.ts"
 
+/** What `Validators` provides. */
 export interface ValidatorsService {
   /** With a role, also refuses what only that role may not use. */
   readonly checkGroup: (name: string, role?: "producer" | "consumer") => Effect.Effect<void, InvalidNameError>
@@ -55,6 +56,7 @@ const make = (maxMessageSize: number): ValidatorsService => ({
 
 /** Refuses names and messages that a broker would refuse, corrupt or misread, before any I/O. */
 export class Validators extends Context.Service<Validators, ValidatorsService>()("effect-rocketmq/Validators") {
+  /** Applies RocketMQ's rules, and the size limit of ClientConfig. */
   static readonly layer: Layer.Layer<Validators, never, ClientConfig> = Layer.effect(
     Validators,
     Effect.map(ClientConfig, (config) => make(config.maxMessageSize)),

@@ -10,6 +10,7 @@ import { encodeTrace, type TraceRecord } from "../protocol/Trace.ts"
 import { checkOptions } from "./ProducerOptions.ts"
 import * as Sender from "./Sender.ts"
 
+/** What `MessageTrace` provides. */
 export interface MessageTraceService {
   readonly enabled: boolean
   /** Never waits and never fails: a record for which there is no room is dropped. */
@@ -86,5 +87,6 @@ const make = Effect.gen(function* () {
 
 /** RocketMQ's own message trace, which its dashboard and `mqadmin queryMsgTraceById` show. Off unless `messageTrace` is set. */
 export class MessageTrace extends Context.Service<MessageTrace, MessageTraceService>()("effect-rocketmq/MessageTrace") {
+  /** Sends the records in the background, as ClientConfig asks. */
   static readonly layer: Layer.Layer<MessageTrace, never, Sender.SenderServices> = Layer.effect(MessageTrace, make)
 }

@@ -10,7 +10,7 @@ import type { SendFailure } from "./errors.ts"
 import type { Outcome, SendPlan } from "./Outgoing.ts"
 import type { SendInterceptor } from "./ProducerOptions.ts"
 import type { Sender } from "./Sender.ts"
-import { withSendSpan } from "./telemetry.ts"
+import { withSendSpan } from "./sendSpan.ts"
 
 /** A message that may be sent. */
 export interface Checked {

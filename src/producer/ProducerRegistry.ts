@@ -17,6 +17,7 @@ export interface ProducerCallbacks {
   readonly receiveReply: (reply: Input<typeof PushReply>) => Effect.Effect<void>
 }
 
+/** What `ProducerRegistry` provides. */
 export interface ProducerRegistryService {
   /** Opens a producer group, by its wire name, while the scope lasts. */
   readonly register: (
@@ -64,6 +65,7 @@ const make = Effect.gen(function* () {
 export class ProducerRegistry extends Context.Service<ProducerRegistry, ProducerRegistryService>()(
   "effect-rocketmq/ProducerRegistry",
 ) {
+  /** Registers groups through Heartbeat. */
   static readonly layer: Layer.Layer<ProducerRegistry, never, Heartbeat | RemotingClient> = Layer.effect(
     ProducerRegistry,
     make,

@@ -24,6 +24,7 @@ export interface SendReport {
   readonly outcome: "Stored" | "Refused" | "Unreachable" | "Reachable"
 }
 
+/** What `QueueSelector` provides. */
 export interface QueueSelectorService {
   /** Gives one of `queues`. A message with an `orderKey` is asked about once; any other, before each try. */
   readonly select: (selection: Selection) => MessageQueue

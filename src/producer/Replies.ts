@@ -1,7 +1,7 @@
 import * as Deferred from "effect/Deferred"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type { RouteError } from "../cluster/RouteCache.ts"
+import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { type CallError, InvalidMessageError, SendError } from "../model/errors.ts"
 import type { Message, ReceivedMessage, SendResult } from "../model/Message.ts"
@@ -15,7 +15,7 @@ import type { Input } from "../protocol/Request.ts"
 import { type PushReply, SendReply } from "../protocol/requests/send.ts"
 import { bodyCrc, type StoredMessage } from "../protocol/StoredMessage.ts"
 import { makeCall } from "../remoting/call.ts"
-import { makeMasterOf } from "../cluster/masterOf.ts"
+import { findMaster } from "../cluster/masterOf.ts"
 import { type RefusedError, ReplyTimeoutError, type SendFailure } from "./errors.ts"
 import type { SendPlan } from "./Outgoing.ts"
 import { checkSendTimeout, type ProducerSettings } from "./ProducerOptions.ts"
@@ -52,7 +52,7 @@ export const make = Effect.fnUntraced(function* (
   const { unwrap, wrap } = yield* Namespace
   const validators = yield* Validators
   const call = yield* makeCall
-  const masterOf = yield* makeMasterOf
+  const routes = yield* RouteCache
   const waiting = new Map<string, Deferred.Deferred<Pushed | undefined>>()
   yield* Effect.addFinalizer(() =>
     Effect.forEach([...waiting.values()], (answer) => Deferred.succeed(answer, undefined)),
@@ -103,7 +103,8 @@ export const make = Effect.fnUntraced(function* (
       })
     }
     // The broker that took the request is the one that surely knows the requester.
-    const { address, cluster } = yield* masterOf(wrap(queue.topic), queue.brokerName)
+    const address = yield* findMaster(routes, wrap(queue.topic), queue.brokerName)
+    const cluster = routes.peek(wrap(queue.topic))?.brokers.get(queue.brokerName)?.cluster
     const topic = `${asked[Property.Cluster] ?? cluster}_REPLY_TOPIC`
     yield* validators.checkMessage({ topic, body })
     yield* call(

@@ -1,6 +1,6 @@
 import * as Effect from "effect/Effect"
-import { makeMasterOf } from "../cluster/masterOf.ts"
-import type { RouteError } from "../cluster/RouteCache.ts"
+import { findMaster } from "../cluster/masterOf.ts"
+import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
 import { type CallError, InvalidMessageError, UnsupportedFeatureError } from "../model/errors.ts"
 import { Recall } from "../protocol/requests/send.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
@@ -14,7 +14,7 @@ export type RecallMessage = (
 
 export const makeRecall = Effect.fnUntraced(function* ({ wireGroup }: ProducerSettings) {
   const call = yield* makeCall
-  const masterOf = yield* makeMasterOf
+  const routes = yield* RouteCache
 
   const recall: RecallMessage = Effect.fnUntraced(function* (recallHandle) {
     const [, topic, brokerName] =
@@ -25,7 +25,7 @@ export const makeRecall = Effect.fnUntraced(function* ({ wireGroup }: ProducerSe
         reason: "it is not from the result of a deliverAt send",
       })
     }
-    const { address } = yield* masterOf(topic, brokerName)
+    const address = yield* findMaster(routes, topic, brokerName)
     yield* call(address, Recall, { producerGroup: wireGroup, topic, recallHandle, brokerName }).pipe(
       Effect.mapError((error) =>
         isRefusal(error, ResponseCode.NotSupported) || isRefusal(error, ResponseCode.NoPermission)

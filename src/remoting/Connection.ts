@@ -11,7 +11,6 @@ import {
   RequestTimeoutError,
 } from "../model/errors.ts"
 import { encodeFrameParts, type Frame, FrameDecoder, FrameFlag } from "../protocol/Frame.ts"
-import { attempt } from "../protocol/Malformed.ts"
 import type { Link, TransportService } from "./Transport.ts"
 
 /** What a connection needs from the client that owns it. */
@@ -114,7 +113,7 @@ export class Connection {
         return resume(new ConnectionError({ address: this.address, notSent: true, cause }))
       }
       const id = (this.#nextId = (this.#nextId + 1) & 0x3fffffff)
-      const bytes = attempt(() => encodeFrameParts(command, opaque ?? id, flag))
+      const bytes = Result.try(() => encodeFrameParts(command, opaque ?? id, flag))
       if (Result.isFailure(bytes)) return resume(new ProtocolError({ address: this.address, cause: bytes.failure }))
       const deadline = this.#owner.background.now() + timeout
       const call: Call = {
@@ -185,7 +184,7 @@ export class Connection {
 
   #receive(chunk: Uint8Array): void {
     if (this.#closed) return
-    const frames = attempt(() => this.#decoder.push(chunk))
+    const frames = Result.try(() => this.#decoder.push(chunk))
     if (Result.isFailure(frames)) {
       const error = new ProtocolError({ address: this.address, cause: frames.failure })
       return this.#close(() => error, error)

@@ -30,6 +30,7 @@ export interface ConnectionEvent {
   readonly address: string
 }
 
+/** What `RemotingClient` provides. */
 export interface RemotingClientService {
   /** Sends a request and gives the reply, whatever its code. The body is not copied, so never change it afterwards. */
   readonly invoke: (
@@ -177,6 +178,7 @@ const make = Effect.gen(function* () {
 export class RemotingClient extends Context.Service<RemotingClient, RemotingClientService>()(
   "effect-rocketmq/RemotingClient",
 ) {
+  /** The real one, on whichever Transport is provided. */
   static readonly layer: Layer.Layer<RemotingClient, never, ClientConfig | Transport> = Layer.effect(
     RemotingClient,
     make,

@@ -24,6 +24,7 @@ export interface Link {
   readonly write: (chunks: ReadonlyArray<Uint8Array>) => boolean
 }
 
+/** What `Transport` provides. */
 export interface TransportService {
   /** Connects for as long as the scope lasts. A scope that fails cuts the connection; any other end lets writes finish. */
   readonly connect: (address: string, listener: LinkListener) => Effect.Effect<Link, ConnectionError, Scope.Scope>
@@ -109,6 +110,7 @@ const make = (dial: Dial): TransportService => ({
 
 /** Bytes to and from an address, over TCP or TLS. */
 export class Transport extends Context.Service<Transport, TransportService>()("effect-rocketmq/Transport") {
+  /** Uses Node's sockets, with TLS if ClientConfig asks for it. */
   static readonly layer: Layer.Layer<Transport, never, ClientConfig> = Layer.effect(
     Transport,
     Effect.gen(function* () {

@@ -3,7 +3,6 @@ import * as Result from "effect/Result"
 import type { Command } from "../model/Command.ts"
 import { AccessDeniedError, BrokerError, type CallError, ProtocolError } from "../model/errors.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import { attempt } from "../protocol/Malformed.ts"
 import type { ReplyInfo, Request } from "../protocol/Request.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { RemotingClient } from "./RemotingClient.ts"
@@ -39,7 +38,7 @@ export const makeCall: Effect.Effect<Call, never, RemotingClient | ClientConfig>
       remoting.invoke(address, request.encode(input), { timeout }),
       (reply): Effect.Effect<Out & ReplyInfo, CallError> => {
         if (!request.answers.includes(reply.code)) return refusalOf(address, reply)
-        const decoded = attempt(() => request.decodeReply(reply))
+        const decoded = Result.try(() => request.decodeReply(reply))
         return Result.isSuccess(decoded)
           ? Effect.succeed(decoded.success)
           : new ProtocolError({ address, cause: decoded.failure })

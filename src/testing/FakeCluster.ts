@@ -16,6 +16,7 @@ import { makeWorld } from "./server/World.ts"
 import { startServers } from "./Servers.ts"
 import { settle, settling } from "./settle.ts"
 
+/** What `FakeCluster` provides. */
 export interface FakeClusterService extends Contents, Faults {
   readonly version: Version
   /** The NameServers' addresses, for clients in memory. */

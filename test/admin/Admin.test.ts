@@ -162,7 +162,7 @@ test("an offset id's address is mapped, and dialled only if it is one of the bro
       expect((yield* Effect.flip(admin.messageByOffsetId(at("127.0.0.1:2")))).message).toContain("no running broker")
       expect([...dialled]).toEqual(cluster.nameServers)
       expect((yield* admin.messageByOffsetId(at("127.0.0.1:1"))).text).toBe("a")
-    }).pipe(Effect.provide(Layer.provide(Layer.fresh(Admin.layer), client)))
+    }).pipe(Effect.provide(Layer.provide(Admin.layer, client)))
   }),
 )
 

@@ -4,7 +4,7 @@ import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { describe, expect } from "vitest"
 import * as Offsets from "../../src/cluster/Offsets.ts"
-import { Consumer, Reader, type ReceivedMessage, Subscription, Topic } from "../../src/index.ts"
+import { Allocation, Consumer, Reader, type ReceivedMessage, Subscription, Topic } from "../../src/index.ts"
 import { captureLogs, member, numbers, send, sorted, texts, toQueue } from "../consumer/support.ts"
 import { behaviour as loud, client, createTopic, eventually, unique } from "../support/target.ts"
 
@@ -25,6 +25,16 @@ const stored = (topic: string, count: number) =>
   eventually(Stream.runCount(Reader.stream({ topic, until: "end" })), (found) => found === count)
 
 describe.concurrent("a group", () => {
+  behaviour("shares its queues by the allocation that it is given", () =>
+    Effect.gen(function* () {
+      const names = { ...(yield* setUp(4, 1)), allocation: Allocation.byCircle }
+      const a = yield* member({ ...names, client: client({ instanceName: "a" }) })
+      const b = yield* member({ ...names, client: client({ instanceName: "b" }) })
+      yield* until(() => a.queues().length === 2 && b.queues().length === 2)
+      expect([a, b].map(({ queues }) => queues().map(({ queueId }) => queueId))).toEqual([[0, 2], [1, 3]])
+    }),
+  )
+
   behaviour("gets every message once, and a restart resumes where it closed", () =>
     Effect.gen(function* () {
       const names = yield* setUp(4)
@@ -252,6 +262,8 @@ describe.concurrent("start positions", () => {
       for (const time of [1, ...times.flatMap((at) => [at - 1, at, at + 1])]) {
         expect(yield* offsets.at(queue, time)).toBe(times.filter((at) => at < time).length)
       }
+      const read = Reader.stream({ topic: names.topic, from: new Date((times[5] ?? 0) + 1), until: "end" })
+      expect(texts(yield* Stream.runCollect(read))).toEqual(numbers(3, 6))
       const a = yield* member({ ...names, from: new Date((times[2] ?? 0) + 1) })
       yield* until(() => texts(a.seen).includes("8"))
       expect(texts(a.seen)).toEqual(numbers(6, 3))

@@ -41,7 +41,7 @@ behaviour("a namespace is on the wire of every path, and users see only plain na
       expect(JSON.stringify(lag)).not.toContain(namespace)
       const missing = yield* Effect.flip(Stream.runDrain(Reader.stream({ topic: "absent", until: "end" })))
       expect(missing).toMatchObject({ _tag: "TopicNotFoundError", topic: "absent" })
-    }).pipe(Effect.scoped, Effect.provide(Layer.provideMerge(Layer.fresh(Admin.layer), client({ namespace }))))
+    }).pipe(Effect.scoped, Effect.provide(Layer.provideMerge(Admin.layer, client({ namespace }))))
 
     const firsts = ["committed", "poison", "question"].map((text) => `${text} ${topic} ${topic}`)
     expect(new Set(seen)).toEqual(new Set([...firsts, `poison ${topic} %RETRY%${group}`]))

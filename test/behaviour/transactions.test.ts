@@ -32,7 +32,7 @@ describe.concurrent("transactions", () => {
       const { asked, run, visible } = yield* setUp
       assert.strictEqual(yield* Effect.flip(run("declined", Effect.fail(Transaction.rollback("declined")))), "declined")
       // Long enough for a real broker to copy the half message, after which it overlooks the commit.
- assert.strictEqual(yield* run("paid", Effect.delay(Effect.succeed(42), 1500)), 42)
+      assert.strictEqual(yield* run("paid", Effect.delay(Effect.succeed(42), 1500)), 42)
       assert.deepEqual(yield* eventually(visible, (ids) => ids.length > 0), ["paid"])
       // The broker checks in order, so it has passed the first two by the time it asks about this one.
       yield* Effect.ignore(run("paid-last", Effect.fail("lost")))

@@ -5,7 +5,6 @@ import * as Command from "../../src/model/Command.ts"
 import { describe } from "../../src/model/errors.ts"
 import { encodeFrame, FrameDecoder } from "../../src/protocol/Frame.ts"
 import * as Json from "../../src/protocol/Json.ts"
-import { attempt } from "../../src/protocol/Malformed.ts"
 import { decodeProperties } from "../../src/protocol/Properties.ts"
 import { GetRoute } from "../../src/protocol/requests/nameServer.ts"
 
@@ -38,6 +37,6 @@ const cases: Record<string, () => unknown> = {
 
 const outcomes = Object.entries(cases).map(([name, run]) => [
   name,
-  Result.match(attempt(run), { onSuccess: (value) => value, onFailure: describe }),
+  Result.match(Result.try(run), { onSuccess: (value) => value, onFailure: describe }),
 ])
 console.log(JSON.stringify(Object.fromEntries(outcomes)))

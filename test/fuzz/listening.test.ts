@@ -82,10 +82,7 @@ it.live.each(["4.9.3", "5.5.1"] as const)("the listening fake (%s) serves on aft
     const cluster = yield* FakeCluster
     const { nameServers } = yield* cluster.listen({ port: 0 })
     const client = (options: Partial<ClientOptions>) =>
-      Layer.provideMerge(
-        Layer.fresh(Admin.layer),
-        RocketMQ.layer({ nameServers, requestTimeout: "20 seconds", ...options }),
-      )
+      Layer.provideMerge(Admin.layer, RocketMQ.layer({ nameServers, requestTimeout: "20 seconds", ...options }))
     const samples = new Map<string, readonly [string, Command.Command]>()
     const requestHook: ClientOptions["requestHook"] = (address, command, next) => {
       samples.set(`${command.code} ${command.body.length}`, [address, command])

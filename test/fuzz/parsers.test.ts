@@ -6,7 +6,7 @@ import * as Command from "../../src/model/Command.ts"
 import { decodeBatch, encodeBatch } from "../../src/protocol/Batch.ts"
 import { encodeFrame, FrameDecoder } from "../../src/protocol/Frame.ts"
 import * as Json from "../../src/protocol/Json.ts"
-import { attempt, Malformed } from "../../src/protocol/Malformed.ts"
+import { Malformed } from "../../src/protocol/Malformed.ts"
 import { decodeProperties, encodeProperties } from "../../src/protocol/Properties.ts"
 import { toReceived } from "../../src/protocol/Received.ts"
 import type { Request } from "../../src/protocol/Request.ts"
@@ -22,7 +22,7 @@ const feed = (chunks: ReadonlyArray<Buffer>) => {
 
 /** What a decoder gives, or undefined if it refuses. A TypeError or RangeError would be a hole in its checks. */
 const orRefused = <A>(decode: () => A): A | undefined => {
-  const result = attempt(decode)
+  const result = Result.try(decode)
   if (Result.isSuccess(result)) return result.success
   const error = result.failure
   if (error instanceof Malformed || error instanceof SyntaxError || Schema.isSchemaError(error)) return undefined

@@ -3,7 +3,6 @@ import * as Latch from "effect/Latch"
 import * as Result from "effect/Result"
 import { BrokerError, type CallError, ProtocolError } from "../../model/errors.ts"
 import { Fifo } from "../../model/Fifo.ts"
-import { attempt } from "../../protocol/Malformed.ts"
 import type { Origin } from "../../protocol/Received.ts"
 import { AwaitMessages, maxPopCount, Pop } from "../../protocol/requests/pop.ts"
 import type { Call } from "../../remoting/call.ts"
@@ -197,7 +196,7 @@ export class Feed implements Lane {
       // The broker turned it down unread.
       if (reply.restNum === undefined)
         return yield* new BrokerError({ address, code: reply.code, remark: reply.remark })
-      const popped = attempt(() => readPopped(reply, this.#place))
+      const popped = Result.try(() => readPopped(reply, this.#place))
       if (Result.isFailure(popped)) return yield* new ProtocolError({ address, cause: popped.failure })
       this.#rest = Math.max(reply.restNum, 0)
       const sizes = popped.success.map(({ stored }) => sizeOf(stored))

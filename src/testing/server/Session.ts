@@ -1,7 +1,6 @@
 import * as Result from "effect/Result"
 import type { Command } from "../../model/Command.ts"
 import { encodeFrame, type Frame, FrameDecoder, FrameFlag } from "../../protocol/Frame.ts"
-import { attempt } from "../../protocol/Malformed.ts"
 import { encodeHost } from "../../protocol/OffsetId.ts"
 import type { Cancel } from "./Timers.ts"
 import type { World } from "./World.ts"
@@ -130,7 +129,7 @@ export class Session {
     this.#unreadSize = 0
     if (chunks.length > 0) this.#usedAt = this.#host.world.background.now()
     for (const chunk of chunks) {
-      const frames = attempt(() => this.#decoder.push(chunk))
+      const frames = Result.try(() => this.#decoder.push(chunk))
       if (Result.isFailure(frames)) return this.close()
       const requests: Array<Frame> = []
       for (const frame of frames.success) {
