@@ -31,7 +31,10 @@ describe.concurrent("a group", () => {
       const a = yield* member({ ...names, client: client({ instanceName: "a" }) })
       const b = yield* member({ ...names, client: client({ instanceName: "b" }) })
       yield* until(() => a.queues().length === 2 && b.queues().length === 2)
-      expect([a, b].map(({ queues }) => queues().map(({ queueId }) => queueId))).toEqual([[0, 2], [1, 3]])
+      expect([a, b].map(({ queues }) => queues().map(({ queueId }) => queueId))).toEqual([
+        [0, 2],
+        [1, 3],
+      ])
     }),
   )
 

@@ -240,13 +240,17 @@ onFake("losing a broker warns of no repeats when everything was committed", { br
   expect(logs).toEqual([expect.stringContaining("Broker broker-a is failing")])
 })
 
-onFake("a member that misses the broker's notice shares its queues within 20 seconds", { topics: { orders: { queues: 2 } } }, function* (cluster) {
-  yield* cluster.intercept(Requests.MembersChanged, { lose: "request" })
-  const a = yield* member({ ...names, client: client("a") })
-  yield* TestClock.adjust("1 minute")
-  yield* member({ ...names, client: client("b") })
-  yield* settle
-  expect(a.queues()).toHaveLength(2)
-  yield* TestClock.adjust("20 seconds")
-  expect(a.queues()).toHaveLength(1)
-})
+onFake(
+  "a member that misses the broker's notice shares its queues within 20 seconds",
+  { topics: { orders: { queues: 2 } } },
+  function* (cluster) {
+    yield* cluster.intercept(Requests.MembersChanged, { lose: "request" })
+    const a = yield* member({ ...names, client: client("a") })
+    yield* TestClock.adjust("1 minute")
+    yield* member({ ...names, client: client("b") })
+    yield* settle
+    expect(a.queues()).toHaveLength(2)
+    yield* TestClock.adjust("20 seconds")
+    expect(a.queues()).toHaveLength(1)
+  },
+)
