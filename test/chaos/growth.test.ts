@@ -1,12 +1,12 @@
 import { expect, it } from "vitest"
 import { judgeGrowth } from "./growth.ts"
 
-// Every sixth sample falls in a restart.
+// Every sixth sample falls in a dip.
 const steady = Array.from({ length: 48 }, (_, index) =>
   index % 6 === 0 ? { heap: 38, fibers: 150, sockets: 8 } : { heap: 40, fibers: 400, sockets: 24 },
 )
 
-it("takes the dips of restarts for flat, and too few samples for nothing", () => {
+it("takes dips for flat, and too few samples for nothing", () => {
   expect(judgeGrowth(steady).violations).toEqual([])
   expect(judgeGrowth([]).violations).toHaveLength(3)
 })

@@ -22,9 +22,7 @@ export const sample = (fibers: number): Sample => {
 /** How far each may rise and still count as flat. */
 const allowed: Sample = { heap: 3, fibers: 30, sockets: 2 }
 
-// A restart takes sockets and queues away for a while, so the upper quartile is what stays the same.
-const level = (values: ReadonlyArray<number>) =>
-  values.toSorted((a, b) => a - b)[Math.floor(values.length * 0.75)] ?? NaN
+const median = (values: ReadonlyArray<number>) => values.toSorted((a, b) => a - b)[Math.floor(values.length / 2)] ?? NaN
 
 /** Compares the last quarter of the samples with the second; the first is for warming up. */
 export const judgeGrowth = (samples: ReadonlyArray<Sample>) => {
@@ -32,7 +30,7 @@ export const judgeGrowth = (samples: ReadonlyArray<Sample>) => {
   const violations: Array<Violation> = []
   const figures = (["heap", "fibers", "sockets"] as const).map((name) => {
     const values = samples.map((one) => one[name])
-    const [early, late] = [level(values.slice(quarter, 2 * quarter)), level(values.slice(-quarter))]
+    const [early, late] = [median(values.slice(quarter, 2 * quarter)), median(values.slice(-quarter))]
     const text = `${name} ${+early.toFixed(1)} to ${+late.toFixed(1)}${name === "heap" ? " MiB" : ""}`
     if (!(late - early <= allowed[name])) violations.push({ rule: "left behind", text })
     return text

@@ -20,15 +20,13 @@ export interface Plan {
   /** How long a fault lasts before its healing begins, at most. */
   readonly longestFault: number
   /** Between a recovery and the next fault. */
-  readonly calm: number
+  readonly calm: Effect.Effect<unknown>
   /** Between a producer's bursts, at most. */
   readonly longestPause: number
   /** Whether one of each pair of clients goes through the relays. */
   readonly relayed: boolean
   readonly probes: ReturnType<typeof makeProbes>
   readonly events: () => ReadonlyArray<Event>
-  /** Runs while the faults do. */
-  readonly meanwhile: Effect.Effect<void>
   readonly onRecovery: (fault: string, recovery: Recovery) => void
 }
 
@@ -99,19 +97,16 @@ export const play = Effect.fnUntraced(function* (stage: Stage, plan: Plan) {
   }
 
   const end = performance.now() + plan.millis
-  const strikes = Effect.gen(function* () {
-    for (let turn = 0; performance.now() < end; turn++) {
-      const { begin, name } = plan.faults[turn % plan.faults.length]!
-      yield* Effect.sleep(plan.calm)
-      record({ type: "fault", text: name })
-      const heal = yield* Effect.promise(() => begin(stage))
-      yield* Effect.sleep(dice.between(1000, plan.longestFault))
-      yield* Effect.promise(async () => heal())
-      record({ type: "fault", text: `healed: ${name}` })
-      plan.onRecovery(name, yield* plan.probes.measure(producers))
-    }
-  })
-  yield* Effect.raceFirst(strikes, Effect.andThen(plan.meanwhile, Effect.never))
+  for (let turn = 0; performance.now() < end; turn++) {
+    const { begin, name } = plan.faults[turn % plan.faults.length]!
+    yield* plan.calm
+    record({ type: "fault", text: name })
+    const heal = yield* Effect.promise(() => begin(stage))
+    yield* Effect.sleep(dice.between(1000, plan.longestFault))
+    yield* Effect.promise(async () => heal())
+    record({ type: "fault", text: `healed: ${name}` })
+    plan.onRecovery(name, yield* plan.probes.measure(producers))
+  }
   workload.isSending = false
   yield* Effect.sleep(checkBackMillis)
 

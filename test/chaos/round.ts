@@ -55,7 +55,11 @@ export const runRound = async ({ kind, minutes, onRecovery, version }: Round) =>
   const workload = makeWorkload(makeDice(Effect.runSync(Random.Random)), record)
   const recoveries: Array<{ readonly fault: string; readonly recovery: Recovery }> = []
   const samples: Array<Sample> = []
-  const sampling = Effect.sync(() => samples.push(sample(watch.fibers))).pipe(Effect.delay(5000), Effect.forever)
+  // Only between restarts, since one takes sockets and fibers away for a while.
+  const sampling = Effect.sync(() => samples.push(sample(watch.fibers))).pipe(
+    Effect.delay(5000),
+    Effect.repeat({ times: 4 }),
+  )
   const noteRejection = (reason: unknown) => record({ type: "defect", text: `unhandled: ${inspect(reason)}` })
   process.on("unhandledRejection", noteRejection)
   let keep = true
@@ -73,8 +77,8 @@ export const runRound = async ({ kind, minutes, onRecovery, version }: Round) =>
           onRecovery?.(fault, recovery)
         },
         ...(isChaos
-          ? { faults: chaosFaults, calm: 1000, longestPause: 600, relayed: true, meanwhile: Effect.void }
-          : { faults: soakFaults, calm: 25_000, longestPause: 200, relayed: false, meanwhile: sampling }),
+          ? { faults: chaosFaults, calm: Effect.sleep(1000), longestPause: 600, relayed: true }
+          : { faults: soakFaults, calm: sampling, longestPause: 200, relayed: false }),
         longestFault: isChaos && minutes > 1 ? 15_000 : 4000,
       },
     )
