@@ -64,7 +64,8 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
   const version = dice.pick(["4.9.3", "5.5.1"])
   // Some runs have faults that outlast locks, memberships and registrations.
   const isLong = dice.chance(0.1)
-  const checkInterval = isLong ? 15_000 : 3000
+  // Like a stock broker's, its 15 checks must outlast the faults and the 2 minutes for which it asks a dead producer.
+  const checkInterval = isLong ? 30_000 : 12_000
   const layout = { queues: dice.between(1, 2), hasChanged: false }
   const shape = { brokers: dice.pick([1, 2, 2, 3]), nameServers: dice.between(1, 2), slaves: dice.chance(0.2) }
   const cluster = yield* FakeCluster.make({
