@@ -9,7 +9,7 @@ import type { ReceivedMessage } from "../model/Message.ts"
 import * as Metrics from "../model/Metrics.ts"
 import { deadLetterTopic } from "../protocol/names.ts"
 import { type Origin, receivedAsStored, toReceived } from "../protocol/Received.ts"
-import { failureOf, RetryLater } from "./Failure.ts"
+import { DeadLetter, failureOf, RetryLater } from "./Failure.ts"
 import { printable, throttled } from "./FailureLog.ts"
 import * as Inflater from "./Inflater.ts"
 import type { Settings } from "./Settings.ts"
@@ -35,8 +35,9 @@ export interface Processor {
 
 const describeMessage = ({ stored }: Delivery, origin: Origin): string => {
   const { messageId, queue, queueOffset, topic } = receivedAsStored(stored, origin)
+  const via = queue.topic === topic ? "" : `${queue.topic} on `
   // The sender chooses the id, so it is quoted.
-  return `message ${JSON.stringify(messageId.slice(0, 100))} of ${topic} (${queue.brokerName}, queue ${queue.queueId}, offset ${queueOffset})`
+  return `message ${JSON.stringify(messageId.slice(0, 100))} of ${topic} (${via}${queue.brokerName}, queue ${queue.queueId}, offset ${queueOffset})`
 }
 
 const notSubscribed = (): Effect.Effect<never, InvalidMessageError> =>
@@ -60,11 +61,12 @@ export const make = Effect.fnUntraced(function* (
     const [first] = deliveries
     if (first === undefined) return
     countFailures(deliveries.length)
-    if (!(Cause.squash(cause) instanceof RetryLater)) {
+    const error = Cause.squash(cause)
+    if (!(error instanceof RetryLater)) {
       const others = deliveries.length > 1 ? ` and ${deliveries.length - 1} more` : ""
       warn(() => [
         `Group ${group} failed attempt ${first.attempt} at ${describeMessage(first, origin)}${others}`,
-        printable(cause),
+        error instanceof DeadLetter ? error.reason : printable(cause),
       ])
     }
     for (const delivery of deliveries) delivery.settle(failureOf(cause, delivery.attempt >= settings.maxAttempts))

@@ -20,36 +20,26 @@ export type Services<S> = S extends Subscription<infer R> ? R : never
 
 type Handler<In, R> = (input: In) => Effect.Effect<unknown, unknown, R>
 
+/** What a handler gets: with a `Topic`, the decoded `value` too. */
+export type MessageOf<T> = T extends Topic<infer A> ? TypedMessage<A> : ReceivedMessage
+
+/** A `Topic` of any value, or a topic's name. */
+type Source = string | Pick<Topic<never>, "name" | "encode">
+
 /** Runs a handler on each message. Success acknowledges it; a failure or defect has it retried, then dead-lettered. */
-export function make<A, R = never>(
-  topic: Topic<A>,
-  handler: Handler<TypedMessage<A>, R>,
-  options?: Options,
-): Subscription<R>
-export function make<R = never>(topic: string, handler: Handler<ReceivedMessage, R>, options?: Options): Subscription<R>
-export function make<A, R>(
-  topic: Topic<A> | string,
-  handler: Handler<never, R>,
+export const make = <T extends Source, R = never>(
+  topic: T,
+  handler: Handler<MessageOf<T>, R>,
   options: Options = {},
-): Subscription<R> {
-  return describeSubscription(topic, options, 1, (messages) => handler(messages[0] as never))
-}
+): Subscription<R> =>
+  describeSubscription(topic as Topic<unknown> | string, options, 1, (messages) => handler(messages[0] as MessageOf<T>))
 
 /** Runs a handler on several messages at once, which succeed or fail together. */
-export function batch<A, R = never>(
-  topic: Topic<A>,
-  handler: Handler<ReadonlyArray<TypedMessage<A>>, R>,
+export const batch = <T extends Source, R = never>(
+  topic: T,
+  handler: Handler<ReadonlyArray<MessageOf<T>>, R>,
   options: BatchOptions,
-): Subscription<R>
-export function batch<R = never>(
-  topic: string,
-  handler: Handler<ReadonlyArray<ReceivedMessage>, R>,
-  options: BatchOptions,
-): Subscription<R>
-export function batch<A, R>(
-  topic: Topic<A> | string,
-  handler: Handler<never, R>,
-  options: BatchOptions,
-): Subscription<R> {
-  return describeSubscription(topic, options, options.size, (messages) => handler(messages as never))
-}
+): Subscription<R> =>
+  describeSubscription(topic as Topic<unknown> | string, options, options.size, (messages) =>
+    handler(messages as ReadonlyArray<MessageOf<T>>),
+  )

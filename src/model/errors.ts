@@ -160,7 +160,10 @@ export class TopicNotFoundError extends Schema.TaggedError<TopicNotFoundError>()
   topic: Schema.String,
 }) {
   override get message(): string {
-    return `The topic ${this.topic} does not exist on any running broker. Check the name and the namespace, or create it.`
+    const advice = this.topic.startsWith("%DLQ%")
+      ? "It appears with the group's first dead letter."
+      : "Check the name and the namespace, or create it."
+    return `The topic ${this.topic} does not exist on any running broker. ${advice}`
   }
 }
 

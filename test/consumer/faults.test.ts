@@ -254,3 +254,12 @@ onFake(
     expect(a.queues()).toHaveLength(1)
   },
 )
+
+onFake("a failed retry is logged with its place in the retry topic", {}, function* (_, logs) {
+  yield* member({ ...names, handler: ({ attempt }) => (attempt < 3 ? Effect.fail("no") : Effect.void) })
+  yield* send(topic, ["0"])
+  yield* TestClock.adjust("11 seconds")
+  expect(logs.join()).toMatch(
+    /attempt 1 .* of orders \(broker-a, queue 0.*attempt 2 .* of orders \(%RETRY%billing on broker-a/,
+  )
+})
