@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os"
 import { defineConfig } from "vitest/config"
 import { docTests, pagesWithTests } from "./test/project/docBlocks.ts"
 import { versions } from "./test/real/support/Target.ts"
@@ -6,8 +7,10 @@ import { alias } from "./vitest.shared.ts"
 export default defineConfig({
   resolve: { alias },
   test: {
-    testTimeout: 30_000,
-    hookTimeout: 30_000,
+    // Many of these files wait on the live clock, so one worker a core would leave the machine idle.
+    maxWorkers: Math.max(3, availableParallelism() - 1),
+    testTimeout: 60_000,
+    hookTimeout: 60_000,
     projects: [
       {
         extends: true,

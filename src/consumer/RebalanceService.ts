@@ -11,7 +11,7 @@ import * as Wakeup from "../cluster/Wakeup.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { BrokerError, type CallError, describe } from "../model/errors.ts"
 import { Health } from "../model/Health.ts"
-import type { MessageQueue } from "../model/Message.ts"
+import { type MessageQueue, queueKey } from "../model/Message.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { GetMembers, MembersChanged } from "../protocol/requests/membership.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
@@ -33,6 +33,24 @@ export interface Rebalancer {
 }
 
 const interval = 20_000
+
+// After we replace a silent connection, the broker lists us twice for up to two minutes, and every member leaves a share
+// for each entry. No other client has our id, so all of those shares are ours.
+const allocate = (
+  allocation: Allocation,
+  queues: ReadonlyArray<MessageQueue>,
+  ids: ReadonlyArray<string>,
+  own: string,
+): ReadonlyArray<MessageQueue> => {
+  const share = allocation(queues, ids, own)
+  const first = ids.indexOf(own)
+  if (ids[first + 1] !== own) return share
+  // Still in the same order, but told apart.
+  const distinct = ids.map((id, index) => (id === own ? own + " ".repeat(index - first) : id))
+  const others = distinct.filter((id, index) => id !== ids[index]).flatMap((id) => allocation(queues, distinct, id))
+  const chosen = new Set([...share, ...others].map(queueKey))
+  return queues.filter((queue) => chosen.has(queueKey(queue)))
+}
 
 const make = Effect.gen(function* () {
   const { clientId } = yield* ClientConfig
@@ -61,6 +79,7 @@ const make = Effect.gen(function* () {
     const subject = `group ${unwrap(group)} on ${unwrap(topic)}`
     let route: Route | undefined | null = null
     let trusted: string | undefined
+    let twin: string | undefined
     let failures = 0
 
     yield* Effect.addFinalizer(() => health.forget("ConsumeFailing", subject))
@@ -89,12 +108,22 @@ const make = Effect.gen(function* () {
           ),
       )
 
+    const warnOfTwins = (ids: ReadonlyArray<string>): Effect.Effect<void> => {
+      const known = twin
+      twin = ids.toSorted().find((id, index, sorted) => id !== clientId && id === sorted[index + 1])
+      if (twin === undefined || twin === known) return Effect.void
+      return Effect.logWarning(
+        `The client id ${JSON.stringify(twin.slice(0, 200))} is listed twice in ${subject}. If two processes have it, some queues are read by nobody: give each an instance name of its own.`,
+      )
+    }
+
     const share = (known: Route | undefined): Effect.Effect<ReadonlyArray<MessageQueue>, string> =>
       known === undefined || known.readQueues.length === 0
         ? Effect.succeed([])
         : members(known).pipe(
             Effect.mapError(({ message }) => `Check that the group exists or may be created. ${message}`),
-            Effect.map((ids) => allocation(known.readQueues, ids.toSorted(), clientId)),
+            Effect.tap(warnOfTwins),
+            Effect.map((ids) => allocate(allocation, known.readQueues, ids.toSorted(), clientId)),
             Effect.catchDefect((defect) => Effect.fail(`Its allocation threw: ${describe(defect)}`)),
           )
 

@@ -263,3 +263,18 @@ onFake("a failed retry is logged with its place in the retry topic", {}, functio
     /attempt 1 .* of orders \(broker-a, queue 0.*attempt 2 .* of orders \(%RETRY%billing on broker-a/,
   )
 })
+
+onFake(
+  "a member that is listed twice takes both shares, and warns of another id that is",
+  { topics: { orders: { queues: 4 } } },
+  function* (cluster, logs) {
+    const { clientId } = yield* ClientConfig
+    yield* cluster.intercept(Requests.GetMembers, {
+      reply: { body: { consumerIdList: ["~java", clientId, "~java", clientId] } },
+    })
+    const a = yield* member(names)
+    yield* TestClock.adjust("1 minute")
+    expect(a.queues().map(({ queueId }) => queueId)).toEqual([0, 1])
+    expect(logs.filter((line) => /~java.* is listed twice in group billing on orders/.test(line))).toHaveLength(1)
+  },
+)
