@@ -219,7 +219,7 @@ describe.concurrent("filters", () => {
     }),
   )
 
-  behaviour("that differ within a group fail both members' health until one leaves", () =>
+  behaviour("that differ within a group fail health on both sides until one leaves", () =>
     Effect.gen(function* () {
       const names = yield* setUp(2)
       const a = yield* member({ ...names, tags: "x || y" })
@@ -227,7 +227,13 @@ describe.concurrent("filters", () => {
       yield* until(() => a.queues().length === 2)
       expect([yield* a.problems, yield* same.problems]).toEqual([[], []])
       const odd = yield* member({ ...names, tags: "z", client: client() })
-      for (const each of [a, odd]) yield* eventually(each.problems, (kinds) => kinds.includes("GroupMismatch"))
+      // A broker shows one member's filter at a time, so the first to answer the odd one hides it from the other.
+      for (const side of [[odd], [a, same]]) {
+        yield* eventually(
+          Effect.forEach(side, ({ problems }) => problems),
+          (kinds) => kinds.flat().includes("GroupMismatch"),
+        )
+      }
       yield* odd.close
       for (const each of [a, same]) yield* eventually(each.problems, (kinds) => kinds.length === 0)
     }),

@@ -336,12 +336,12 @@ chapter(
   function* ({ address, broker, group, heartbeat, message, pull, salt, send, stored, transcript }) {
     const checked = yield* transcript.expectPush(R.CheckTransaction.code)
     const replied = yield* transcript.expectPush(R.PushReply.code)
-    const half = (queueId: number, immunity: number) =>
+    const half = (queueId: number, immunity: number, flag = 7) =>
       send(
         queueId,
         "half",
         { TRAN_MSG: "true", PGROUP: group, CHECK_IMMUNITY_TIME_IN_SECONDS: `${immunity}` },
-        { sysFlag: 4, bornTimestamp: Date.now() - 100 },
+        { flag, sysFlag: 4, bornTimestamp: Date.now() - 100 },
       )
     const ending = { producerGroup: group, commitOrRollback: 8, fromTransactionCheck: false, msgId: "ID" }
     const end = ({ extFields }: Command.Command, more = {}) =>
@@ -353,7 +353,8 @@ chapter(
       })
 
     yield* broker("heartbeat", heartbeat())
-    const open = yield* broker("half", half(0, 1), holding)
+    // With no flag, because a broker loses it if it looks at the message before it asks.
+    const open = yield* broker("half", half(0, 1, 0), holding)
     const check = yield* checked
     transcript.note("check", check, /(?<="at":"[^"]*\/)\d+(?=")|(?<=_TIMES":")\d+/g)
     yield* transcript.remoting.oneway(
