@@ -278,3 +278,18 @@ onFake(
     expect(logs.filter((line) => /~java.* is listed twice in group billing on orders/.test(line))).toHaveLength(1)
   },
 )
+
+onFake(
+  "a member that reads a slave goes back to the master as soon as it returns",
+  { slaves: true },
+  function* (cluster) {
+    yield* member(names)
+    yield* cluster.stopBroker("broker-a")
+    yield* TestClock.adjust("6 seconds")
+    yield* cluster.startBroker("broker-a")
+    yield* TestClock.adjust("3 seconds")
+    const pulls = (yield* cluster.requests(Requests.Pull)).filter(({ input }) => input.topic === topic)
+    expect([...new Set(pulls.map(({ server }) => server))]).toEqual(["broker-a", "broker-a-slave"])
+    expect(pulls.at(-1)?.server).toBe("broker-a")
+  },
+)

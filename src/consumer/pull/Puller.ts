@@ -78,6 +78,8 @@ export const make = Effect.fnUntraced(function* (
         })
       }
       const askedAt = background.now()
+      // A poll held by a slave would miss the master's return, since a slave takes 5 seconds to reconnect to it.
+      const waits = caughtUp && id === 0
       const request = {
         consumerGroup,
         topic,
@@ -86,14 +88,14 @@ export const make = Effect.fnUntraced(function* (
         queueOffset: offset,
         maxMsgNums: count,
         // No commit rides along: a broker could apply it after a later one.
-        sysFlag: PullFlag.OwnFilter | (caughtUp ? PullFlag.LongPoll : 0),
+        sysFlag: PullFlag.OwnFilter | (waits ? PullFlag.LongPoll : 0),
         commitOffset: 0,
-        suspendTimeoutMillis: caughtUp ? longPollMillis : 0,
+        suspendTimeoutMillis: waits ? longPollMillis : 0,
         subVersion: 0n,
         subscription: filter.expression,
         expressionType: filter.type,
       }
-      const timeout = requestTimeout * 3 + (caughtUp ? longPollMillis + sweepMillis : 0)
+      const timeout = requestTimeout * 3 + (waits ? longPollMillis + sweepMillis : 0)
       return Effect.mapBoth(call(address, Pull, request, timeout), {
         onSuccess: (reply) => {
           const pulled = interpret(reply, offset, filter, id !== 0)
