@@ -26,7 +26,7 @@ export interface OutboxOwner {
 }
 
 // A burst is spread over this many queues, in runs long enough to be worth a request.
-const spread = 8
+const spread = 4
 
 /** One topic's waiting messages: it gives each a queue, keeps order where asked, and merges what may be merged. */
 export class Outbox implements Line {
@@ -198,7 +198,7 @@ export class Outbox implements Line {
     const joinsRun = (run: Parcel, message: Outgoing): boolean => {
       if (runLength === 0 || message.attempts.length > 0 || !run.accepts(message)) return false
       const { batch } = message.plan
-      return batch === undefined ? run.messages.length < runLength : batch === run.first.plan.batch
+      return run.messages.length < runLength || (batch !== undefined && batch === run.messages.at(-1)?.plan.batch)
     }
 
     // Only those here now: a message that fails below can make its caller send again at once.

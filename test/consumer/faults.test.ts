@@ -284,6 +284,7 @@ onFake(
   { slaves: true },
   function* (cluster) {
     yield* member(names)
+    yield* settle
     yield* cluster.stopBroker("broker-a")
     yield* TestClock.adjust("6 seconds")
     yield* cluster.startBroker("broker-a")
