@@ -34,8 +34,11 @@ export interface Rebalancer {
 
 const interval = 20_000
 
-// After we replace a silent connection, the broker lists us twice for up to two minutes, and every member leaves a share
-// for each entry. No other client has our id, so all of those shares are ours.
+/**
+ * A member that replaces a silent connection can stay listed twice for two minutes, on some brokers and not on others.
+ * Members that see it twice leave a share for each entry, and members that ask another broker do not. So that no queue
+ * goes unread, we take every share that is ours on either reading.
+ */
 const allocate = (
   allocation: Allocation,
   queues: ReadonlyArray<MessageQueue>,
@@ -43,12 +46,13 @@ const allocate = (
   own: string,
 ): ReadonlyArray<MessageQueue> => {
   const share = allocation(queues, ids, own)
+  const members = [...new Set(ids)]
+  if (members.length === ids.length) return share
+  // Our entries in the same order, but told apart.
   const first = ids.indexOf(own)
-  if (ids[first + 1] !== own) return share
-  // Still in the same order, but told apart.
   const distinct = ids.map((id, index) => (id === own ? own + " ".repeat(index - first) : id))
-  const others = distinct.filter((id, index) => id !== ids[index]).flatMap((id) => allocation(queues, distinct, id))
-  const chosen = new Set([...share, ...others].map(queueKey))
+  const stale = distinct.filter((id, index) => id !== ids[index]).flatMap((id) => allocation(queues, distinct, id))
+  const chosen = new Set([...share, ...stale, ...allocation(queues, members, own)].map(queueKey))
   return queues.filter((queue) => chosen.has(queueKey(queue)))
 }
 

@@ -1,5 +1,5 @@
 import { describe, expect } from "@effect/vitest"
-import { Deferred, Effect, Schema, Stream } from "effect"
+import { Context, Deferred, Effect, Schema, Stream } from "effect"
 import { TestClock } from "effect/testing"
 import { ClientConfig, Reader, type ReceivedMessage, Topic } from "../../src/index.ts"
 import { ResponseCode } from "../../src/protocol/ResponseCode.ts"
@@ -292,5 +292,22 @@ onFake(
     const pulls = (yield* cluster.requests(Requests.Pull)).filter(({ input }) => input.topic === topic)
     expect([...new Set(pulls.map(({ server }) => server))]).toEqual(["broker-a", "broker-a-slave"])
     expect(pulls.at(-1)?.server).toBe("broker-a")
+  },
+)
+
+onFake(
+  "no queue goes unread when one member sees another listed twice",
+  { topics: { orders: { queues: 6 } } },
+  function* (cluster) {
+    const a = yield* member({ ...names, client: client("a") })
+    const b = yield* member({ ...names, client: client("b") })
+    const [idA, idB] = [a, b].map(({ services }) => Context.get(services, ClientConfig).clientId) as [string, string]
+    const reply = { body: { consumerIdList: [idA, idA, idB] } }
+    yield* cluster.intercept(Requests.GetMembers, { reply, when: (_, seen) => seen.client === idB })
+    yield* TestClock.adjust("21 seconds")
+    expect([a, b].map(({ queues }) => queues().map(({ queueId }) => queueId))).toEqual([
+      [0, 1, 2],
+      [3, 4, 5],
+    ])
   },
 )
