@@ -62,20 +62,25 @@ func produce(work job, each int64) {
 	latencies := make([]float64, work.Count/each)
 	var next atomic.Int64
 	var running sync.WaitGroup
+	send := func(n int64) {
+		before := time.Now()
+		messages := make([]*primitive.Message, each)
+		for j := range messages {
+			messages[j] = primitive.NewMessage(work.Topics[0], body)
+		}
+		_, err := sender.SendSync(context.Background(), messages...)
+		must(err)
+		latencies[n] = millisSince(before)
+	}
 	started := time.Now()
+	// The first goes alone, because sends that race to fetch the route can fail.
+	send(next.Add(1) - 1)
 	for i := int64(0); i < work.InFlight; i++ {
 		running.Add(1)
 		go func() {
 			defer running.Done()
 			for n := next.Add(1) - 1; n < int64(len(latencies)); n = next.Add(1) - 1 {
-				before := time.Now()
-				messages := make([]*primitive.Message, each)
-				for j := range messages {
-					messages[j] = primitive.NewMessage(work.Topics[0], body)
-				}
-				_, err := sender.SendSync(context.Background(), messages...)
-				must(err)
-				latencies[n] = millisSince(before)
+				send(n)
 			}
 		}()
 	}
