@@ -1,3 +1,4 @@
+import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type * as Scope from "effect/Scope"
@@ -93,7 +94,7 @@ export const make: Effect.Effect<
   const ask = Effect.fnUntraced(function* <A>(
     question: (address: string) => Effect.Effect<A | undefined, CallError>,
   ): Effect.fn.Return<A | undefined, NameServerError> {
-    const now = yield* Effect.clockWith((clock) => clock.currentTimeMillis)
+    const now = yield* Clock.currentTimeMillis
     const lastFailure = (address: string): number => failedAt.get(address) ?? -Number.MAX_VALUE
     const attempts: Array<Attempt> = []
     let answered = false

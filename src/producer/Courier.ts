@@ -1,3 +1,4 @@
+import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import { Heartbeat } from "../cluster/Heartbeat.ts"
 import * as Address from "../model/Address.ts"
@@ -45,7 +46,7 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
   const heartbeat = yield* Heartbeat
   const remoting = yield* RemotingClient
   const call = yield* makeCall
-  const clock = yield* Effect.clockWith(Effect.succeed)
+  const clock = yield* Clock.Clock
   const wait = encodeProperty(Property.Wait, String(settings.waitForStore))
   const knownVersion5 = new Set<string>()
 

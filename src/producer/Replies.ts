@@ -1,3 +1,4 @@
+import * as Clock from "effect/Clock"
 import * as Deferred from "effect/Deferred"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -117,7 +118,7 @@ export const make = Effect.fnUntraced(function* (
         defaultTopicQueueNums: 1,
         queueId: 0,
         sysFlag: 0,
-        bornTimestamp: yield* Effect.clockWith((clock) => clock.currentTimeMillis),
+        bornTimestamp: yield* Clock.currentTimeMillis,
         flag: 0,
         reconsumeTimes: 0,
         properties: encodeProperties({
