@@ -15,12 +15,19 @@ export const pages = (): Array<string> => [
   ...filesIn("docs", ".md"),
 ]
 
+/** Every fenced block of a Markdown page. */
+export const fencesOf = (page: string, text = read(page)) =>
+  [...text.matchAll(/^[ \t]*(`{3,}) *(\w*)[^\n]*\n([^]*?)^[ \t]*\1/gm)].map(({ 2: language, 3: code = "", index }) => ({
+    language,
+    code,
+    line: text.slice(0, index).split("\n").length,
+  }))
+
 /** The TypeScript blocks of a Markdown page. */
 export const blocksOf = (page: string, text = read(page)): Array<DocBlock> =>
-  [...text.matchAll(/^[ \t]*(`{3,}) *(?:ts|typescript)\b[^\n]*\n([^]*?)^[ \t]*\1/gim)].map((match) => {
-    const line = text.slice(0, match.index).split("\n").length
-    return { name: `${page}.${line}.ts`, code: `${"\n".repeat(line)}${match[2]}` }
-  })
+  fencesOf(page, text)
+    .filter(({ language }) => language === "ts")
+    .map(({ code, line }) => ({ name: `${page}.${line}.ts`, code: `${"\n".repeat(line)}${code}` }))
 
 const testsOf = (page: string): Array<DocBlock> =>
   blocksOf(page).filter(({ code }) => /from ["']@effect\/vitest["']/.test(code))

@@ -4,6 +4,7 @@ import { Effect, Layer, Stream } from "effect"
 import { inject } from "vitest"
 import { Consumer, Producer, Reader, Subscription } from "../../src/index.ts"
 import { behaviour, client, createTopic, eventually, unique } from "../support/target.ts"
+import { fencesOf } from "../project/docBlocks.ts"
 import { mqadmin, startJavaPeer } from "./support/index.ts"
 
 behaviour("Java and we exchange messages and retries in one namespace, and a second namespace sees none", () =>
@@ -62,7 +63,13 @@ behaviour("mqadmin's queryMsgTraceById shows our send and our consume", () =>
       )
       return result
     }).pipe(Effect.scoped, Effect.provide(client({ messageTrace: true })))
-    const output = yield* Effect.promise(() => mqadmin(inject("target"), "queryMsgTraceById", "-i", messageId))
+    const documented = fencesOf("docs/observability.md").find(({ code }) => code.startsWith("mqadmin "))!.code
+    const [, ...args] = documented
+      .replace(/ -n \S+/, "")
+      .replace("MESSAGE_ID", messageId)
+      .trim()
+      .split(" ")
+    const output = yield* Effect.promise(() => mqadmin(inject("target"), ...args))
     expect(output).toMatch(new RegExp(`^Pub +${sender} .*success`, "m"))
     expect(output).toMatch(new RegExp(`^Sub +${group} .*success`, "m"))
   }),
