@@ -11,20 +11,11 @@ import { GetRoute } from "../protocol/requests/nameServer.ts"
 import { GetMaxOffset, GetMinOffset } from "../protocol/requests/offsets.ts"
 import { CreateTopic } from "../protocol/requests/topics.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
-import { makeCall } from "../remoting/call.ts"
+import { makeCall, orNone } from "../remoting/call.ts"
 import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
 import { type AdminError, BrokerNotReadyError, UnsafeOperationError } from "./errors.ts"
 import * as Names from "./Names.ts"
-import {
-  across,
-  beforehand,
-  brokersOf,
-  changeTimeout,
-  type Holder,
-  makeLocate,
-  masterServer,
-  orNone,
-} from "./Servers.ts"
+import { across, beforehand, brokersOf, changeTimeout, type Holder, makeLocate, masterServer } from "./Servers.ts"
 import { type Permission, permissionBits } from "./Topics.ts"
 
 /** The settings of a topic. For one that exists, whatever is left out stays as it is. */

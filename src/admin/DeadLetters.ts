@@ -6,8 +6,7 @@ import { deadLetterTopic } from "../protocol/names.ts"
 import { QueryOffset } from "../protocol/requests/offsets.ts"
 import { GetTopicStats } from "../protocol/requests/topics.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
-import { makeCall } from "../remoting/call.ts"
-import { orNone } from "./Servers.ts"
+import { makeCall, orNone } from "../remoting/call.ts"
 
 /** The dead letters of one queue that wait to be redriven. */
 export interface Waiting {

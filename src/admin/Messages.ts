@@ -19,10 +19,10 @@ import { receivedAsStored, toReceived } from "../protocol/Received.ts"
 import { QueryMessages, ViewMessage } from "../protocol/requests/adminMessages.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import type { StoredMessage } from "../protocol/StoredMessage.ts"
-import { makeCall } from "../remoting/call.ts"
+import { makeCall, orNone } from "../remoting/call.ts"
 import { type AdminError, MessageNotFoundError } from "./errors.ts"
 import * as Names from "./Names.ts"
-import { across, makeLocate, orNone } from "./Servers.ts"
+import { across, makeLocate } from "./Servers.ts"
 import { millisOf, type Time } from "./time.ts"
 
 /** Narrows a search by when messages were stored. Both ends are included. */

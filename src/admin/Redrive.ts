@@ -1,12 +1,13 @@
 import * as Effect from "effect/Effect"
-import { toolsGroup } from "../cluster/Offsets.ts"
+import { plainPull } from "../cluster/Offsets.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import type { InvalidConfigError, InvalidNameError } from "../model/errors.ts"
 import type { MessageQueue } from "../model/Message.ts"
 import { integerOption } from "../model/options.ts"
+import { toolsGroup } from "../protocol/names.ts"
 import { LockQueues, UnlockQueues } from "../protocol/requests/locks.ts"
 import { CommitOffset } from "../protocol/requests/offsets.ts"
-import { Pull, PullFlag, SendBack } from "../protocol/requests/pull.ts"
+import { Pull, SendBack } from "../protocol/requests/pull.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { makeCall } from "../remoting/call.ts"
 import * as DeadLetters from "./DeadLetters.ts"
@@ -74,15 +75,10 @@ export const make = Effect.gen(function* () {
       yield* lock(address, run, [queue])
       const page = yield* call(address, Pull, {
         ...queue,
+        ...plainPull,
         consumerGroup: group,
         queueOffset: next,
         maxMsgNums: Math.min(pageSize, end - next),
-        sysFlag: PullFlag.OwnFilter,
-        subscription: "*",
-        expressionType: "TAG",
-        subVersion: 0n,
-        commitOffset: 0,
-        suspendTimeoutMillis: 0,
       })
       if (page.code === ResponseCode.PullNotFound) return
       for (const { commitLogOffset: offset, queueOffset } of page.body) {

@@ -6,11 +6,11 @@ import type { MessageQueue } from "../model/Message.ts"
 import { ResetGroup } from "../protocol/requests/adminGroups.ts"
 import { CommitOffset } from "../protocol/requests/offsets.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
-import { makeCall } from "../remoting/call.ts"
+import { makeCall, orNone } from "../remoting/call.ts"
 import { type AdminError, BrokerNotReadyError, type GroupNotFoundError } from "./errors.ts"
 import * as GroupLookup from "./GroupLookup.ts"
 import * as Names from "./Names.ts"
-import { across, changeTimeout, type Holder, makeLocate, orNone, queueIds } from "./Servers.ts"
+import { across, changeTimeout, type Holder, makeLocate, queueIds } from "./Servers.ts"
 import { millisOf, type Time } from "./time.ts"
 
 /** The options of `admin.resetOffsets`. */

@@ -4,13 +4,7 @@ import * as Result from "effect/Result"
 import { type Broker, toBroker } from "../cluster/Route.ts"
 import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import {
-  type Attempt,
-  type CallError,
-  InvalidConfigError,
-  NameServerUnavailableError,
-  TopicNotFoundError,
-} from "../model/errors.ts"
+import { type Attempt, InvalidConfigError, NameServerUnavailableError, TopicNotFoundError } from "../model/errors.ts"
 import { GetRoute, type RouteData } from "../protocol/requests/nameServer.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { isRefusal, makeCall } from "../remoting/call.ts"
@@ -56,12 +50,6 @@ export const addressOf = ({ address, name }: Server): Effect.Effect<string, Brok
   address === undefined
     ? Effect.fail(new BrokerNotReadyError({ reason: `The master of ${name} is down. Start it, and try again.` }))
     : Effect.succeed(address)
-
-/** Turns the refusal that means "there is none" into undefined. */
-export const orNone =
-  (code: number) =>
-  <A>(self: Effect.Effect<A, CallError>): Effect.Effect<A | undefined, CallError> =>
-    Effect.catch(self, (error) => (isRefusal(error, code) ? Effect.undefined : Effect.fail(error)))
 
 /** Does `work` on every server, whatever happens on the others. Succeeds only if all of them did. */
 export const across = Effect.fnUntraced(function* <S extends Server, A, B>(

@@ -3,19 +3,17 @@ import type { ClientConfig } from "../model/ClientConfig.ts"
 import { isVersion5 } from "../model/Command.ts"
 import { type CallError, ConnectionError } from "../model/errors.ts"
 import type { MessageQueue } from "../model/Message.ts"
+import { toolsGroup } from "../protocol/names.ts"
 import * as Requests from "../protocol/requests/offsets.ts"
 import { Pull, PullFlag } from "../protocol/requests/pull.ts"
 import type { Output, ReplyInfo, Request } from "../protocol/Request.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
-import { isRefusal, makeCall } from "../remoting/call.ts"
+import { makeCall, orNone } from "../remoting/call.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { RouteCache, type RouteError } from "./RouteCache.ts"
 
 /** What a question about one queue can fail with. */
 export type OffsetError = CallError | RouteError
-
-/** A group that every broker has, for reads that belong to no group of the user's. */
-export const toolsGroup = "TOOLS_CONSUMER"
 
 /** Positions in queues, by wire names, with the same meaning on RocketMQ 4 and 5. */
 export interface Offsets {
@@ -36,6 +34,16 @@ export interface Offsets {
   ) => Effect.Effect<ReadonlyArray<number | undefined>, OffsetError>
   readonly commit: (group: string, queue: MessageQueue, offset: number) => Effect.Effect<void, OffsetError>
 }
+
+/** The fields of a pull that takes every message, waits for none and commits nothing. */
+export const plainPull = {
+  sysFlag: PullFlag.OwnFilter,
+  subscription: "*",
+  expressionType: "TAG",
+  subVersion: 0n,
+  commitOffset: 0,
+  suspendTimeoutMillis: 0,
+} as const
 
 /** How many questions about queues are in flight at once. */
 export const queryConcurrency = 32
@@ -71,17 +79,7 @@ export const makeAs = Effect.fnUntraced(function* (
     queueOffset: number,
     maxMsgNums: number,
   ): Effect.Effect<Output<typeof Pull>, OffsetError> =>
-    ask(queue, Pull, {
-      ...queue,
-      consumerGroup: reader,
-      queueOffset,
-      maxMsgNums,
-      sysFlag: PullFlag.OwnFilter,
-      subscription: "*",
-      commitOffset: 0,
-      suspendTimeoutMillis: 0,
-      subVersion: 0n,
-    })
+    ask(queue, Pull, { ...queue, ...plainPull, consumerGroup: reader, queueOffset, maxMsgNums })
 
   const endOf = (queue: MessageQueue, end: "minOffset" | "maxOffset"): Effect.Effect<number, OffsetError> =>
     ask(queue, end === "minOffset" ? Requests.GetMinOffset : Requests.GetMaxOffset, queue).pipe(
@@ -120,7 +118,7 @@ export const makeAs = Effect.fnUntraced(function* (
   ): Effect.Effect<({ readonly offset: number } & ReplyInfo) | undefined, OffsetError> =>
     ask(queue, Requests.QueryOffset, { ...queue, consumerGroup, setZeroIfNotFound: false }).pipe(
       Effect.map((reply) => (reply.offset < 0 ? undefined : reply)),
-      Effect.catch((error) => (isRefusal(error, ResponseCode.QueryNotFound) ? Effect.undefined : Effect.fail(error))),
+      orNone(ResponseCode.QueryNotFound),
     )
 
   const committedExactly = Effect.fnUntraced(function* (group: string, queues: ReadonlyArray<MessageQueue>) {

@@ -70,3 +70,6 @@ export const toRoute = (topic: string, data: RouteData, mapAddress: (advertised:
 /** Every master and slave of a route. */
 export const addressesOf = (route: Route): Array<string> =>
   [...route.brokers.values()].flatMap((broker) => [...broker.addresses.values()])
+
+export const mastersOf = (route: Route): Array<string> =>
+  [...route.brokers.values()].flatMap(({ master }) => master ?? [])

@@ -18,7 +18,7 @@ import {
 import { Health } from "../model/Health.ts"
 import { GetClusterInfo, GetRoute } from "../protocol/requests/nameServer.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
-import { isRefusal, makeCall } from "../remoting/call.ts"
+import { makeCall, orNone } from "../remoting/call.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import * as BrokersInUse from "./BrokersInUse.ts"
 import * as NameServers from "./NameServers.ts"
@@ -88,7 +88,7 @@ const make = Effect.gen(function* () {
   const lookUpAt = (address: string, topic: string): Effect.Effect<Route | undefined, CallError> =>
     call(address, GetRoute, { topic }).pipe(
       Effect.map(({ body }) => toRoute(topic, body, config.mapAddress)),
-      Effect.catch((error) => (isRefusal(error, ResponseCode.TopicNotExist) ? Effect.undefined : Effect.fail(error))),
+      orNone(ResponseCode.TopicNotExist),
     )
 
   const routeOf = (entry: Entry | undefined): Route | undefined =>

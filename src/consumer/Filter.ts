@@ -2,9 +2,9 @@ import * as Effect from "effect/Effect"
 import type { InvalidConfigError } from "../model/errors.ts"
 import { invalid } from "../model/options.ts"
 import { javaHash } from "../protocol/hash.ts"
-import { forEachProperty, Property } from "../protocol/Properties.ts"
+import { Property } from "../protocol/Properties.ts"
 import type { SubscriptionData } from "../protocol/requests/membership.ts"
-import type { StoredMessage } from "../protocol/StoredMessage.ts"
+import { propertyOf, type StoredMessage } from "../protocol/StoredMessage.ts"
 import { parseTags } from "../protocol/Tags.ts"
 
 /** Which of a topic's messages to receive. Give at most one; the default is all. */
@@ -56,14 +56,6 @@ export const make = ({ sql, tags }: FilterOptions): Effect.Effect<Filter, Invali
   if (list.length === 0) return invalid("tags", "it names no tag; leave it out to receive every message")
   if (list.includes("*")) return invalid("tags", "* matches everything only when it stands alone")
   return Effect.succeed({ type: "TAG", expression: list.join(" || "), tags: new Set(list) })
-}
-
-export const propertyOf = (message: StoredMessage, wanted: string): string | undefined => {
-  let found: string | undefined
-  forEachProperty(message.properties, (name, value) => {
-    if (name === wanted) found = value
-  })
-  return found
 }
 
 /** A broker compares only the hashes of tags, so it lets through others that collide. */

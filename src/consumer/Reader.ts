@@ -19,6 +19,7 @@ import { choiceOption, integerOption } from "../model/options.ts"
 import * as Topic from "../model/Topic.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
+import { toolsGroup } from "../protocol/names.ts"
 import { receivedAsStored, toReceived } from "../protocol/Received.ts"
 import type { StoredMessage } from "../protocol/StoredMessage.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
@@ -84,7 +85,7 @@ const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | s
   const { onInvalid, topic: typed } = options
   const name = typeof typed === "string" ? typed : typed.name
   const topic = wrap(name)
-  const group = options.group === undefined ? Offsets.toolsGroup : wrap(options.group)
+  const group = options.group === undefined ? toolsGroup : wrap(options.group)
   const offsets = yield* Offsets.makeAs(group)
   yield* validators.checkTopic(topic)
   yield* validators.checkGroup(group)

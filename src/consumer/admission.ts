@@ -1,6 +1,6 @@
 import * as Effect from "effect/Effect"
 import * as Offsets from "../cluster/Offsets.ts"
-import type { Route } from "../cluster/Route.ts"
+import { mastersOf, type Route } from "../cluster/Route.ts"
 import { RouteCache } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import {
@@ -56,9 +56,6 @@ export const checkFilter = Effect.fnUntraced(function* (
     })
   yield* Effect.forEach(mastersOf(route), check, { concurrency: "unbounded" })
 })
-
-export const mastersOf = (route: Route): Array<string> =>
-  [...route.brokers.values()].flatMap(({ master }) => master ?? [])
 
 /**
  * A topic's route, if it can be found now and this group may read it. The question comes before the group joins the

@@ -10,7 +10,7 @@ export interface Command {
 }
 
 /** What this client announces (5.3.3): recent enough for every broker feature that it uses. */
-export const clientVersion = 479
+const clientVersion = 479
 
 const noBody = new Uint8Array(0)
 

@@ -2,6 +2,7 @@ import * as DateTime from "effect/DateTime"
 import { InvalidMessageError } from "../model/errors.ts"
 import type { Message } from "../model/Message.ts"
 import { refusal } from "../model/Topic.ts"
+import { delayLevelMillis } from "../protocol/delayLevels.ts"
 import { isSystemProperty, maxPropertiesSize } from "../protocol/Properties.ts"
 import { javaTrim } from "../protocol/Tags.ts"
 
@@ -9,7 +10,7 @@ type Fault = InvalidMessageError | undefined
 
 // The rest is room for what this client and the broker add. A message that filled it could be stored but never retried.
 const maxOwnPropertiesSize = maxPropertiesSize - 1024
-const maxDelayLevel = 18
+const maxDelayLevel = delayLevelMillis.length
 
 const fault = (field: string, reason: string): InvalidMessageError => new InvalidMessageError({ field, reason })
 

@@ -80,7 +80,7 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
   const send = (parcel: Parcel, timeout: number): Effect.Effect<Stored | undefined, CallError> => {
     const address = addressOf(parcel)
     const { first, messages } = parcel
-    if (first.plan.mode === "Oneway" && first.sequence === undefined) {
+    if (!first.awaitsReply) {
       const written = Effect.as(remoting.oneway(address, Send.encode(toRequest(parcel))), undefined)
       if (timeout >= config.requestTimeout) return written
       return Effect.timeoutOrElse(written, {

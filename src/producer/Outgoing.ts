@@ -103,7 +103,7 @@ export class Outgoing {
     bornAt: number,
     resume: Resume,
   ) {
-    const { body, delayLevel, deliverAt, keys, orderKey, queue, tag } = message
+    const { body, delayLevel, deliverAt, keys, orderKey, tag } = message
     let alone = plan.special !== undefined || delayLevel !== undefined || deliverAt !== undefined
     let properties = encodeProperty(Property.Id, id)
     if (tag !== undefined) properties += encodeProperty(Property.Tag, tag)
@@ -119,8 +119,6 @@ export class Outgoing {
         alone ||= soloProperties.has(name)
       }
     }
-    // Nobody would hear that a broker refused a one-way batch, which it may do where it would take each message.
-    const unheard = plan.mode === "Oneway" && orderKey === undefined && queue === undefined
 
     this.message = message
     this.id = id
@@ -133,8 +131,17 @@ export class Outgoing {
     this.sequence = sequenceOf(message)
     this.body = typeof body === "string" ? Buffer.from(body) : body
     this.sysFlag = plan.special?.kind === "transaction" ? SysFlag.TransactionPrepared : 0
+    // Nobody would hear that a broker refused a one-way batch, which it may do where it would take each message.
     this.mergeable =
-      (settings.merge || plan.batch !== undefined) && !alone && !unheard && !message.topic.startsWith(retryPrefix)
+      (settings.merge || plan.batch !== undefined) &&
+      !alone &&
+      this.awaitsReply &&
+      !message.topic.startsWith(retryPrefix)
+  }
+
+  /** Even a one-way message does, if it has an order to keep. */
+  get awaitsReply(): boolean {
+    return this.plan.mode !== "Oneway" || this.sequence !== undefined
   }
 
   /** No less than a broker takes to store it, leaving aside the few properties that the broker adds. */

@@ -1,26 +1,17 @@
-import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import * as Result from "effect/Result"
 import type * as Scope from "effect/Scope"
 import * as Semaphore from "effect/Semaphore"
 import type { Heartbeat } from "../cluster/Heartbeat.ts"
 import { RouteCache } from "../cluster/RouteCache.ts"
 import * as Background from "../model/Background.ts"
 import type { ClientConfig } from "../model/ClientConfig.ts"
-import {
-  BrokerError,
-  type CallError,
-  ClientClosedError,
-  ConnectionError,
-  NotDurableError,
-  type UnsupportedFeatureError,
-} from "../model/errors.ts"
+import { ClientClosedError, ConnectionError } from "../model/errors.ts"
 import type { Message, SendResult } from "../model/Message.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { type Codec, codecFlag, compress } from "../protocol/Compression.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
-import * as BrokerWatch from "./BrokerWatch.ts"
+import { makeConclude } from "./conclude.ts"
 import * as Courier from "./Courier.ts"
 import { Destination } from "./Destination.ts"
 import type { SendFailure } from "./errors.ts"
@@ -28,11 +19,9 @@ import { Ledger } from "./Ledger.ts"
 import * as MessageIds from "./MessageIds.ts"
 import { Outbox, type OutboxOwner } from "./Outbox.ts"
 import { type Outcome, Outgoing, type Resume, type SendPlan } from "./Outgoing.ts"
-import type { Parcel } from "./Parcel.ts"
 import type { ProducerSettings } from "./ProducerOptions.ts"
 import { QueueSelector } from "./QueueSelector.ts"
 import * as Retrier from "./Retrier.ts"
-import { blamesContent, durabilityStatus } from "./verdicts.ts"
 import { Windows } from "./Windows.ts"
 
 /** The one path that every message takes, in every mode. It takes checked messages, with wire names. */
@@ -69,10 +58,10 @@ export const make = Effect.fnUntraced(function* (
   const routes = yield* RouteCache
   const background = yield* Background.make
   const courier = yield* Courier.make(settings)
-  const watch = yield* BrokerWatch.make(settings, background)
   const nextId = yield* MessageIds.make
   const ledger = new Ledger(background, unwrap, observer.onEnd)
   const retry = Retrier.make(settings, background, ledger, observer.onRetry)
+  const conclude = yield* makeConclude(settings, background, ledger, retry, observer.onRequest)
   const windows = new Windows(background)
   const compressing = Semaphore.makeUnsafe(maxCompressions)
   const outboxes = new Map<string, Outbox>()
@@ -83,64 +72,6 @@ export const make = Effect.fnUntraced(function* (
       ledger.close()
     }),
   )
-
-  const onStored = ({ first, messages, target }: Parcel, { offsetIds, reply }: Courier.Stored): void => {
-    const { address, plainQueue: queue } = target
-    const receipt = { address, region: reply.region, traceOn: reply.traceOn ?? true }
-    const status = settings.notDurable === "accept" ? undefined : durabilityStatus[reply.code]
-    // So that this client's own consumers hear of a created topic at once.
-    if (first.outbox.destination.isNewOn(queue.brokerName))
-      background.fork(Effect.ignore(routes.refresh(target.queue.topic)))
-    messages.forEach((message, index) => {
-      const offsetMessageId = offsetIds[index] ?? ""
-      const placed = { messageId: message.id, offsetMessageId, queue, queueOffset: reply.queueOffset + index }
-      const result = reply.recallHandle === undefined ? placed : { ...placed, recallHandle: reply.recallHandle }
-      message.receipt = receipt
-      if (status === undefined) return ledger.succeed(message, result)
-      message.notDurable = new NotDurableError({ status, result })
-      if (settings.notDurable === "fail" || !Retrier.hasOtherBroker(message, queue.brokerName)) {
-        return ledger.fail(message, Cause.fail(message.notDurable))
-      }
-      retry([message], queue.brokerName, new BrokerError({ address, code: reply.code, remark: status }))
-    })
-  }
-
-  const onFailed = ({ first, messages, target }: Parcel, error: CallError): void => {
-    if (messages.length === 1 || !blamesContent(error)) {
-      first.outbox.startClocks(first.lane)
-      return retry(messages, target.queue.brokerName, error)
-    }
-    // Merging was our idea, so this try does not count, and one bad message must not fail the others.
-    for (const message of messages) {
-      if (message.state === "Done") continue
-      message.mergeable = false
-      message.state = "Ready"
-      if (message.attempts.length === 0) message.deadline = Infinity
-      else ledger.watch(message)
-      message.outbox.resume(message)
-    }
-  }
-
-  const onExit = (
-    parcel: Parcel,
-    latency: number,
-    exit: Exit.Exit<Courier.Stored | undefined, CallError | UnsupportedFeatureError>,
-  ): void => {
-    if (Exit.isSuccess(exit)) {
-      if (exit.value === undefined) return ledger.succeed(parcel.first, undefined)
-      observer.onRequest(latency)
-      watch(parcel.target, latency)
-      parcel.first.outbox.stopClocks(parcel.first.lane)
-      return onStored(parcel, exit.value)
-    }
-    const error = Cause.findError(exit.cause)
-    if (Result.isSuccess(error) && error.success._tag !== "UnsupportedFeatureError") {
-      watch(parcel.target, latency, error.success)
-      return onFailed(parcel, error.success)
-    }
-    // What is left is a refusal of our own, or a defect in a swapped service.
-    for (const message of parcel.messages) ledger.fail(message, exit.cause as Cause.Cause<UnsupportedFeatureError>)
-  }
 
   const owner: OutboxOwner = {
     background,
@@ -163,7 +94,7 @@ export const make = Effect.fnUntraced(function* (
       }
       background.fork(Effect.suspend(() => courier(parcel, deadline - started))).addObserver((exit) => {
         windows.release(target.address, parcel.bytes)
-        onExit(parcel, background.now() - started, exit)
+        conclude(parcel, background.now() - started, exit)
         done()
         // V8 soon allocates this array in the old generation, where even dead it would keep its messages alive.
         messages.length = 0

@@ -11,7 +11,7 @@ import { bodyCrc, type StoredMessage } from "./StoredMessage.ts"
 import { SysFlag } from "./SysFlag.ts"
 
 /** A body that inflates to more than this counts as undecodable. */
-export const maxInflatedSize = 64 * 1024 * 1024
+const maxInflatedSize = 64 * 1024 * 1024
 
 /** Where a stored message was read, and how to turn wire names into the user's. */
 export interface Origin {

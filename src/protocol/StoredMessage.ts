@@ -7,6 +7,7 @@ import { crc32 } from "node:zlib"
 import { decodeBatch } from "./Batch.ts"
 import { asBuffer, ByteReader, ByteWriter } from "./Bytes.ts"
 import { Malformed } from "./Malformed.ts"
+import { forEachProperty } from "./Properties.ts"
 import { SysFlag } from "./SysFlag.ts"
 
 /** A message as a broker keeps it. */
@@ -129,4 +130,12 @@ export const encodeStored = (messages: ReadonlyArray<StoredMessage>): Buffer => 
     out.text(2, message.properties)
   }
   return out.done()
+}
+
+export const propertyOf = (message: StoredMessage, wanted: string): string | undefined => {
+  let found: string | undefined
+  forEachProperty(message.properties, (name, value) => {
+    if (name === wanted) found = value
+  })
+  return found
 }

@@ -10,6 +10,9 @@ export const deadLetterTopic = (group: string): string => deadLetterPrefix + gro
 /** Its route lists the brokers that create a topic on the first send to it. */
 export const autoCreateKey = "TBW102"
 
+/** A group that every broker has, for reads that belong to no group of the user's. */
+export const toolsGroup = "TOOLS_CONSUMER"
+
 /** The broker's own bookkeeping, to which clients may not send. */
 export const internalTopics: ReadonlySet<string> = new Set([
   "SCHEDULE_TOPIC_XXXX",

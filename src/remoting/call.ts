@@ -49,3 +49,9 @@ export const makeCall: Effect.Effect<Call, never, RemotingClient | ClientConfig>
 /** Whether the server answered with this code. */
 export const isRefusal = (error: { readonly _tag: string }, code: number): boolean =>
   error instanceof BrokerError && error.code === code
+
+/** Turns the refusal that means "there is none" into undefined. */
+export const orNone =
+  (code: number) =>
+  <A, E extends { readonly _tag: string }>(self: Effect.Effect<A, E>): Effect.Effect<A | undefined, E> =>
+    Effect.catch(self, (error) => (isRefusal(error, code) ? Effect.undefined : Effect.fail(error)))

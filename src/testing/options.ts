@@ -2,6 +2,7 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type { InvalidConfigError } from "../model/errors.ts"
 import { choiceOption, integerOption, millisOption } from "../model/options.ts"
+import { delayLevelMillis } from "../protocol/delayLevels.ts"
 
 /** The releases that the fake can pose as. */
 export type Version = "4.9.3" | "5.5.1"
@@ -69,16 +70,12 @@ export interface Settings {
 export const clusterName = "DefaultCluster"
 export const region = "DefaultRegion"
 
-const stockDelayLevels = [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200].map(
-  (seconds) => seconds * 1000,
-)
-
 export const checkOptions = Effect.fnUntraced(function* (
   options: FakeClusterOptions,
 ): Effect.fn.Return<Settings, InvalidConfigError> {
   const version = yield* choiceOption<Version>("version", options.version ?? "5.5.1", ["4.9.3", "5.5.1"])
   const is5 = version === "5.5.1"
-  const levels = options.delayLevels ?? stockDelayLevels
+  const levels = options.delayLevels ?? delayLevelMillis
   yield* integerOption("delayLevels.length", levels.length, 1, 1024)
   return {
     version,

@@ -1,12 +1,11 @@
 import * as Effect from "effect/Effect"
+import { mastersOf } from "../../cluster/Route.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { isVersion5 } from "../../model/Command.ts"
 import { InvalidConfigError, UnsupportedFeatureError } from "../../model/errors.ts"
 import { retryPrefix } from "../../protocol/names.ts"
-import { GetMaxOffset } from "../../protocol/requests/offsets.ts"
-import { RemotingClient } from "../../remoting/RemotingClient.ts"
-import { mastersOf } from "../admission.ts"
+import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
 import type { Binding } from "../Binding.ts"
 
 /** Refuses a topic that cannot be popped. A broker that does not answer now is reported later, by its feed. */
@@ -30,12 +29,10 @@ export const checkSupport = Effect.fnUntraced(function* ({
   const masters = route
     ? mastersOf(route)
     : (yield* Effect.orElseSucceed(routes.cluster, () => [])).flatMap(({ master }) => master ?? [])
-  // Even a refusal carries the broker's version.
-  const question = GetMaxOffset.encode({ topic: wireTopic, queueId: 0 })
   const old = yield* Effect.filter(
     masters,
     (address) =>
-      Effect.match(remoting.invoke(address, question, { timeout }), {
+      Effect.match(remoting.invoke(address, probe, { timeout }), {
         onSuccess: ({ version }) => !isVersion5(version),
         onFailure: () => false,
       }),

@@ -1,4 +1,4 @@
-import { autoCreateKey } from "../../protocol/names.ts"
+import { autoCreateKey, toolsGroup } from "../../protocol/names.ts"
 import { encodeHost } from "../../protocol/OffsetId.ts"
 import { Perm } from "../../protocol/requests/nameServer.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
@@ -20,8 +20,6 @@ export const scheduleTopic = "SCHEDULE_TOPIC_XXXX"
 const readWrite = Perm.Read | Perm.Write
 const registrationMillis = 30_000
 const maxNames = 10_000
-// Every broker has this group, for tools that read without consuming.
-const toolsGroup = "TOOLS_CONSUMER"
 
 const checkRoom = (table: ReadonlyMap<string, unknown>, name: string, kind: string): void => {
   if (table.size < maxNames || table.has(name)) return

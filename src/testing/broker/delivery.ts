@@ -7,7 +7,7 @@ import { type Broker, scheduleTopic } from "./Broker.ts"
 import type { Draft, Entry } from "./Store.ts"
 
 export const timerTopic = "rmq_sys_wheel_timer"
-export const maxTimerMillis = 3 * 24 * 3_600_000
+const maxTimerMillis = 3 * 24 * 3_600_000
 
 /** A copy with these properties set, or removed where the value is undefined. */
 export const withProperties = (draft: Draft, changes: Readonly<Record<string, string | undefined>>): Draft => {

@@ -1,0 +1,87 @@
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Result from "effect/Result"
+import { RouteCache } from "../cluster/RouteCache.ts"
+import type { Background } from "../model/Background.ts"
+import { BrokerError, type CallError, NotDurableError, type UnsupportedFeatureError } from "../model/errors.ts"
+import * as BrokerWatch from "./BrokerWatch.ts"
+import type { Stored } from "./Courier.ts"
+import type { Ledger } from "./Ledger.ts"
+import type { Parcel } from "./Parcel.ts"
+import type { ProducerSettings } from "./ProducerOptions.ts"
+import * as Retrier from "./Retrier.ts"
+import { blamesContent, durabilityStatus } from "./verdicts.ts"
+
+/** Turns the end of one try into a result, a failure or another try for each of its messages. */
+export type Conclude = (
+  parcel: Parcel,
+  latency: number,
+  exit: Exit.Exit<Stored | undefined, CallError | UnsupportedFeatureError>,
+) => void
+
+export const makeConclude = Effect.fnUntraced(function* (
+  settings: ProducerSettings,
+  background: Background,
+  ledger: Ledger,
+  retry: Retrier.Retrier,
+  onRequest: (latency: number) => void,
+) {
+  const routes = yield* RouteCache
+  const watch = yield* BrokerWatch.make(settings, background)
+
+  const onStored = ({ first, messages, target }: Parcel, { offsetIds, reply }: Stored): void => {
+    const { address, plainQueue: queue } = target
+    const receipt = { address, region: reply.region, traceOn: reply.traceOn ?? true }
+    const status = settings.notDurable === "accept" ? undefined : durabilityStatus[reply.code]
+    // So that this client's own consumers hear of a created topic at once.
+    if (first.outbox.destination.isNewOn(queue.brokerName))
+      background.fork(Effect.ignore(routes.refresh(target.queue.topic)))
+    messages.forEach((message, index) => {
+      const offsetMessageId = offsetIds[index] ?? ""
+      const placed = { messageId: message.id, offsetMessageId, queue, queueOffset: reply.queueOffset + index }
+      const result = reply.recallHandle === undefined ? placed : { ...placed, recallHandle: reply.recallHandle }
+      message.receipt = receipt
+      if (status === undefined) return ledger.succeed(message, result)
+      message.notDurable = new NotDurableError({ status, result })
+      if (settings.notDurable === "fail" || !Retrier.hasOtherBroker(message, queue.brokerName)) {
+        return ledger.fail(message, Cause.fail(message.notDurable))
+      }
+      retry([message], queue.brokerName, new BrokerError({ address, code: reply.code, remark: status }))
+    })
+  }
+
+  const onFailed = ({ first, messages, target }: Parcel, error: CallError): void => {
+    if (messages.length === 1 || !blamesContent(error)) {
+      first.outbox.startClocks(first.lane)
+      return retry(messages, target.queue.brokerName, error)
+    }
+    // Merging was our idea, so this try does not count, and one bad message must not fail the others.
+    for (const message of messages) {
+      if (message.state === "Done") continue
+      message.mergeable = false
+      message.state = "Ready"
+      if (message.attempts.length === 0) message.deadline = Infinity
+      else ledger.watch(message)
+      message.outbox.resume(message)
+    }
+  }
+
+  const conclude: Conclude = (parcel, latency, exit) => {
+    if (Exit.isSuccess(exit)) {
+      if (exit.value === undefined) return ledger.succeed(parcel.first, undefined)
+      onRequest(latency)
+      watch(parcel.target, latency)
+      parcel.first.outbox.stopClocks(parcel.first.lane)
+      return onStored(parcel, exit.value)
+    }
+    const error = Cause.findError(exit.cause)
+    if (Result.isSuccess(error) && error.success._tag !== "UnsupportedFeatureError") {
+      watch(parcel.target, latency, error.success)
+      return onFailed(parcel, error.success)
+    }
+    // What is left is a refusal of our own, or a defect in a swapped service.
+    for (const message of parcel.messages) ledger.fail(message, exit.cause as Cause.Cause<UnsupportedFeatureError>)
+  }
+  return conclude
+})
