@@ -42,7 +42,7 @@ const jobLimitMillis = 300_000
 export const buildClients = async (names: ReadonlySet<ClientName>): Promise<void> => {
   const run = (file: string, args: Array<string>, cwd = projectRoot): unknown =>
     execFileSync(file, args, { cwd, stdio: "inherit" })
-  run("npx", ["tsc", "-p", "tsconfig.build.json", "--noCheck"])
+  run("npm", ["run", "-s", "build"])
   run("npx", ["tsc", "-p", "bench/clients/tsconfig.emit.json"])
   await javaClasses()
   if (names.has("go")) run("go", ["build", "-o", join(built, "go-client"), "."], join(projectRoot, "bench/clients/go"))

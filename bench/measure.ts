@@ -21,7 +21,7 @@ export interface Plan {
   readonly clients: ReadonlyArray<ClientName>
 }
 
-const isJvm = (name: ClientName): boolean => name === "java" || name === "binary" || name === "autobatch"
+const fullyWarmed: ReadonlySet<ClientName> = new Set(["ours", "java", "binary", "autobatch"])
 let groups = 0
 
 /** Warms each client up in a process of its own, then runs them in turn, round after round. */
@@ -63,7 +63,7 @@ export const measure = async (
   }
 
   const watchIdle = async (worker: Worker): Promise<Sample> => {
-    const millis = 6000 * plan.scale
+    const millis = 20_000 * plan.scale
     const cpuBefore = worker.cpuMillis()
     await setTimeout(millis)
     return {
@@ -78,7 +78,7 @@ export const measure = async (
 
   const workers = new Map(cold ? [] : names.map((name) => [name, start(name)]))
   for (const [name, worker] of workers) {
-    const warmUp = isJvm(name) ? scaled(workload.javaWarmUp ?? 0) : 0
+    const warmUp = fullyWarmed.has(name) ? scaled(workload.warmUp ?? 0) : 0
     const each = kind === "consume" ? countOf(name) : Math.max(warmUp, countOf(name))
     for (let done = 0; done === 0 || done < warmUp; done += each || 1) await run(worker, each)
   }

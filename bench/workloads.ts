@@ -5,8 +5,8 @@ export interface Workload {
   readonly kind: "send" | "batch" | "consume" | "latency" | "idle"
   /** Each client's messages in a round: about as many as it manages in two or three seconds. */
   readonly counts: Partial<Record<ClientName, number>>
-  /** A JVM's messages before the first round. Every other client gets one round. */
-  readonly javaWarmUp?: number
+  /** The messages before the first round, for Java and for this client as it comes. The rest get one round. */
+  readonly warmUp?: number
   /** Each round is a new process, timed from its start. */
   readonly cold?: boolean
   readonly inFlight?: number
@@ -25,7 +25,7 @@ export const workloads: Readonly<Record<string, Workload>> = {
     title: "Send, 256 in flight",
     kind: "send",
     inFlight: 256,
-    javaWarmUp: long,
+    warmUp: long,
     counts: {
       ours: 256 * k,
       java: 64 * k,
@@ -42,26 +42,26 @@ export const workloads: Readonly<Record<string, Workload>> = {
     title: "Send, one in flight",
     kind: "send",
     inFlight: 1,
-    javaWarmUp: 60 * k,
+    warmUp: 60 * k,
     counts: { ours: 10 * k, java: 10 * k, binary: 10 * k, go: 6 * k, grpc: 1.2 * k },
   },
   batch: {
     title: "Batches of 32, 8 in flight",
     kind: "batch",
     inFlight: 8,
-    javaWarmUp: long,
+    warmUp: long,
     counts: { ours: 192 * k, java: 192 * k, binary: 192 * k, go: 160 * k },
   },
   consume: {
     title: "Consume a backlog",
     kind: "consume",
-    javaWarmUp: long,
+    warmUp: long,
     counts: { ours: 384 * k, java: 384 * k, binary: 384 * k, go: 256 * k, grpc: 4 * k },
   },
   latency: {
     title: "Send to handler, 1,000 a second",
     kind: "latency",
-    javaWarmUp: 15 * k,
+    warmUp: 15 * k,
     counts: { ours: 4 * k, java: 4 * k },
   },
   firstSend: {
@@ -82,7 +82,7 @@ export const workloads: Readonly<Record<string, Workload>> = {
     kind: "send",
     inFlight: 256,
     size: 100,
-    javaWarmUp: 400 * k,
+    warmUp: 400 * k,
     counts: { ours: 256 * k, java: 64 * k },
   },
   large: {
@@ -90,24 +90,32 @@ export const workloads: Readonly<Record<string, Workload>> = {
     kind: "send",
     inFlight: 256,
     size: 102_400,
-    javaWarmUp: 2 * k,
+    warmUp: 2 * k,
     counts: { ours: 768, java: 768 },
   },
-  fibers: { title: "Send, 2,560 in flight", kind: "send", inFlight: 2560, counts: { ours: 192 * k } },
+  fibers: { title: "Send, 2,560 in flight", kind: "send", inFlight: 2560, warmUp: 600 * k, counts: { ours: 192 * k } },
   queues: {
     title: "Send to 640 queues, 256 in flight",
     kind: "send",
     inFlight: 256,
     queues: 640,
+    warmUp: 600 * k,
     counts: { ours: 128 * k },
   },
-  consumeQueues: { title: "Consume a backlog in 640 queues", kind: "consume", queues: 640, counts: { ours: 256 * k } },
+  consumeQueues: {
+    title: "Consume a backlog in 640 queues",
+    kind: "consume",
+    queues: 640,
+    warmUp: 600 * k,
+    counts: { ours: 256 * k },
+  },
   topics: {
     title: "Send to 1,000 topics, 256 in flight",
     kind: "send",
     inFlight: 256,
     topics: 1000,
     queues: 1,
+    warmUp: 96 * k,
     counts: { ours: 48 * k },
   },
   idle: { title: "An idle consumer", kind: "idle", counts: { ours: 0 } },

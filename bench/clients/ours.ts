@@ -5,6 +5,8 @@ import { type Job, jobs, makeBody, report } from "./protocol.ts"
 
 const [nameServers = "", variant] = process.argv.slice(2)
 const batchSize = 32
+// Messages of one byte, enough to reach every queue. Once they are handled, the consumer has finished starting.
+const primers = 64
 const Order = Schema.Struct({ id: Schema.String, cents: Schema.Int, note: Schema.String })
 
 const produce = Effect.fnUntraced(function* ({ count, inFlight, kind, size, topics }: Job) {
@@ -56,14 +58,17 @@ const latency = Effect.fnUntraced(function* ({ count, group, size, topics: [topi
   const done = yield* Deferred.make<void>()
   const latencies = new Float64Array(count)
   let seen = 0
+  let unprimed = primers
   const subscription = Subscription.make(topic, ({ body }) =>
     Effect.sync(() => {
+      if (body.length === 1) return void unprimed--
       latencies[seen] = performance.now() - new DataView(body.buffer, body.byteOffset).getFloat64(0)
       if (++seen === count) Deferred.doneUnsafe(done, Effect.void)
     }),
   )
   yield* Consumer.make({ group }, subscription)
-  yield* Effect.sleep("1 second")
+  yield* Effect.replicateEffect(producer.send({ topic, body: "-" }), primers)
+  yield* Effect.repeat(Effect.sleep(100), { while: () => unprimed > 0 })
   const body = makeBody(size)
   const started = performance.now()
   for (let n = 0; n < count; n++) {

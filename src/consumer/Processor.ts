@@ -49,9 +49,9 @@ export const make = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Processor, never, ClientConfig | Telemetry.Services | Scope.Scope> {
   const { group } = settings
   const labels = { client: (yield* ClientConfig).clientId, group }
-  const countHandled = yield* Metrics.bind(Metrics.handled, labels)
-  const countFailures = yield* Metrics.bind(Metrics.handlerFailures, labels)
-  const countDeadLetters = yield* Metrics.bind(Metrics.deadLetters, labels)
+  const countHandled = yield* Metrics.count(Metrics.handled, labels)
+  const countFailures = yield* Metrics.count(Metrics.handlerFailures, labels)
+  const countDeadLetters = yield* Metrics.count(Metrics.deadLetters, labels)
   const observe = yield* Telemetry.make(group)
   const inflater = Inflater.make(settings.maxBufferedBytes)
   const warn = throttled(background, Effect.logWarning)
@@ -112,9 +112,10 @@ export const make = Effect.fnUntraced(function* (
     run: (call) => {
       const only = call.deliveries.length === 1 ? call.deliveries[0] : undefined
       if (only === undefined || Inflater.isCompressed(only)) return runBatch(call)
-      return Effect.flatMap(
-        Effect.suspend(() => decode(call.job, toReceived(only.stored, call.job.origin, only.attempt))),
-        (message) => handle(call, [message]),
+      return Effect.suspend(() =>
+        Effect.flatMapEager(decode(call.job, toReceived(only.stored, call.job.origin, only.attempt)), (message) =>
+          handle(call, [message]),
+        ),
       )
     },
     end: (call, exit) => {

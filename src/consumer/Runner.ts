@@ -31,6 +31,8 @@ interface Running {
 // Handlers that never wait would otherwise keep sockets and timers waiting until the whole buffer is handled.
 const sliceMillis = 5
 const sliceJobs = 4096
+// A lane's messages lie together in memory, so it keeps its turn for this many handlers that end without waiting.
+const turnJobs = 64
 
 /**
  * Runs the lanes' jobs, a bounded number at once. Each has a fiber of its own, which costs about 0.1 µs, so that a
@@ -51,6 +53,7 @@ export class Runner implements Handlers {
   #pumpDue = false
   #sliceEnd: number | undefined
   #sliceLeft = 0
+  #turnLeft = turnJobs
   #isStuck = false
 
   constructor(options: RunnerOptions) {
@@ -108,15 +111,19 @@ export class Runner implements Handlers {
     this.#pumping = true
     while (this.#state === "open" && this.#ready.size > 0 && this.#running.size < settings.concurrency && isWanted()) {
       const now = background.now()
-      if (!this.#sliceAllows(now)) break
-      const lane = this.#turns.shift() as Lane
-      const job = lane.take()
-      if (job === undefined) {
-        this.#ready.delete(lane)
-        continue
+      if (!this.#sliceAllows(now)) {
+        // Handlers that compute for long must not hold up the other lanes for a whole turn.
+        this.#turnLeft = 1
+        break
       }
-      this.#turns.push(lane)
-      this.#start(lane, job, now)
+      const lane = this.#turns.at(0) as Lane
+      const job = lane.take()
+      const hasEnded = job !== undefined && this.#start(lane, job, now) === "ended"
+      if (hasEnded && --this.#turnLeft > 0) continue
+      this.#turnLeft = turnJobs
+      this.#turns.shift()
+      if (job === undefined) this.#ready.delete(lane)
+      else this.#turns.push(lane)
     }
     this.#pumping = false
     if ((this.#state === "closed" || this.#state === "aborted") && this.#running.size === 0) this.#idle.openUnsafe()
@@ -134,18 +141,22 @@ export class Runner implements Handlers {
     return now <= this.#sliceEnd && this.#sliceLeft-- > 0
   }
 
-  #start(lane: Lane, job: Job, now: number): void {
+  #start(lane: Lane, job: Job, now: number): "ended" | "running" {
     const { processor, settings } = this.#options
     const call = processor.begin(job)
     const fiber = this.#fork(processor.run(call))
     const exit = fiber.pollUnsafe()
-    if (exit !== undefined) return processor.end(call, exit)
+    if (exit !== undefined) {
+      processor.end(call, exit)
+      return "ended"
+    }
     const running = { lane, call, fiber, startedAt: now }
     this.#running.add(running)
     this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))
     fiber.addObserver((ended) => this.#finish(running, ended))
     // The handler itself may have set off the closing, before it was listed.
     if (this.#state === "aborted") this.#cut(running, "returned")
+    return "running"
   }
 
   #finish(running: Running, exit: Exit.Exit<unknown, unknown>): void {

@@ -52,6 +52,28 @@ export const bind = <State>(
     }
   })
 
+/** Counts in a plain variable, which is read only when someone looks. The series appears with its first count. */
+export const count = (
+  metric: Metric.Counter<number>,
+  labels: Labels,
+): Effect.Effect<(amount: number) => void, never, Scope.Scope> =>
+  Effect.gen(function* () {
+    const context = yield* Effect.context()
+    let total = 0
+    let registration: Metric.Registration | "closed" | undefined
+    const hooks = { get: () => ({ count: total, incremental: true }), update: () => {}, modify: () => {} }
+    yield* Effect.addFinalizer(() =>
+      Effect.sync(() => {
+        if (registration !== "closed") registration?.remove()
+        registration = "closed"
+      }),
+    )
+    return (amount) => {
+      total += amount
+      registration ??= Metric.registerUnsafe(Metric.withAttributes(metric, labels), context, hooks)
+    }
+  })
+
 /** A gauge that is read only when someone looks, while the scope lasts. */
 export const observe = (
   metric: Metric.Gauge<number>,

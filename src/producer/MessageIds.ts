@@ -1,4 +1,3 @@
-import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
 
@@ -9,8 +8,7 @@ const byteHex: ReadonlyArray<string> = Array.from({ length: 256 }, (_, byte) => 
  * Makes ids in the Java client's shape, whose tools read the time in them: 10 bytes that tell the sender apart, 4 of
  * milliseconds since the month began, and a counter of 2. The first 10 are random, since containers share IPs and pids.
  */
-export const make: Effect.Effect<() => string> = Effect.gen(function* () {
-  const clock = yield* Clock.Clock
+export const make: Effect.Effect<(epochMillis: number) => string> = Effect.gen(function* () {
   const random = yield* Random.Random
   const randomHex = (): string => hex(Math.floor(random.nextDoubleUnsafe() * 2 ** 40), 10)
   let sender = ""
@@ -20,9 +18,9 @@ export const make: Effect.Effect<() => string> = Effect.gen(function* () {
   let stem = ""
   let counter = 0
 
-  return () => {
+  return (epochMillis) => {
     // Never back, and on by a tick if the counter runs out, so that a stepped or frozen clock repeats no id.
-    const now = Math.max(Math.floor(clock.currentTimeMillisUnsafe()), counter > 0xffff ? time + 1 : time)
+    const now = Math.max(Math.floor(epochMillis), counter > 0xffff ? time + 1 : time)
     if (now >= monthEnd) {
       const date = new Date(now)
       monthStart = new Date(date.getFullYear(), date.getMonth()).getTime()

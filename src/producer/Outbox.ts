@@ -26,7 +26,9 @@ export interface OutboxOwner {
 }
 
 // A burst is spread over this many queues, in runs long enough to be worth a request.
-const spread = 4
+const burstSpread = 4
+// Steady traffic reaches every queue in turn anyway, and two runs are enough to keep both ends at work.
+const steadySpread = 2
 
 /** One topic's waiting messages: it gives each a queue, keeps order where asked, and merges what may be merged. */
 export class Outbox implements Line {
@@ -190,7 +192,8 @@ export class Outbox implements Line {
     const { selector, windows } = this.#owner
     // Those in flight count too, or each reply's senders would be split again, down to runs of one.
     const load = line.size + this.#unorderedInFlight
-    const runLength = selector.anyQueue ? Math.ceil(load / Math.min(spread, targets.queues.length)) : 0
+    const runs = Math.min(this.#unorderedInFlight > 0 ? steadySpread : burstSpread, targets.queues.length)
+    const runLength = selector.anyQueue ? Math.ceil(load / runs) : 0
     const parcels: Array<Parcel> = []
     const open = new Map<Target, Parcel>()
     let last: Parcel | undefined

@@ -58,24 +58,27 @@ export const make = Effect.fnUntraced(function* (
     return error
   }
 
-  const check: Pipeline["check"] = (message) =>
-    Effect.mapErrorEager(
-      Effect.flatMapEager(validators.checkMessage(message), () => wire(message)),
-      counted,
-    )
+  const check: Pipeline["check"] = (message) => {
+    const verdict = validators.checkMessage(message)
+    const checked = verdict === Effect.void ? wire(message) : Effect.flatMap(verdict, () => wire(message))
+    return Effect.mapErrorEager(checked, counted)
+  }
 
   const isDirect = (fiber: Fiber.Fiber<unknown, unknown>): boolean => interceptors.length === 0 && !isTracing(fiber)
 
+  const intercepted = (plain: Message, plan: SendPlan, hasSpan: boolean): ReturnType<Send> => {
+    const bare: Send = (changed) => Effect.flatMap(check(changed), (checked) => sender.send(checked.wired, plan))
+    const traced: Send = hasSpan ? (changed) => withSendSpan(config, changed, bare) : bare
+    return interceptors.reduceRight<Send>(
+      (next, interceptor) => (changed) => interceptor(changed, next, plan.mode),
+      traced,
+    )(plain)
+  }
+
   const deliver: Pipeline["deliver"] = ({ plain, wired }, plan) =>
-    Effect.withFiber((fiber) => {
-      if (isDirect(fiber)) return sender.send(wired, plan)
-      const bare: Send = (changed) => Effect.flatMap(check(changed), (checked) => sender.send(checked.wired, plan))
-      const traced: Send = isTracing(fiber) ? (changed) => withSendSpan(config, changed, bare) : bare
-      return interceptors.reduceRight<Send>(
-        (next, interceptor) => (changed) => interceptor(changed, next, plan.mode),
-        traced,
-      )(plain)
-    })
+    Effect.withFiber((fiber) =>
+      isDirect(fiber) ? sender.send(wired, plan) : intercepted(plain, plan, isTracing(fiber)),
+    )
 
   const deliverAll: Pipeline["deliverAll"] = (messages, plan) =>
     Effect.withFiber((fiber) =>

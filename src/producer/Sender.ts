@@ -132,9 +132,9 @@ export const make = Effect.fnUntraced(function* (
     if (message.state !== "InFlight") ledger.giveUp(message, "its caller was interrupted")
   }
 
-  const submit = (message: Message, plan: SendPlan, resume: Resume): Outgoing => {
+  const submit = (message: Message, plan: SendPlan, bornAt: number, resume: Resume): Outgoing => {
     const outbox = outboxFor(message.topic)
-    const outgoing = new Outgoing(message, nextId(), outbox, plan, settings, background.epochMillis(), resume)
+    const outgoing = new Outgoing(message, nextId(bornAt), outbox, plan, settings, bornAt, resume)
     const codec = outgoing.body.length >= settings.compressionThreshold ? settings.compression : "none"
     if (codec !== "none") outgoing.state = "Held"
     ledger.add(outgoing)
@@ -144,12 +144,12 @@ export const make = Effect.fnUntraced(function* (
   }
 
   return {
-    nextId,
+    nextId: () => nextId(background.epochMillis()),
     drained: ledger.drained,
     send: (message, plan) =>
       Effect.callback((resume) => {
         if (closed) return resume(new ClientClosedError())
-        const outgoing = submit(message, plan, resume)
+        const outgoing = submit(message, plan, background.epochMillis(), resume)
         return Effect.sync(() => abandon(outgoing))
       }),
     sendAll: (messages, plan) =>
@@ -158,8 +158,9 @@ export const make = Effect.fnUntraced(function* (
         const outcomes = Array.from<Outcome>({ length: messages.length })
         let left = messages.length
         if (left === 0) return resume(Effect.succeed(outcomes))
+        const bornAt = background.epochMillis()
         const all = messages.map((message, index) =>
-          submit(message, plan, (outcome) => {
+          submit(message, plan, bornAt, (outcome) => {
             outcomes[index] = outcome
             if (--left === 0) resume(Effect.succeed(outcomes))
           }),

@@ -48,10 +48,11 @@ export const makeObserver = Effect.fnUntraced(function* ({ group }: ProducerSett
   const trace = yield* MessageTrace
   const { unwrap } = yield* Namespace
   const background = yield* Background.make
-  const countSent = yield* Metrics.bind(Metrics.sent, labels)
-  const countRetries = yield* Metrics.bind(Metrics.sendRetries, labels)
+  const countSent = yield* Metrics.count(Metrics.sent, labels)
+  const countRetries = yield* Metrics.count(Metrics.sendRetries, labels)
   const failureCounters = new Map<string, (count: number) => void>()
-  for (const tag of failureTags) failureCounters.set(tag, yield* Metrics.bind(Metrics.sendFailures, { ...labels, tag }))
+  for (const tag of failureTags)
+    failureCounters.set(tag, yield* Metrics.count(Metrics.sendFailures, { ...labels, tag }))
   const countFailure = (error: SendFailure): void => failureCounters.get(error._tag)?.(1)
 
   const failingUntil = new Map<string, number>()

@@ -13,8 +13,9 @@ const fixedSize = 22
 
 /** `shared` is encoded properties that every item gets after its own. */
 export const encodeBatch = (items: ReadonlyArray<BatchItem>, shared: string = ""): Buffer => {
+  const sharedBytes = Buffer.from(shared)
   let capacity = 0
-  for (const item of items) capacity += fixedSize + item.body.length + (item.properties.length + shared.length) * 3
+  for (const item of items) capacity += fixedSize + item.body.length + item.properties.length * 3 + sharedBytes.length
   const out = new ByteWriter(capacity)
   for (const item of items) {
     const start = out.position
@@ -24,7 +25,10 @@ export const encodeBatch = (items: ReadonlyArray<BatchItem>, shared: string = ""
     out.int32(item.flag)
     out.int32(item.body.length)
     out.bytes(item.body)
-    out.text(2, item.properties + shared)
+    const properties = out.position
+    out.text(2, item.properties)
+    out.bytes(sharedBytes)
+    out.buffer.writeUInt16BE(out.position - properties - 2, properties)
     out.buffer.writeInt32BE(out.position - start, start)
   }
   return out.done()

@@ -33,7 +33,12 @@ export class ByteReader {
   }
 
   int32(): number {
-    return this.buffer.readInt32BE(this.skip(4))
+    const { buffer } = this
+    const at = this.skip(4)
+    // `readInt32BE` would check the bounds again, which makes it too large for V8 to inline.
+    return (
+      ((buffer[at] ?? 0) << 24) | ((buffer[at + 1] ?? 0) << 16) | ((buffer[at + 2] ?? 0) << 8) | (buffer[at + 3] ?? 0)
+    )
   }
 
   /** A 64-bit integer that must fit a `number` exactly. */
@@ -44,12 +49,36 @@ export class ByteReader {
   }
 
   int64(): bigint {
-    return this.buffer.readBigInt64BE(this.skip(8))
+    const start = this.skip(8)
+    const value = this.buffer.readInt32BE(start) * 2 ** 32 + this.buffer.readUInt32BE(start + 4)
+    // Node's reader makes three bigints to give one.
+    return value === 0 ? 0n : Number.isSafeInteger(value) ? BigInt(value) : this.buffer.readBigInt64BE(start)
   }
 
   /** A view, which keeps the whole buffer alive. */
   bytes(length: number): Buffer {
     return this.buffer.subarray(this.skip(length), this.position)
+  }
+
+  /** Moves past these bytes if they come next, which costs less than reading them again. */
+  skipIf(known: Uint8Array): boolean {
+    const { buffer, position } = this
+    if (position + known.length > this.end) return false
+    for (let index = 0; index < known.length; index++) if (buffer[position + index] !== known[index]) return false
+    this.position += known.length
+    return true
+  }
+
+  /** The same for text, which is recognised only if it is ASCII. */
+  skipIfAscii(known: string): boolean {
+    const { buffer, position } = this
+    if (position + known.length > this.end) return false
+    for (let index = 0; index < known.length; index++) {
+      const code = known.charCodeAt(index)
+      if (code > 0x7f || buffer[position + index] !== code) return false
+    }
+    this.position += known.length
+    return true
   }
 
   text(length: number): string {

@@ -53,21 +53,24 @@ export const encodeProperties = (properties: Readonly<Record<string, string>>): 
   return text
 }
 
-/** Visits each property. As in RocketMQ, a pair with no name or no value does not count. */
-export const forEachProperty = (text: string, visit: (name: string, value: string) => void): void => {
+/** Visits where each property's name starts, and its value starts and ends. As in RocketMQ, both must be there. */
+const scan = (text: string, visit: (name: number, value: number, end: number) => void): void => {
   let separator = -1
   for (let start = 0; start < text.length;) {
     const found = text.indexOf("\x02", start)
     const end = found === -1 ? text.length : found
     if (separator < start) separator = text.indexOf("\x01", start)
     if (separator === -1) return
-    if (separator > start && separator < end - 1) visit(text.slice(start, separator), text.slice(separator + 1, end))
+    if (separator > start && separator < end - 1) visit(start, separator + 1, end)
     start = end + 1
   }
 }
 
+export const forEachProperty = (text: string, visit: (name: string, value: string) => void): void =>
+  scan(text, (name, value, end) => visit(text.slice(name, value - 1), text.slice(value, end)))
+
 /** Sets a property, even one named `__proto__`. */
-export const setProperty = (properties: Record<string, string>, name: string, value: string): void => {
+const setProperty = (properties: Record<string, string>, name: string, value: string): void => {
   if (name !== "__proto__") properties[name] = value
   else Object.defineProperty(properties, name, { value, enumerable: true, writable: true, configurable: true })
 }
@@ -77,3 +80,23 @@ export const decodeProperties = (text: string): Record<string, string> => {
   forEachProperty(text, (name, value) => setProperty(properties, name, value))
   return properties
 }
+
+const systemNamesByLength: Array<Array<string> | undefined> = []
+for (const name of systemNames) (systemNamesByLength[name.length] ??= []).push(name)
+
+// Finding the constant is several times faster than cutting out a new string, which would be hashed to become a key.
+const systemNameAt = (text: string, start: number, end: number): string | undefined => {
+  const first = text.charCodeAt(start)
+  for (const name of systemNamesByLength[end - start] ?? []) {
+    if (name.charCodeAt(0) === first && text.startsWith(name, start)) return name
+  }
+  return undefined
+}
+
+/** Decodes RocketMQ's properties into one record, and the sender's own into another. */
+export const splitProperties = (text: string, system: Record<string, string>, own: Record<string, string>): void =>
+  scan(text, (start, value, end) => {
+    const name = systemNameAt(text, start, value - 1)
+    if (name === undefined) setProperty(own, text.slice(start, value - 1), text.slice(value, end))
+    else system[name] = text.slice(value, end)
+  })

@@ -6,7 +6,7 @@ import { asBuffer } from "./Bytes.ts"
 import { decompress } from "./Compression.ts"
 import { retryPrefix } from "./names.ts"
 import { encodeOffsetId } from "./OffsetId.ts"
-import { forEachProperty, isSystemProperty, Property, setProperty } from "./Properties.ts"
+import { Property, splitProperties } from "./Properties.ts"
 import { bodyCrc, type StoredMessage } from "./StoredMessage.ts"
 import { SysFlag } from "./SysFlag.ts"
 
@@ -17,11 +17,20 @@ const maxInflatedSize = 64 * 1024 * 1024
 export interface Origin {
   readonly brokerName: string
   readonly unwrap: (resource: string) => string
+  /** Parts of the last message from here, which the next one shares if it has the same. */
+  queue?: MessageQueue
+  bornAt?: DateTime.Utc
+  storedAt?: DateTime.Utc
 }
 
 const noKeys: ReadonlyArray<string> = Object.freeze([])
 const latestDate = 8.64e15
-const toDateTime = (millis: number): DateTime.Utc => DateTime.makeUnsafe(Math.abs(millis) <= latestDate ? millis : 0)
+
+const toDateTime = (millis: number, last: DateTime.Utc | undefined): DateTime.Utc =>
+  last?.epochMilliseconds === millis ? last : DateTime.makeUnsafe(Math.abs(millis) <= latestDate ? millis : 0)
+
+const toQueue = (topic: string, queueId: number, { brokerName, queue: last }: Origin): MessageQueue =>
+  last?.queueId === queueId && last.topic === topic ? last : { topic, brokerName, queueId }
 
 class Received implements ReceivedMessage {
   readonly topic: string
@@ -43,9 +52,7 @@ class Received implements ReceivedMessage {
 
   constructor(stored: StoredMessage, body: Uint8Array, origin: Origin, attempt: number) {
     const system = this.systemProperties
-    forEachProperty(stored.properties, (name, value) =>
-      setProperty(isSystemProperty(name) ? system : this.properties, name, value),
-    )
+    splitProperties(stored.properties, system, this.properties)
     const storedTopic = origin.unwrap(stored.topic)
     const firstTopic = stored.topic.startsWith(retryPrefix) ? system[Property.RetryTopic] : undefined
     this.#stored = stored
@@ -56,10 +63,10 @@ class Received implements ReceivedMessage {
     this.orderKey = system[Property.OrderKey]
     this.flag = stored.flag
     this.messageId = system[Property.Id] ?? this.offsetMessageId
-    this.queue = { topic: storedTopic, brokerName: origin.brokerName, queueId: stored.queueId }
+    this.queue = origin.queue = toQueue(storedTopic, stored.queueId, origin)
     this.queueOffset = stored.queueOffset
-    this.bornAt = toDateTime(stored.bornTimestamp)
-    this.storedAt = toDateTime(stored.storeTimestamp)
+    this.bornAt = origin.bornAt = toDateTime(stored.bornTimestamp, origin.bornAt)
+    this.storedAt = origin.storedAt = toDateTime(stored.storeTimestamp, origin.storedAt)
     this.attempt = attempt
   }
 

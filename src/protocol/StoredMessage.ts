@@ -41,32 +41,53 @@ export const storedOverhead = 91
 
 export const bodyCrc = (body: Uint8Array): number => crc32(body) & 0x7fffffff
 
-const decodeOne = (reader: ByteReader): StoredMessage => {
-  const layout = reader.int32()
-  if (layout !== magic && layout !== magicLongTopic) throw new Malformed("a stored message has the wrong magic number")
-  const crc = reader.int32()
-  const queueId = reader.int32()
-  const flag = reader.int32()
-  const queueOffset = reader.int53()
-  const commitLogOffset = reader.int64()
-  const sysFlag = reader.int32()
-  return {
-    bodyCrc: crc,
-    queueId,
-    flag,
-    queueOffset,
-    commitLogOffset,
-    sysFlag,
+const readHost = (reader: ByteReader, isV6: number, last: Uint8Array | undefined): Uint8Array => {
+  const length = isV6 ? 20 : 8
+  return last?.length === length && reader.skipIf(last) ? last : reader.bytes(length)
+}
+
+const readTopic = (reader: ByteReader, length: number, last: string | undefined): string =>
+  last?.length === length && reader.skipIfAscii(last) ? last : reader.text(length)
+
+// Not a literal: V8 would take to making those in its old generation, where even dead ones keep their bytes alive.
+class Decoded implements StoredMessage {
+  readonly bodyCrc: number
+  readonly queueId: number
+  readonly flag: number
+  readonly queueOffset: number
+  readonly commitLogOffset: bigint
+  readonly sysFlag: number
+  readonly bornTimestamp: number
+  readonly bornHost: Uint8Array
+  readonly storeTimestamp: number
+  readonly storeHost: Uint8Array
+  readonly reconsumeTimes: number
+  readonly preparedOffset: bigint
+  readonly body: Uint8Array
+  readonly topic: string
+  readonly properties: string
+
+  /** Neighbours mostly have the same hosts and topic, and then share those of the `last` one. */
+  constructor(reader: ByteReader, last: StoredMessage | undefined) {
+    const layout = reader.int32()
+    if (layout !== magic && layout !== magicLongTopic)
+      throw new Malformed("a stored message has the wrong magic number")
+    this.bodyCrc = reader.int32()
+    this.queueId = reader.int32()
+    this.flag = reader.int32()
+    this.queueOffset = reader.int53()
+    this.commitLogOffset = reader.int64()
+    this.sysFlag = reader.int32()
     // The sender chooses this one, and a wild value must not make the queue unreadable.
-    bornTimestamp: reader.int32() * 2 ** 32 + (reader.int32() >>> 0),
-    bornHost: reader.bytes(sysFlag & SysFlag.BornHostV6 ? 20 : 8),
-    storeTimestamp: reader.int53(),
-    storeHost: reader.bytes(sysFlag & SysFlag.StoreHostV6 ? 20 : 8),
-    reconsumeTimes: reader.int32(),
-    preparedOffset: reader.int64(),
-    body: reader.bytes(reader.int32()),
-    topic: reader.text(layout === magic ? reader.uint8() : reader.uint16()),
-    properties: reader.text(reader.uint16()),
+    this.bornTimestamp = reader.int32() * 2 ** 32 + (reader.int32() >>> 0)
+    this.bornHost = readHost(reader, this.sysFlag & SysFlag.BornHostV6, last?.bornHost)
+    this.storeTimestamp = reader.int53()
+    this.storeHost = readHost(reader, this.sysFlag & SysFlag.StoreHostV6, last?.storeHost)
+    this.reconsumeTimes = reader.int32()
+    this.preparedOffset = reader.int64()
+    this.body = reader.bytes(reader.int32())
+    this.topic = readTopic(reader, layout === magic ? reader.uint8() : reader.uint16(), last?.topic)
+    this.properties = reader.text(reader.uint16())
   }
 }
 
@@ -85,7 +106,10 @@ export const decodeStored = (bytes: Uint8Array): Array<StoredMessage> => {
   const reader = new ByteReader(asBuffer(bytes))
   const messages: Array<StoredMessage> = []
   while (reader.position < reader.end) {
-    const message = decodeOne(new ByteReader(reader.buffer, reader.skip(reader.int32() - 4), reader.position))
+    const message = new Decoded(
+      new ByteReader(reader.buffer, reader.skip(reader.int32() - 4), reader.position),
+      messages.at(-1),
+    )
     if (message.sysFlag & SysFlag.NeedsUnwrap && bodyCrc(message.body) === message.bodyCrc) {
       for (const item of unwrap(message)) messages.push(item)
     } else {

@@ -1,4 +1,5 @@
 import { DateTime, Deferred, Effect, Fiber, Schema, Stream } from "effect"
+import { randomBytes } from "node:crypto"
 import { mkdtempSync, readFileSync, rmSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
@@ -35,6 +36,22 @@ describe.concurrent("a group", () => {
         [0, 2],
         [1, 3],
       ])
+    }),
+  )
+
+  behaviour("reads a backlog whole and in order, though large messages cut the broker's replies short", () =>
+    Effect.gen(function* () {
+      const names = yield* setUp(1, 1)
+      const isLarge = (text: string) => Number(text) % 90 >= 86
+      const padding = randomBytes(100_000).toString("base64")
+      yield* send(names.topic, numbers(600), (text) => ({
+        ...toQueue(names.topic)(),
+        body: isLarge(text) ? `${text} ${padding}` : text,
+      }))
+      yield* stored(names.topic, 600)
+      const { seen } = yield* member({ ...names, ordered: true })
+      yield* until(() => seen.at(-1)?.text === "599")
+      expect(texts(seen).map((text) => text.split(" ")[0])).toEqual(numbers(600))
     }),
   )
 

@@ -35,8 +35,7 @@ export const buildCli = async () => {
   const folder = mkdtempSync(join(tmpdir(), "effect-rocketmq-cli-"))
   copyFileSync(join(root, "package.json"), join(folder, "package.json"))
   symlinkSync(join(root, "node_modules"), join(folder, "node_modules"), "junction")
-  const compile = ["-p", "tsconfig.build.json", "--noCheck", "--declaration", "false", "--outDir", join(folder, "dist")]
-  await promisify(execFile)(join(root, "node_modules/.bin/tsc"), compile, { cwd: root })
+  await promisify(execFile)(join(root, "node_modules/.bin/rolldown"), ["-c", "-d", join(folder, "dist")], { cwd: root })
   const main = join(folder, "dist/cli/main.js")
   const children = new Set<ChildProcessWithoutNullStreams>()
 

@@ -82,7 +82,10 @@ describe("what is encoded decodes to itself", () => {
           topic: dice.text().repeat(dice.below(40)),
         }
       })
-      assert.deepEqual(decodeStored(encodeStored(messages)), messages)
+      assert.deepEqual(
+        decodeStored(encodeStored(messages)).map((message) => ({ ...message })),
+        messages,
+      )
     }))
 
   test("JSON, which agrees with JSON.parse", () =>

@@ -96,3 +96,28 @@ test.each(vectors("hashes", "offsetId"))("$name", ({ host, id, name, offset, por
     expect(encodeOffsetId(encodeHost(Address.join({ host: form, port })), BigInt(offset))).toBe(id)
   }
 })
+
+test("neighbours keep their own hosts, topics, queues and times", () => {
+  const changes = [
+    {},
+    { bornHost: encodeHost("10.0.0.1:1"), bornTimestamp: 1 },
+    { bornHost: encodeHost("10.0.0.1:2"), storeHost: encodeHost("10.0.0.2:1"), storeTimestamp: 2 },
+    { topic: "ab", queueId: 7 },
+    { topic: "ac", queueId: 7 },
+    { topic: "Ã©", queueId: 7 },
+    { topic: "é", queueId: 7 },
+    { topic: "é", queueId: 8 },
+  ]
+  const messages = changes.map((change) => ({ ...sample, ...change }))
+  const decoded = decodeStored(encodeStored(messages))
+  expect(decoded).toEqual(messages)
+  const shared = { ...origin }
+  const received = decoded.map((message) => Effect.runSync(toReceived(message, shared)))
+  expect(
+    received.map(({ bornAt, queue, storedAt }) => [
+      queue.topic,
+      queue.queueId,
+      ...[bornAt, storedAt].map(DateTime.toEpochMillis),
+    ]),
+  ).toEqual(messages.map((message) => [message.topic, message.queueId, message.bornTimestamp, message.storeTimestamp]))
+})

@@ -26,6 +26,7 @@ public final class Bench {
   record Job(String kind, List<String> topics, String group, int count, int size, int inFlight) {}
 
   private static final int BATCH_SIZE = 32;
+  private static final int PRIMERS = 64;
   private static final Gson GSON = new Gson();
   private static String nameServer;
   private static boolean autoBatch;
@@ -177,11 +178,18 @@ public final class Bench {
     long[] latencies = new long[job.count];
     var seen = new AtomicInteger();
     var done = new CountDownLatch(job.count);
+    var primed = new CountDownLatch(PRIMERS);
     var consumer = subscribe(job, message -> {
+      if (message.getBody().length == 1) {
+        primed.countDown();
+        return;
+      }
       latencies[seen.getAndIncrement()] = System.nanoTime() - ByteBuffer.wrap(message.getBody()).getLong();
       done.countDown();
     });
-    Thread.sleep(1000);
+    for (int n = 0; n < PRIMERS; n++) sender.send(new Message(job.topics.get(0), new byte[1]));
+    primed.await();
+    Thread.sleep(100);
     byte[] body = body(job.size);
     long started = System.nanoTime();
     for (int n = 0; n < job.count; n++) {

@@ -1,9 +1,10 @@
 import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
 import type { OffsetError } from "../../cluster/Offsets.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { Background } from "../../model/Background.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
-import { ConnectionError } from "../../model/errors.ts"
+import { type CallError, ConnectionError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import type { Output, ReplyInfo } from "../../protocol/Request.ts"
 import { Pull, PullFlag } from "../../protocol/requests/pull.ts"
@@ -11,6 +12,7 @@ import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { StoredMessage } from "../../protocol/StoredMessage.ts"
 import { makeCall } from "../../remoting/call.ts"
 import type { RemotingClient } from "../../remoting/RemotingClient.ts"
+import { sizeOf } from "../Budget.ts"
 import * as Filter from "../Filter.ts"
 
 export interface Pulled {
@@ -19,11 +21,11 @@ export interface Pulled {
   /** Where to pull next. */
   readonly next: number
   readonly max: number
-  /** Why `next` does not follow on: an admin reset the group, the messages expired, or the queue is shorter. */
-  readonly moved: "reset" | "expired" | "pastEnd" | undefined
+  /** Why `next` does not follow on: an admin reset the group, the messages expired, the queue is shorter, or it is not said. */
+  readonly moved: "reset" | "expired" | "pastEnd" | "elsewhere" | undefined
 }
 
-/** Reads one queue, one request at a time. Once it has caught up, a pull waits at the broker for the next message. */
+/** Reads up to `count` messages of one queue. Once it has caught up, a pull waits at the broker for the next message. */
 export type Puller = (offset: number, count: number) => Effect.Effect<Pulled, OffsetError>
 
 export type MakePuller = (queue: MessageQueue, group: string, filter: Filter.Filter) => Puller
@@ -32,13 +34,31 @@ const longPollMillis = 15_000
 // A broker looks for expired long polls every 5 seconds.
 const sweepMillis = 5000
 const idlePause = 500
+// A stock broker gives at most 32 messages or 256 KiB, whatever is asked.
+const pageCount = 32
+const pageBytes = 256 * 1024
 
-const interpret = (
-  reply: Output<typeof Pull> & ReplyInfo,
-  offset: number,
-  filter: Filter.Filter,
-  fromSlave: boolean,
-): Pulled => {
+type Reply = Output<typeof Pull> & ReplyInfo
+
+/** Whether the next page will probably be as long, so that it is known where the one after it begins. */
+const isFullPage = ({ body, nextBeginOffset }: Reply, offset: number): boolean =>
+  body.length === pageCount &&
+  nextBeginOffset === offset + pageCount &&
+  body.reduce((sum, message) => sum + sizeOf(message), 0) < pageBytes / 2
+
+type Page = Result.Result<Pulled, CallError>
+
+/** Two pages that were asked for together. The second counts only if it begins where the first ends. */
+const join = (first: Page, second: Page, secondOffset: number): Page => {
+  if (Result.isFailure(second)) return first
+  const { messages, moved } = second.success
+  // A broker tells of a reset only once, in whichever request it runs first.
+  if (moved === "reset") return second
+  if (moved || Result.isFailure(first) || first.success.moved || first.success.next !== secondOffset) return first
+  return Result.succeed({ ...second.success, messages: first.success.messages.concat(messages) })
+}
+
+const interpret = (reply: Reply, offset: number, filter: Filter.Filter, fromSlave: boolean): Pulled => {
   const { maxOffset: max, nextBeginOffset: next } = reply
   const nothing = { messages: [], max, next: offset, moved: undefined }
   if (reply.code !== ResponseCode.PullOffsetMoved) {
@@ -52,7 +72,7 @@ const interpret = (
   if (fromSlave) return nothing
   if (offset < reply.minOffset) return { ...nothing, next: reply.minOffset, moved: "expired" }
   // RocketMQ 4.9.3 would send us back to 0.
-  return offset > max ? { ...nothing, next: max, moved: "pastEnd" } : { ...nothing, next, moved: "reset" }
+  return offset > max ? { ...nothing, next: max, moved: "pastEnd" } : { ...nothing, next, moved: "elsewhere" }
 }
 
 export const make = Effect.fnUntraced(function* (
@@ -66,8 +86,14 @@ export const make = Effect.fnUntraced(function* (
     let brokerId = 0
     let caughtUp = false
     let quickEmptyReplies = 0
+    /** While the last reply was a full page, the queue's end. */
+    let pagedUntil = 0
 
-    const ask = (addresses: ReadonlyMap<number, string>, offset: number, count: number): ReturnType<Puller> => {
+    const ask = (
+      addresses: ReadonlyMap<number, string>,
+      offset: number,
+      count: number,
+    ): Effect.Effect<Pulled, CallError> => {
       const id = addresses.has(brokerId) ? brokerId : Math.min(...addresses.keys())
       const address = addresses.get(id)
       if (address === undefined) {
@@ -101,6 +127,7 @@ export const make = Effect.fnUntraced(function* (
           const pulled = interpret(reply, offset, filter, id !== 0)
           const stood = pulled.next === offset
           brokerId = stood ? 0 : reply.suggestWhichBrokerId
+          pagedUntil = isFullPage(reply, offset) ? pulled.max : 0
           caughtUp = stood || pulled.next >= pulled.max
           quickEmptyReplies = stood && background.now() - askedAt < idlePause ? quickEmptyReplies + 1 : 0
           return pulled
@@ -110,15 +137,29 @@ export const make = Effect.fnUntraced(function* (
           const ids = [...addresses.keys()]
           brokerId = ids[(ids.indexOf(id) + 1) % ids.length] ?? 0
           caughtUp = false
+          pagedUntil = 0
           return error
         },
       })
     }
 
+    // One page at a time would leave this client and the broker waiting for each other.
+    const askPages = (addresses: ReadonlyMap<number, string>, offset: number, count: number): ReturnType<Puller> => {
+      if (Math.min(count, pagedUntil - offset) < 2 * pageCount) return ask(addresses, offset, count)
+      const secondOffset = offset + pageCount
+      const both = Effect.zipWith(
+        Effect.result(ask(addresses, offset, pageCount)),
+        Effect.result(ask(addresses, secondOffset, pageCount)),
+        (first, second) => join(first, second, secondOffset),
+        { concurrent: true },
+      )
+      return Effect.flatMap(both, (page) => Effect.fromResult(page))
+    }
+
     return (offset, count) =>
       Effect.suspend(() => {
         const pull = Effect.flatMap(routes.get(topic), (route) =>
-          ask(route.brokers.get(brokerName)?.addresses ?? new Map(), offset, count),
+          askPages(route.brokers.get(brokerName)?.addresses ?? new Map(), offset, count),
         )
         // A server that will not hold a poll must not be asked in a tight loop.
         return quickEmptyReplies > 2 ? Effect.delay(pull, idlePause) : pull

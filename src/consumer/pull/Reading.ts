@@ -25,7 +25,6 @@ export interface Tenure {
 
 // Enough to keep handlers busy during a pull. More would only cost memory.
 const prefetchCount = 128
-// A stock broker gives 32, whatever is asked.
 const pullCount = 256
 
 /** An unbroken run through one queue, from one offset on. A reset, or a lost lock, ends it and begins another. */
@@ -82,7 +81,7 @@ export class Reading implements BacklogOwner {
         })
         if (pulled === undefined || this.#isOver) continue
         failing.succeeded()
-        if (pulled.moved === "reset") return pulled.next
+        if (pulled.moved === "reset" || pulled.moved === "elsewhere") return pulled.next
         if (pulled.moved === "pastEnd") return yield* this.#stepBack(pulled.next)
         if (pulled.moved === "expired")
           yield* this.#warn(`the broker has deleted the messages before ${pulled.next} as too old`)

@@ -61,7 +61,7 @@ const faultOf = <In, Out>(request: Request<In, Out>, options: InterceptOptions<I
     delayReply: toMillis(options.delayReply),
     lose: options.lose,
     disconnect: options.disconnect ?? false,
-    answer: reply === undefined ? refusal : request.encodeReply(reply, code),
+    answer: reply === undefined ? refusal : { ...request.encodeReply(reply, code), remark: options.remark ?? "" },
     status: isStatus ? code : undefined,
   }
 }
