@@ -61,9 +61,9 @@ const latency = Effect.fnUntraced(function* ({ count, group, size, topics: [topi
   let unprimed = primers
   const subscription = Subscription.make(topic, ({ body }) =>
     Effect.sync(() => {
-      if (body.length === 1) return void unprimed--
-      latencies[seen] = performance.now() - new DataView(body.buffer, body.byteOffset).getFloat64(0)
-      if (++seen === count) Deferred.doneUnsafe(done, Effect.void)
+      if (body.length === 1) unprimed--
+      else latencies[seen++] = performance.now() - new DataView(body.buffer, body.byteOffset).getFloat64(0)
+      if (seen === count) Deferred.doneUnsafe(done, Effect.void)
     }),
   )
   yield* Consumer.make({ group }, subscription)

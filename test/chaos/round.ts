@@ -20,6 +20,8 @@ export interface Round {
   readonly version: Version
   readonly minutes: number
   readonly onRecovery?: (fault: string, recovery: Recovery) => void
+  /** A recovery that took too long keeps the history, as a violation does. */
+  readonly isLate?: (recovery: Recovery) => boolean
 }
 
 const everyGroup: ReadonlyArray<Group> = [
@@ -37,7 +39,7 @@ const brokerConfig = {
   transactionCheckMax: 300,
 }
 
-export const runRound = async ({ kind, minutes, onRecovery, version }: Round) => {
+export const runRound = async ({ isLate, kind, minutes, onRecovery, version }: Round) => {
   const isChaos = kind === "chaos"
   const groups = everyGroup.filter(({ delivery }) => delivery !== "pop" || version === "5.5.1")
   const started = await startCluster({ version, slaves: isChaos, brokerConfig })
@@ -86,7 +88,7 @@ export const runRound = async ({ kind, minutes, onRecovery, version }: Round) =>
     const growth = isChaos ? undefined : judgeGrowth(samples)
     const violations: Array<Violation> = [...check(history), ...(growth?.violations ?? [])]
     if (watch.fibers > 0) violations.push({ rule: "left behind", text: `${watch.fibers} fibers` })
-    keep = violations.length > 0 || process.env["KEEP_HISTORY"] !== undefined
+    keep = violations.length > 0 || recoveries.some(({ recovery }) => isLate?.(recovery))
     return { violations, recoveries, growth: growth?.summary, tally: tally(history), journal: journal.path }
   } finally {
     process.off("unhandledRejection", noteRejection)

@@ -25,7 +25,8 @@ if (version === undefined) {
 // A lock that its owner could not give back lasts for 60 seconds. A message that went to a pop whose reply was lost is
 // hidden for 30, and the broker takes some more to bring it back.
 const brokerMillis: Readonly<Record<string, number>> = { ordered: 60_000, popping: 40_000 }
-const limitOf = (name: string) => 5000 + (brokerMillis[name] ?? 0)
+const isLate = (recovery: Recovery) =>
+  Object.entries(recovery).some(([name, millis]) => millis > 5000 + (brokerMillis[name] ?? 0))
 const seconds = (millis: number) => `${(millis / 1000).toFixed(1)} s`
 const describe = (recovery: Recovery) =>
   Object.entries(recovery)
@@ -36,6 +37,7 @@ const { growth, journal, recoveries, tally, violations } = await runRound({
   kind,
   version,
   minutes,
+  isLate,
   onRecovery: (fault, recovery) => console.log(`${version}: after ${fault}: ${describe(recovery)}`),
 })
 
@@ -52,11 +54,11 @@ for (const name of new Set(recoveries.map(({ fault }) => fault))) {
   for (const [what, millis] of own.flatMap(({ recovery }) => Object.entries(recovery))) {
     worst[what] = Math.max(worst[what] ?? 0, millis)
   }
-  const late = Object.entries(worst).some(([what, millis]) => millis > limitOf(what))
+  const late = isLate(worst)
   isSlow ||= late
   lines.push(`  ${name} (${own.length} times): ${describe(worst)}${late ? "  TOO SLOW" : ""}`)
 }
-if (violations.length > 0) {
+if (violations.length > 0 || isSlow) {
   lines.push(...violations.slice(0, 20).map(({ rule, text }) => `${rule}: ${text}`), `The history is in ${journal}`)
 }
 console.log(lines.join("\n"))

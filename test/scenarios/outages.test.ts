@@ -2,7 +2,7 @@
 import { expect } from "@effect/vitest"
 import { Effect, Layer } from "effect"
 import { TestClock } from "effect/testing"
-import { Producer, RocketMQ, Transaction } from "../../src/index.ts"
+import { Producer, ResponseCode, RocketMQ, Transaction } from "../../src/index.ts"
 import { Requests, TestRocketMQ } from "../../src/testing/index.ts"
 import { collect, queueOn, scenario, texts, topic } from "./support.ts"
 
@@ -29,6 +29,14 @@ scenario("no send fails when a master in the cached route stops", { brokers: 2 }
   yield* cluster.stopBroker("broker-a")
   const results = yield* Effect.replicateEffect(producer.send({ topic, body: "after" }), 6)
   expect(results.map(({ queue }) => queue.brokerName)).toEqual(Array(6).fill("broker-b"))
+})
+
+scenario("a send that one broker is too busy for goes to the other", { brokers: 2 }, function* (cluster) {
+  const producer = yield* Producer.make({ group: "checkout" })
+  const busy = yield* cluster.intercept(Requests.Send, { server: "broker-a", code: ResponseCode.SystemBusy })
+  const results = yield* Effect.replicateEffect(producer.send({ topic, body: "x" }), 4)
+  expect(yield* busy.hits).toBeGreaterThan(0)
+  expect(results.map(({ queue }) => queue.brokerName)).toEqual(Array(4).fill("broker-b"))
 })
 
 scenario("the queues of a broker that stopped and started are read again", { brokers: 3 }, function* (cluster) {
