@@ -21,7 +21,9 @@ export interface Plan {
   readonly clients: ReadonlyArray<ClientName>
 }
 
-const fullyWarmed: ReadonlySet<ClientName> = new Set(["ours", "java", "binary", "autobatch"])
+const isJvm = (name: ClientName): boolean => name === "java" || name === "binary" || name === "autobatch"
+// Where they are fewer messages than a JVM's warm-up, for which the slowest client would need a quarter of an hour.
+const warmUpRounds = 4
 let groups = 0
 
 /** Warms each client up in a process of its own, then runs them in turn, round after round. */
@@ -78,7 +80,8 @@ export const measure = async (
 
   const workers = new Map(cold ? [] : names.map((name) => [name, start(name)]))
   for (const [name, worker] of workers) {
-    const warmUp = fullyWarmed.has(name) ? scaled(workload.warmUp ?? 0) : 0
+    const longest = scaled(workload.warmUp ?? 0)
+    const warmUp = isJvm(name) ? longest : Math.min(longest, warmUpRounds * countOf(name))
     const each = kind === "consume" ? countOf(name) : Math.max(warmUp, countOf(name))
     for (let done = 0; done === 0 || done < warmUp; done += each || 1) await run(worker, each)
   }

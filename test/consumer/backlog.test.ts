@@ -41,6 +41,14 @@ for (const [name, fault] of Object.entries({
   })
 }
 
+onFake("turns to the slave for a page that the master always refuses", { slaves: true }, function* (cluster) {
+  yield* send(topic, numbers(200), toQueue(topic))
+  yield* cluster.intercept(Requests.Pull, { when: at(32).when, server: "broker-a", code: ResponseCode.SystemError })
+  const { seen } = yield* member(names)
+  yield* TestClock.adjust("5 seconds")
+  expect(texts(seen)).toEqual(numbers(200))
+})
+
 for (const offset of [32, 64]) {
   onFake(`obeys a reset that only the page at ${offset} tells of`, {}, function* (cluster) {
     yield* send(topic, numbers(200), toQueue(topic))

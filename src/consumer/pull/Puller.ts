@@ -89,10 +89,12 @@ export const make = Effect.fnUntraced(function* (
     /** While the last reply was a full page, the queue's end. */
     let pagedUntil = 0
 
+    // A page that is asked for ahead may be thrown away, so it has no say in where or how the next pull is made.
     const ask = (
       addresses: ReadonlyMap<number, string>,
       offset: number,
       count: number,
+      isAhead: boolean = false,
     ): Effect.Effect<Pulled, CallError> => {
       const id = addresses.has(brokerId) ? brokerId : Math.min(...addresses.keys())
       const address = addresses.get(id)
@@ -125,6 +127,7 @@ export const make = Effect.fnUntraced(function* (
       return Effect.mapBoth(call(address, Pull, request, timeout), {
         onSuccess: (reply) => {
           const pulled = interpret(reply, offset, filter, id !== 0)
+          if (isAhead) return pulled
           const stood = pulled.next === offset
           brokerId = stood ? 0 : reply.suggestWhichBrokerId
           pagedUntil = isFullPage(reply, offset) ? pulled.max : 0
@@ -133,6 +136,7 @@ export const make = Effect.fnUntraced(function* (
           return pulled
         },
         onFailure: (error) => {
+          if (isAhead) return error
           routes.suspect(address)
           const ids = [...addresses.keys()]
           brokerId = ids[(ids.indexOf(id) + 1) % ids.length] ?? 0
@@ -149,11 +153,14 @@ export const make = Effect.fnUntraced(function* (
       const secondOffset = offset + pageCount
       const both = Effect.zipWith(
         Effect.result(ask(addresses, offset, pageCount)),
-        Effect.result(ask(addresses, secondOffset, pageCount)),
+        Effect.result(ask(addresses, secondOffset, pageCount, true)),
         (first, second) => join(first, second, secondOffset),
         { concurrent: true },
       )
-      return Effect.flatMap(both, (page) => Effect.fromResult(page))
+      return Effect.flatMap(both, (page) => {
+        if (Result.isFailure(page) || page.success.next !== secondOffset + pageCount) pagedUntil = 0
+        return Effect.fromResult(page)
+      })
     }
 
     return (offset, count) =>
