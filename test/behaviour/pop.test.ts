@@ -35,6 +35,24 @@ describe.runIf(target.version.startsWith("4"))("on RocketMQ 4", () => {
 })
 
 describe.runIf(target.version.startsWith("5")).concurrent("a POP group", () => {
+  behaviour("in a namespace retries and dead-letters under plain names", () =>
+    Effect.gen(function* () {
+      const [namespace, topic, group] = [unique("ns"), unique("topic"), unique("group")]
+      yield* createTopic({ name: `${namespace}%${topic}`, queues: 1, brokers: 1 })
+      yield* send(`${namespace}%${topic}`, ["poison"])
+      const { seen } = yield* member({
+        topic,
+        group,
+        delivery: "pop",
+        maxAttempts: 2,
+        client: client({ namespace }),
+        handler: () => Consumer.retryAfter("1 second"),
+      })
+      expect(texts(yield* read(`%DLQ%${namespace}%${group}`, 1))).toEqual(["poison"])
+      expect(seen.map((message) => `${message.topic} ${message.attempt}`)).toEqual([`${topic} 1`, `${topic} 2`])
+    }),
+  )
+
   behaviour("shares one queue among three members", () =>
     Effect.gen(function* () {
       const names = yield* setUp(1)

@@ -61,6 +61,23 @@ const watched = <E>(
 const producerOf = (name: string) =>
   Producer.make({ group: unique("g"), transactions: [Transaction.check(name, () => Effect.succeed("unknown"))] })
 
+/** Acknowledges all but one message, which it hides for a second and then dead-letters. */
+const popsEverything = Effect.fnUntraced(function* (name: string, count: number) {
+  const [group, seen] = [unique("g"), new Set<string>()]
+  yield* Consumer.make(
+    { group, delivery: "pop", maxAttempts: 2 },
+    Subscription.make(name, ({ text }) =>
+      text === "single" ? Consumer.retryAfter("1 second") : Effect.sync(() => seen.add(text)),
+    ),
+  )
+  const deadLetters = Stream.runCount(Reader.stream({ topic: Consumer.deadLetterTopic(group), until: "end" })).pipe(
+    Effect.catchTag("TopicNotFoundError", () => Effect.succeed(0)),
+    Effect.provide(client()),
+  )
+  yield* eventually(deadLetters, (found) => found === 1)
+  expect(seen.size).toBe(count - 1)
+})
+
 const wrong = (): Credentials => ({
   ...secure.admin,
   secretKey: Redacted.make(wrongSecret),
@@ -103,6 +120,7 @@ describe("credentials", () => {
           const { messages } = yield* (yield* Admin).messagesByKey(name, "k-1")
           expect(messages.map(({ text }) => text)).toEqual(["single"])
           expect((yield* (yield* Admin).messagesById(name, messages[0]!.messageId)).messages).toHaveLength(1)
+          if (target.version === "5.5.1") yield* popsEverything(name, 52)
           expect(yield* RocketMQ.health).toEqual({ ok: true, problems: [] })
         }),
       )

@@ -40,6 +40,17 @@ it("passes duplicates, dead letters, and an overlap after a broker's restart", (
   expect(rulesBroken([...both, { type: "brokerStart", broker: "broker-a" }, ...overlapping])).toEqual([])
 })
 
+it("passes a gap in an ordered batch only where the message is dead-lettered", () => {
+  const batch = (run: number, ids: Array<number>) => ({ ...start(run), copies: ids.map((id) => copy(id)) })
+  const rules = (between: Array<Fact>) =>
+    rulesBroken([...both, ...sent(2), batch(8, [0, 1, 2]), end(8, false), ...between, batch(9, [0, 2]), end(9)], {
+      stored: [copy(0), copy(1), copy(2)],
+      deadLetters: { g: [1] },
+    })
+  expect(rules([{ type: "sentBack", group: "g", place: "broker-a/1" }])).toEqual([])
+  expect(rules([])).toEqual(["handled out of order"])
+})
+
 it.each<[string, Array<Fact>, Partial<History>?]>([
   ["lost", [...both, ...inTurn], { stored: [copy(0)] }],
   ["never handled", [...both, start(0), end(0), start(1), end(1, false)]],

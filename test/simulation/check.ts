@@ -139,7 +139,13 @@ function* progress({ events }: History, group: Group): Generator<Violation> {
         const lane = laneOf(first.queue, event.process)
         const where = `${event.process} began ${first.offset} in ${first.queue} at ${event.at} ms`
         const floor = firstUnfinished(lane)
-        if (first.offset > floor || event.copies.some(({ offset }, index) => offset !== first.offset + index)) {
+        // A batch has a gap where a message was dead-lettered and the one before it could not be.
+        const follows = ({ offset }: Copy, index: number) => {
+          let expected = (event.copies[index - 1]?.offset ?? offset - 1) + 1
+          while (expected < offset && finished.has(`${lane} ${expected}`)) expected++
+          return offset === expected
+        }
+        if (first.offset > floor || !event.copies.every(follows)) {
           yield { rule: "handled out of order", text: `${where}, with ${floor} unfinished` }
         }
         const restartedAt = brokerStarts.get(first.queue.split("/")[0] ?? "") ?? -Infinity
