@@ -65,7 +65,7 @@ export const measure = async (
   }
 
   const watchIdle = async (worker: Worker): Promise<Sample> => {
-    const millis = 20_000 * plan.scale
+    const millis = 15_000 * plan.scale
     const cpuBefore = worker.cpuMillis()
     await setTimeout(millis)
     return {
@@ -89,6 +89,9 @@ export const measure = async (
   for (let round = 0; round < plan.rounds; round++) {
     for (const name of round % 2 === 0 ? names : names.toReversed()) {
       const worker = workers.get(name)
+      // While the others ran, V8 shrank its heap, and the broker saw another kind of traffic.
+      if (worker !== undefined && kind !== "idle" && kind !== "latency")
+        await run(worker, Math.ceil(countOf(name) / 96) * 32)
       samples
         .get(name)
         ?.push(

@@ -92,9 +92,16 @@ export const make = Effect.fnUntraced(function* (
         message.deadline = Math.min(message.deadline, started + message.plan.timeout)
         deadline = Math.min(deadline, message.deadline)
       }
-      background.fork(Effect.suspend(() => courier(parcel, deadline - started))).addObserver((exit) => {
+      // Not as the fiber's result: outgrown tables of the set of fibers linger, and would keep every reply alive.
+      let stored: Courier.Stored | undefined
+      const attempt = Effect.suspend(() => courier(parcel, deadline - started))
+      background.fork(Effect.map(attempt, (reply) => void (stored = reply))).addObserver((exit) => {
         windows.release(target.address, parcel.bytes)
-        conclude(parcel, background.now() - started, exit)
+        conclude(
+          parcel,
+          background.now() - started,
+          Exit.map(exit, () => stored),
+        )
         done()
         // V8 soon allocates this array in the old generation, where even dead it would keep its messages alive.
         messages.length = 0
