@@ -22,7 +22,7 @@ export interface Plan {
 }
 
 const isJvm = (name: ClientName): boolean => name === "java" || name === "binary" || name === "autobatch"
-// Where they are fewer messages than a JVM's warm-up, for which the slowest client would need a quarter of an hour.
+// The most for a client outside the JVM: the slowest would need a quarter of an hour for a JVM's warm-up.
 const warmUpRounds = 4
 let groups = 0
 

@@ -13,7 +13,7 @@ import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { propertyOf, type StoredMessage } from "../protocol/StoredMessage.ts"
 import { makeCall } from "../remoting/call.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
-import { type Failure } from "./Failure.ts"
+import type { Failure } from "./Failure.ts"
 import type { Member } from "./Source.ts"
 
 /** Has a queue's master copy a message to the group's retry or dead-letter topic. Success means that the copy is stored. */

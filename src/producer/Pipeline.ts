@@ -58,11 +58,11 @@ export const make = Effect.fnUntraced(function* (
     return error
   }
 
-  const check: Pipeline["check"] = (message) => {
-    const verdict = validators.checkMessage(message)
-    const checked = verdict === Effect.void ? wire(message) : Effect.flatMap(verdict, () => wire(message))
-    return Effect.mapErrorEager(checked, counted)
-  }
+  const check: Pipeline["check"] = (message) =>
+    Effect.mapErrorEager(
+      Effect.flatMapEager(validators.checkMessage(message), () => wire(message)),
+      counted,
+    )
 
   const isDirect = (fiber: Fiber.Fiber<unknown, unknown>): boolean => interceptors.length === 0 && !isTracing(fiber)
 

@@ -35,7 +35,7 @@ export class ByteReader {
   int32(): number {
     const { buffer } = this
     const at = this.skip(4)
-    // `readInt32BE` would check the bounds again, which makes it too large for V8 to inline.
+    // `readInt32BE` would check the bounds again.
     return (
       ((buffer[at] ?? 0) << 24) | ((buffer[at + 1] ?? 0) << 16) | ((buffer[at + 2] ?? 0) << 8) | (buffer[at + 3] ?? 0)
     )

@@ -84,7 +84,7 @@ export const decodeProperties = (text: string): Record<string, string> => {
 const systemNamesByLength: Array<Array<string> | undefined> = []
 for (const name of systemNames) (systemNamesByLength[name.length] ??= []).push(name)
 
-// Finding the constant is several times faster than cutting out a new string, which would be hashed to become a key.
+// Finding the constant saves cutting out a new string, which would be hashed to become a key.
 const systemNameAt = (text: string, start: number, end: number): string | undefined => {
   const first = text.charCodeAt(start)
   for (const name of systemNamesByLength[end - start] ?? []) {
