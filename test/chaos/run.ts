@@ -2,7 +2,7 @@
 import { isIsolated, isolate, runAttached } from "../real/support/Network.ts"
 import { prepare } from "../real/support/prepare.ts"
 import { versions } from "../real/support/Target.ts"
-import type { Recovery } from "../simulation/Probes.ts"
+import { isLate, type Recovery } from "../simulation/Probes.ts"
 import { runRound } from "./round.ts"
 
 const [script = "", kind, length = "5", wanted] = process.argv.slice(1)
@@ -22,11 +22,6 @@ if (version === undefined) {
   process.exit(Math.max(...(await Promise.all(runs))))
 }
 
-// A lock that its owner could not give back lasts for 60 seconds. A message that went to a pop whose reply was lost is
-// hidden for 30, and the broker takes some more to bring it back.
-const brokerMillis: Readonly<Record<string, number>> = { ordered: 60_000, popping: 40_000 }
-const isLate = (recovery: Recovery) =>
-  Object.entries(recovery).some(([name, millis]) => millis > 5000 + (brokerMillis[name] ?? 0))
 const seconds = (millis: number) => `${(millis / 1000).toFixed(1)} s`
 const describe = (recovery: Recovery) =>
   Object.entries(recovery)

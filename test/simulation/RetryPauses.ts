@@ -1,0 +1,38 @@
+import type { Fact, Group, Start } from "./History.ts"
+
+// The pause before a third and last attempt. Any more than that is the client's own delay.
+const longestPause = 2000
+
+/** The time that ordered queues spend between a handler's failure and its next attempt, which no fault is to blame for. */
+export const makeRetryPauses = (groups: ReadonlyArray<Group>, now: () => number) => {
+  const ordered = new Set(groups.filter((group) => group.ordered).map(({ name }) => name))
+  const running = new Map<number, Start>()
+  /** By group and queue. */
+  const failures = new Map<string, { readonly offset: number; readonly at: number }>()
+  let pauses: Array<{ readonly key: string; readonly from: number; readonly to: number }> = []
+  const keyOf = ({ copies, group }: Start) => `${group} ${copies[0]!.queue}`
+
+  const hear = (fact: Fact) => {
+    if (fact.type === "end") {
+      const start = running.get(fact.run)
+      running.delete(fact.run)
+      if (start && !fact.handled) failures.set(keyOf(start), { offset: start.copies[0]!.offset, at: now() })
+    }
+    if (fact.type !== "start" || !ordered.has(fact.group)) return
+    running.set(fact.run, fact)
+    const key = keyOf(fact)
+    const failure = failures.get(key)
+    failures.delete(key)
+    if (failure?.offset !== fact.copies[0]!.offset) return
+    pauses.push({ key, from: failure.at, to: Math.min(now(), failure.at + longestPause) })
+  }
+
+  return {
+    hear,
+    since: (time: number, group: string, queue: string): number =>
+      pauses
+        .filter(({ key }) => key === `${group} ${queue}`)
+        .reduce((sum, { from, to }) => sum + Math.max(to - Math.max(from, time), 0), 0),
+    forget: () => void (pauses = []),
+  }
+}
