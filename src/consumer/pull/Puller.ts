@@ -14,6 +14,7 @@ import { makeCall } from "../../remoting/call.ts"
 import type { RemotingClient } from "../../remoting/RemotingClient.ts"
 import { sizeOf } from "../Budget.ts"
 import * as Filter from "../Filter.ts"
+import { Gate } from "./Gate.ts"
 
 export interface Pulled {
   /** Those that pass the filter. */
@@ -37,6 +38,8 @@ const idlePause = 500
 // A stock broker gives at most 32 messages or 256 KiB, whatever is asked.
 const pageCount = 32
 const pageBytes = 256 * 1024
+// The most queues that catch up from one broker at once. More would only make their messages wait in memory.
+const catchUpQueues = 32
 
 type Reply = Output<typeof Pull> & ReplyInfo
 
@@ -81,10 +84,14 @@ export const make = Effect.fnUntraced(function* (
   const { requestTimeout } = yield* ClientConfig
   const routes = yield* RouteCache
   const call = yield* makeCall
+  const gates = new Map<string, Gate>()
 
   return ({ brokerName, queueId, topic }, consumerGroup, filter) => {
+    const gate = gates.get(brokerName) ?? new Gate(catchUpQueues)
+    gates.set(brokerName, gate)
     let brokerId = 0
     let caughtUp = false
+    let isFailing = false
     let quickEmptyReplies = 0
     /** While the last reply was a full page, the queue's end. */
     let pagedUntil = 0
@@ -128,6 +135,7 @@ export const make = Effect.fnUntraced(function* (
         onSuccess: (reply) => {
           const pulled = interpret(reply, offset, filter, id !== 0)
           if (isAhead) return pulled
+          isFailing = false
           const stood = pulled.next === offset
           brokerId = stood ? 0 : reply.suggestWhichBrokerId
           pagedUntil = isFullPage(reply, offset) ? pulled.max : 0
@@ -140,6 +148,7 @@ export const make = Effect.fnUntraced(function* (
           routes.suspect(address)
           const ids = [...addresses.keys()]
           brokerId = ids[(ids.indexOf(id) + 1) % ids.length] ?? 0
+          isFailing = true
           caughtUp = false
           pagedUntil = 0
           return error
@@ -165,9 +174,11 @@ export const make = Effect.fnUntraced(function* (
 
     return (offset, count) =>
       Effect.suspend(() => {
-        const pull = Effect.flatMap(routes.get(topic), (route) =>
-          askPages(route.brokers.get(brokerName)?.addresses ?? new Map(), offset, count),
-        )
+        const pull = Effect.flatMap(routes.get(topic), (route) => {
+          const pages = (): ReturnType<Puller> =>
+            askPages((routes.peek(topic) ?? route).brokers.get(brokerName)?.addresses ?? new Map(), offset, count)
+          return caughtUp || isFailing ? pages() : gate.pass(pages)
+        })
         // A server that will not hold a poll must not be asked in a tight loop.
         return quickEmptyReplies > 2 ? Effect.delay(pull, idlePause) : pull
       })

@@ -1,5 +1,6 @@
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
+import type { OffsetError } from "../../cluster/Offsets.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import { Property } from "../../protocol/Properties.ts"
 import type { Origin } from "../../protocol/Received.ts"
@@ -66,6 +67,14 @@ export class Reading implements BacklogOwner {
     const { makePuller, member, share } = this.#context
     const { committer, failing, queue } = this.#tenure
     const pull = makePuller(queue, member.wireGroup, this.#binding?.filter ?? everything)
+    const onFailure = (error: OffsetError): Effect.Effect<undefined> => {
+      this.#refund()
+      // The broker may have restarted and lost its last offsets.
+      committer.refresh()
+      return Effect.as(Effect.sleep(failing.failed(error)), undefined)
+    }
+    // The messages stay out of the generator, whose variables would keep them in memory until the next reply.
+    const outcomes = { onFailure, onSuccess: (pulled: Pulled) => this.#receive(pulled) }
     return Effect.gen({ self: this }, function* () {
       while (!this.#isOver) {
         if (!this.#hasRoom()) {
@@ -73,22 +82,30 @@ export class Reading implements BacklogOwner {
           yield* this.#room.await
         }
         const count = this.#credit > 0 ? 1 : Math.max(1, Math.min(pullCount, Math.floor(share() / 2 / this.#lastSize)))
-        const pulled = yield* Effect.catch(pull(this.backlog.next, count), (error) => {
-          this.#refund()
-          // The broker may have restarted and lost its last offsets.
-          committer.refresh()
-          return Effect.as(Effect.sleep(failing.failed(error)), undefined)
-        })
-        if (pulled === undefined || this.#isOver) continue
-        failing.succeeded()
-        if (pulled.moved === "reset" || pulled.moved === "elsewhere") return pulled.next
-        if (pulled.moved === "pastEnd") return yield* this.#stepBack(pulled.next)
-        if (pulled.moved === "expired")
-          yield* this.#warn(`the broker has deleted the messages before ${pulled.next} as too old`)
-        if (!this.#admit(pulled)) yield* member.budget.take(this.#lastSize, () => (this.#credit = this.#lastSize))
+        const movedTo = yield* Effect.matchEffect(pull(this.backlog.next, count), outcomes)
+        if (movedTo !== undefined) return movedTo
       }
       return undefined
     }).pipe(Effect.ensuring(Effect.sync(() => this.#refund())))
+  }
+
+  /** Gives the offset to start again from, if the broker names one. */
+  #receive(pulled: Pulled): Effect.Effect<number | undefined> {
+    if (this.#isOver) return Effect.undefined
+    const { moved, next } = pulled
+    this.#tenure.failing.succeeded()
+    if (moved === "reset" || moved === "elsewhere") return Effect.succeed(next)
+    if (moved === "pastEnd") return this.#stepBack(next)
+    const hasBudget = this.#admit(pulled)
+    if (moved === "expired") {
+      return Effect.as(this.#warn(`the broker has deleted the messages before ${next} as too old`), undefined)
+    }
+    if (hasBudget) return Effect.undefined
+    const { budget } = this.#context.member
+    return Effect.as(
+      budget.take(this.#lastSize, () => (this.#credit = this.#lastSize)),
+      undefined,
+    )
   }
 
   /** Keeps as many as there is room for; the rest are pulled again. False if it was the budget that had none. */
