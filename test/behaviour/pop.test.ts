@@ -1,6 +1,7 @@
 import { DateTime, Deferred, Effect, Stream } from "effect"
 import { describe, expect } from "vitest"
-import { Admin, Consumer, Reader, type ReceivedMessage } from "../../src/index.ts"
+import { Admin, ConnectionError, Consumer, Reader, type ReceivedMessage, type RequestHook } from "../../src/index.ts"
+import { Requests } from "../../src/testing/index.ts"
 import { captureLogs, member, numbers, send, sorted, texts } from "../consumer/support.ts"
 import { behaviour as loud, client, createTopic, eventually, target, unique } from "../support/target.ts"
 
@@ -52,6 +53,33 @@ describe.runIf(target.version.startsWith("5")).concurrent("a POP group", () => {
       expect(seen.map((message) => `${message.topic} ${message.attempt}`)).toEqual([`${topic} 1`, `${topic} 2`])
     }),
   )
+
+  for (const reply of ["lost", "heard"]) {
+    behaviour(`hides nothing by a pop that was held up on its way, whose reply is ${reply}`, () =>
+      Effect.gen(function* () {
+        const names = yield* setUp(1)
+        const held: Array<number> = []
+        let isHolding = false
+        const requestHook: RequestHook = (address, command, next) => {
+          if (command.code !== Requests.Pop.code || !isHolding) return next(command)
+          isHolding = false
+          return Effect.flatMap(Effect.delay(next(command), 3000), (answer) => {
+            held.push(answer.body.length)
+            return reply === "heard" ? Effect.succeed(answer) : new ConnectionError({ address, cause: "cut off" })
+          })
+        }
+        const { problems, seen } = yield* member({ ...names, invisibleFor: long, client: client({ requestHook }) })
+        yield* send(names.topic, ["first"])
+        yield* until(() => seen.length === 1)
+        isHolding = true
+        yield* send(names.topic, ["second"])
+        yield* until(() => held.length === 1)
+        expect(held).toEqual([0])
+        yield* until(() => seen.length === 2)
+        expect(yield* problems).toEqual([])
+      }),
+    )
+  }
 
   behaviour("shares one queue among three members", () =>
     Effect.gen(function* () {

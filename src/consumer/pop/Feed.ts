@@ -5,6 +5,7 @@ import { BrokerError, type CallError, ProtocolError } from "../../model/errors.t
 import { Fifo } from "../../model/Fifo.ts"
 import type { Origin } from "../../protocol/Received.ts"
 import { AwaitMessages, maxPopCount, Pop } from "../../protocol/requests/pop.ts"
+import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { Call } from "../../remoting/call.ts"
 import type { Binding } from "../Binding.ts"
 import { sizeOf } from "../Budget.ts"
@@ -32,6 +33,9 @@ export interface FeedContext {
 const pollMillis = 3000
 const pauseMillis = 50
 const maxSettling = 1024
+// A pop that is held up on its way would hide messages for a member that has given up on it. A broker refuses one that
+// is half a second older than it says, so this is about how long it may take.
+const popLifeMillis = 1000
 const everyQueue = { queueId: -1, bornTime: 0 }
 
 /**
@@ -59,6 +63,8 @@ export class Feed implements Lane {
   /** The largest message of the last pop. Until there is one, a pop asks for a single message. */
   #size = Infinity
   #fruitless = 0
+  /** How far the broker's clock is ahead of `background.now`, as of its last reply. */
+  #clockLead: number | undefined
 
   constructor(context: FeedContext, binding: Binding, brokerName: string, address: string) {
     const { call, closing, member, unwrap } = context
@@ -165,7 +171,7 @@ export class Feed implements Lane {
     )
   }
 
-  /** Gives how many messages came, or undefined if there was no room after all. */
+  /** Gives how many messages came, or undefined if it is to be tried again. */
   #pop(): Effect.Effect<number | undefined, CallError> {
     const { call, member, requestTimeout, share } = this.#context
     const { background, budget, settings } = member
@@ -187,15 +193,19 @@ export class Feed implements Lane {
         maxMsgNums,
         invisibleTime: Math.ceil(settings.invisibleFor),
         pollTime: 0,
+        bornTime: this.#clockLead === undefined ? 0 : Math.ceil(askedAt + this.#clockLead + popLifeMillis),
         // Any other start is committed before the first pop, so a queue with no offset is a new one.
         initMode: 0,
         expType: filter.type,
         exp: filter.expression,
       }
       const reply = yield* call(address, Pop, request, requestTimeout * 3)
-      // The broker turned it down unread.
-      if (reply.restNum === undefined)
+      this.#clockLead = reply.popTime ? reply.popTime - background.now() : undefined
+      // The broker turned it down unread. If that was for its age, the next is undated, in case a clock has jumped.
+      if (reply.restNum === undefined) {
+        if (request.bornTime !== 0 && reply.code === ResponseCode.PollingTimeout) return undefined
         return yield* new BrokerError({ address, code: reply.code, remark: reply.remark })
+      }
       const popped = Result.try(() => readPopped(reply, this.#place))
       if (Result.isFailure(popped)) return yield* new ProtocolError({ address, cause: popped.failure })
       this.#rest = Math.max(reply.restNum, 0)

@@ -16,7 +16,7 @@ const reader = {
   queueId: int,
   /** How long the broker may wait for a message. */
   pollTime: int,
-  /** 0 has the broker use its own clock. */
+  /** By the broker's clock, which refuses a pop that is half a second past its `pollTime`. 0 stands for its arrival. */
   bornTime: int,
   brokerName: named("bname", optional(string)),
 }

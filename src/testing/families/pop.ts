@@ -124,7 +124,12 @@ export const pop: Family<Broker> = (broker) => {
   })
 
   return [
-    handle(Pop, (input, call) => poll(input, call, () => take(input))),
+    handle(Pop, (input, call) => {
+      if (input.bornTime !== 0 && broker.now() - input.bornTime - input.pollTime > 500) {
+        throw new Refusal(ResponseCode.PollingTimeout, "pop message is timeout too much")
+      }
+      return poll(input, call, () => take(input))
+    }),
 
     handle(AwaitMessages, (input, call) =>
       poll(input, call, () => AwaitMessages.encodeReply({ hasMsg: restOf(queuesFor(input)) > 0 })),

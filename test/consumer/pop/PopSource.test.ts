@@ -167,3 +167,11 @@ onFake("does not spin on a broker that has messages and gives none", one, functi
   yield* TestClock.adjust("1 second")
   expect(yield* fault.hits).toBeLessThan(30)
 })
+
+onFake("reads on over a path so slow that every dated pop is too old", one, function* (cluster) {
+  for (const body of numbers(3)) yield* cluster.put({ topic: names.topic, body })
+  yield* cluster.intercept(Requests.Pop, { delay: 2000 })
+  const { seen } = yield* member({ ...names, concurrency: 1 })
+  yield* TestClock.adjust("15 seconds")
+  expect(sorted(texts(seen))).toEqual(numbers(3))
+})
