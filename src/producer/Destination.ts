@@ -108,8 +108,8 @@ export class Destination {
   }
 
   #targetsOf(route: Route): Targets {
-    const now = this.#context.now()
-    if (this.#targets !== undefined && route === this.#route && now < this.#validUntil) return this.#targets
+    const isValid = this.#validUntil === Infinity || this.#context.now() < this.#validUntil
+    if (this.#targets !== undefined && route === this.#route && isValid) return this.#targets
 
     const byBroker = new Map<string, Array<Target>>()
     const topic = this.#context.unwrap(this.topic)
@@ -125,7 +125,7 @@ export class Destination {
         cluster: broker.cluster,
       }
     }
-    const held = this.#heldQueues(byBroker, now)
+    const held = this.#heldQueues(byBroker, this.#context.now())
     const writableFixed =
       route.fixedQueues?.filter(({ brokerName, queueId }) => byBroker.get(brokerName)?.[queueId]) ?? []
     this.#route = route

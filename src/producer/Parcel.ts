@@ -17,7 +17,8 @@ export class Parcel {
   constructor(target: Target, first: Outgoing) {
     this.target = target
     this.first = first
-    this.messages = [first]
+    // Not a literal: V8 would take to making those in its old generation, where even dead ones keep their messages alive.
+    this.messages = Array.of(first)
     this.bytes = first.size
   }
 

@@ -92,20 +92,19 @@ export const make = Effect.fnUntraced(function* (
         message.deadline = Math.min(message.deadline, started + message.plan.timeout)
         deadline = Math.min(deadline, message.deadline)
       }
-      // Not as the fiber's result: outgrown tables of the set of fibers linger, and would keep every reply alive.
-      let stored: Courier.Stored | undefined
+      let hasWaited = false
       const attempt = Effect.suspend(() => courier(parcel, deadline - started))
-      background.fork(Effect.map(attempt, (reply) => void (stored = reply))).addObserver((exit) => {
-        windows.release(target.address, parcel.bytes)
-        conclude(
-          parcel,
-          background.now() - started,
-          Exit.map(exit, () => stored),
-        )
-        done()
-        // V8 soon allocates this array in the old generation, where even dead it would keep its messages alive.
-        messages.length = 0
-      })
+      // Not as the fiber's result or by an observer: V8 lets what those refer to outlive the fiber.
+      background.fork(
+        Effect.map(Effect.exit(attempt), (exit) => {
+          windows.release(target.address, parcel.bytes)
+          conclude(parcel, background.now() - started, exit)
+          done()
+          // Not after an instant answer, which would pump from within a pump.
+          if (hasWaited && first.awaitsReply && Exit.isSuccess(exit)) windows.hurry(messages.length)
+        }),
+      )
+      hasWaited = true
     },
   }
 
@@ -162,7 +161,7 @@ export const make = Effect.fnUntraced(function* (
     sendAll: (messages, plan) =>
       Effect.callback((resume) => {
         if (closed) return resume(new ClientClosedError())
-        const outcomes = Array.from<Outcome>({ length: messages.length })
+        const outcomes = new Array<Outcome>(messages.length)
         let left = messages.length
         if (left === 0) return resume(Effect.succeed(outcomes))
         const bornAt = background.epochMillis()

@@ -16,6 +16,7 @@ interface Window {
 // A broker refuses what has waited 200 ms in its queue, so a backlog is better kept here, where it also merges.
 const maxRequests = 256
 const maxBytes = 2 * 1024 * 1024
+const worthARequest = 16
 
 /** Decides when each line sends: once per tick, and only while its broker has room. */
 export class Windows {
@@ -31,6 +32,14 @@ export class Windows {
   wake(line: Line): void {
     if (this.#due.size === 0) this.#background.soon(this.#pumpDue)
     this.#due.add(line)
+  }
+
+  /**
+   * A reply has let this many callers send again. They go at once if they fill a request or are all that there is, so
+   * that the broker works on them while the other replies are read.
+   */
+  hurry(callers: number): void {
+    if (this.#due.size > 0 && (callers >= worthARequest || this.#windows.size === 0)) this.#pumpDue()
   }
 
   readonly #pumpDue = (): void => {

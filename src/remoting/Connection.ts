@@ -39,6 +39,8 @@ interface Call {
 
 const maxCalls = 65_536
 const maxWriteSize = 1024 * 1024
+// Requests wait a turn to share one write, unless they are alone or this large.
+const ownWriteSize = 16 * 1024
 // A server cannot answer what is still on its way, so silence is excused for as long as a slow link needs to carry it.
 const slowLinkBytesPerMilli = 200
 const probeAfter = 0.4
@@ -127,7 +129,8 @@ export class Connection {
       this.#calls.set(id, call)
       this.#unsent.add(call)
       this.#alarm.setFor(deadline)
-      if (!this.#flushDue) {
+      if (call.awaitsReply && (this.#calls.size === 1 || command.body.length >= ownWriteSize)) this.#flush()
+      else if (!this.#flushDue) {
         this.#flushDue = true
         this.#owner.background.soon(() => this.#flush())
       }

@@ -169,3 +169,12 @@ describe("refusals", () => {
     }),
   )
 })
+
+it.effect("a remoting that answers within the call takes any number of sends in a row", () => {
+  const { layer, sends } = scripted(() => Effect.succeed(stored))
+  return Effect.gen(function* () {
+    const producer = yield* Producer.make({ group: "g" })
+    yield* Effect.replicateEffect(producer.send({ topic: "t", body: "x" }), 5000, { discard: true })
+    expect(sends).toHaveLength(5000)
+  }).pipe(Effect.provide(layer))
+})
