@@ -23,7 +23,7 @@ export interface Inflater {
   readonly release: (holder: Holder) => void
 }
 
-export const isCompressed = ({ stored }: Delivery): boolean => (stored.sysFlag & SysFlag.Compressed) !== 0
+const isCompressed = ({ stored }: Delivery): boolean => (stored.sysFlag & SysFlag.Compressed) !== 0
 
 export const make = (limit: number): Inflater => {
   const budget = new Budget(limit)

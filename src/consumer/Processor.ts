@@ -8,7 +8,7 @@ import { InvalidMessageError } from "../model/errors.ts"
 import type { ReceivedMessage } from "../model/Message.ts"
 import * as Metrics from "../model/Metrics.ts"
 import { deadLetterTopic } from "../protocol/names.ts"
-import { type Origin, receivedAsStored, toReceived } from "../protocol/Received.ts"
+import { type Origin, receivedAsStored, toPlainReceived } from "../protocol/Received.ts"
 import { DeadLetter, failureOf, RetryLater } from "./Failure.ts"
 import { printable, throttled } from "./FailureLog.ts"
 import * as Inflater from "./Inflater.ts"
@@ -109,15 +109,15 @@ export const make = Effect.fnUntraced(function* (
 
   return {
     begin: (job) => ({ job, deliveries: job.deliveries, cutShort: undefined, inflated: 0 }),
-    run: (call) => {
-      const only = call.deliveries.length === 1 ? call.deliveries[0] : undefined
-      if (only === undefined || Inflater.isCompressed(only)) return runBatch(call)
-      return Effect.suspend(() =>
-        Effect.flatMapEager(decode(call.job, toReceived(only.stored, call.job.origin, only.attempt)), (message) =>
-          handle(call, [message]),
-        ),
-      )
-    },
+    run: (call) =>
+      Effect.suspend(() => {
+        const { binding, deliveries, origin } = call.job
+        const only = deliveries.length === 1 ? deliveries[0] : undefined
+        const plain = only && toPlainReceived(only.stored, origin, only.attempt)
+        if (plain === undefined) return runBatch(call)
+        if (binding?.decode === undefined) return handle(call, [plain])
+        return Effect.flatMapEager(binding.decode(plain), (message) => handle(call, [message]))
+      }),
     end: (call, exit) => {
       const { cutShort, deliveries, job } = call
       inflater.release(call)

@@ -33,6 +33,9 @@ const sliceMillis = 5
 const sliceJobs = 4096
 // A lane's messages lie together in memory, so it keeps its turn for this many handlers that end without waiting.
 const turnJobs = 64
+// Reading the clock is a tenth of the cost of a quick handler, so a run of them shares ever fewer readings.
+const quickMillis = 0.1
+const longestStride = 16
 
 /**
  * Runs the lanes' jobs, a bounded number at once. Each has a fiber of its own, which costs about 0.1 µs, so that a
@@ -109,8 +112,15 @@ export class Runner implements Handlers {
     if (this.#pumping) return
     const { background, isWanted, settings } = this.#options
     this.#pumping = true
+    let now = -Infinity
+    let stride = 1
+    let untilReading = 1
     while (this.#state === "open" && this.#ready.size > 0 && this.#running.size < settings.concurrency && isWanted()) {
-      const now = background.now()
+      if (--untilReading === 0) {
+        const before = now
+        now = background.now()
+        untilReading = stride = now - before < quickMillis ? Math.min(2 * stride, longestStride) : 1
+      }
       if (!this.#sliceAllows(now)) {
         // Handlers that compute for long must not hold up the other lanes for a whole turn.
         this.#turnLeft = 1
@@ -118,7 +128,7 @@ export class Runner implements Handlers {
       }
       const lane = this.#turns.at(0) as Lane
       const job = lane.take()
-      const hasEnded = job !== undefined && this.#start(lane, job, now) === "ended"
+      const hasEnded = job !== undefined && this.#start(lane, job) === "ended"
       if (hasEnded && --this.#turnLeft > 0) continue
       this.#turnLeft = turnJobs
       this.#turns.shift()
@@ -141,8 +151,8 @@ export class Runner implements Handlers {
     return now <= this.#sliceEnd && this.#sliceLeft-- > 0
   }
 
-  #start(lane: Lane, job: Job, now: number): "ended" | "running" {
-    const { processor, settings } = this.#options
+  #start(lane: Lane, job: Job): "ended" | "running" {
+    const { background, processor, settings } = this.#options
     const call = processor.begin(job)
     const fiber = this.#fork(processor.run(call))
     const exit = fiber.pollUnsafe()
@@ -150,6 +160,7 @@ export class Runner implements Handlers {
       processor.end(call, exit)
       return "ended"
     }
+    const now = background.now()
     const running = { lane, call, fiber, startedAt: now }
     this.#running.add(running)
     this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))

@@ -140,13 +140,22 @@ const isInt = (value: unknown): value is number => typeof value === "number" && 
 // Real headers are a few hundred bytes, or 32 KiB of escaped properties. Parsing megabytes of JSON would stall the process.
 const maxHeaderSize = 1024 * 1024
 
+const noBytes: Buffer = Buffer.alloc(0)
+
+// A view keeps all of its memory alive, so a body that is a small part of it is copied out.
+const bodyOf = (buffer: Buffer, start: number, end: number): Buffer => {
+  if (start === end) return noBytes
+  const view = buffer.subarray(start, end)
+  return view.length * 8 < view.buffer.byteLength ? Buffer.from(view) : view
+}
+
 const decodeFrame = (buffer: Buffer, start: number, end: number): Frame => {
   const reader = new ByteReader(buffer, start + 4, end)
   const word = reader.int32()
   const headerLength = word & 0xffffff
   if (headerLength > maxHeaderSize) throw new Malformed(`a header of ${headerLength} bytes is over the 1 MiB limit`)
   const headerStart = reader.skip(headerLength)
-  const body = buffer.subarray(reader.position, end)
+  const body = bodyOf(buffer, reader.position, end)
   if (word >>> 24 === 0) return decodeJson(buffer.toString("utf8", headerStart, reader.position), body)
   if (word >>> 24 === 1) return decodeBinary(new ByteReader(buffer, headerStart, reader.position), body)
   throw new Malformed(`header kind ${word >>> 24} is unknown`)
@@ -160,20 +169,25 @@ const frameSize = (buffer: Buffer, start: number): number => {
   throw new Malformed(`it announced a frame of ${size} bytes, so it is not RocketMQ`)
 }
 
-const noBytes: Buffer = Buffer.alloc(0)
+/** Both as one view, if the second begins where the first ends. */
+const adjoin = (first: Buffer, second: Uint8Array): Buffer | undefined =>
+  first.buffer === second.buffer && first.byteOffset + first.length === second.byteOffset
+    ? Buffer.from(first.buffer, first.byteOffset, first.length + second.length)
+    : undefined
 
 /** Cuts a byte stream into frames, whose bodies may be views of the chunks given. After a throw it is of no further use. */
 export class FrameDecoder {
-  /** The start of a length that was split. */
-  #prefix = noBytes
-  /** Room for the whole of an unfinished frame: holding its chunks instead would cost far more if they were tiny. */
+  /** The start of an unfinished frame, while it lies in one piece of memory. */
+  #rest = noBytes
+  /** Else room for the whole of it: holding its chunks instead would cost far more if they were tiny. */
   #partial: Buffer | undefined
   #filled = 0
 
   push(chunk: Uint8Array): Array<Frame> {
     const frames: Array<Frame> = []
-    const buffer = this.#prefix.length === 0 ? asBuffer(chunk) : Buffer.concat([this.#prefix, chunk])
+    const buffer = this.#rest.length === 0 ? asBuffer(chunk) : this.#continued(chunk)
     let start = 0
+    this.#rest = noBytes
     if (this.#partial !== undefined) {
       start = buffer.copy(this.#partial, this.#filled)
       this.#filled += start
@@ -182,16 +196,22 @@ export class FrameDecoder {
       this.#partial = undefined
     }
     while (buffer.length - start >= 4) {
-      const size = frameSize(buffer, start)
-      if (start + size <= buffer.length) {
-        frames.push(decodeFrame(buffer, start, start + size))
-      } else {
-        this.#partial = Buffer.allocUnsafe(size)
-        this.#filled = buffer.copy(this.#partial, 0, start)
-      }
-      start += size
+      const end = start + frameSize(buffer, start)
+      if (end > buffer.length) break
+      frames.push(decodeFrame(buffer, start, end))
+      start = end
     }
-    this.#prefix = start < buffer.length ? buffer.subarray(start) : noBytes
+    if (start < buffer.length) this.#rest = buffer.subarray(start)
     return frames
+  }
+
+  /** The bytes to go on with: the rest and the chunk together, or the chunk once the rest is in `#partial`. */
+  #continued(chunk: Uint8Array): Buffer {
+    const rest = this.#rest
+    const both = adjoin(rest, chunk)
+    if (both !== undefined || rest.length < 4) return both ?? Buffer.concat([rest, chunk])
+    this.#partial = Buffer.allocUnsafe(frameSize(rest, 0))
+    this.#filled = rest.copy(this.#partial)
+    return asBuffer(chunk)
   }
 }

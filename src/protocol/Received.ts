@@ -83,6 +83,14 @@ class Received implements ReceivedMessage {
 export const receivedAsStored = (stored: StoredMessage, origin: Origin): ReceivedMessage =>
   new Received(stored, stored.body, origin, stored.reconsumeTimes + 1)
 
+const isWhole = (stored: StoredMessage): boolean => bodyCrc(stored.body) === stored.bodyCrc
+
+/** `toReceived` without an effect, for a message that is whole and not compressed. Undefined for any other. */
+export const toPlainReceived = (stored: StoredMessage, origin: Origin, attempt: number): ReceivedMessage | undefined =>
+  !(stored.sysFlag & SysFlag.Compressed) && isWhole(stored)
+    ? new Received(stored, stored.body, origin, attempt)
+    : undefined
+
 /** A stored message as users see it: checksum verified, body inflated, names unwrapped. */
 export const toReceived = (
   stored: StoredMessage,
@@ -90,7 +98,7 @@ export const toReceived = (
   attempt: number = stored.reconsumeTimes + 1,
   maxSize: number = maxInflatedSize,
 ): Effect.Effect<ReceivedMessage, InvalidMessageError> => {
-  if (bodyCrc(stored.body) !== stored.bodyCrc) {
+  if (!isWhole(stored)) {
     return Effect.fail(new InvalidMessageError({ field: "body", reason: "its checksum is wrong, so it was damaged" }))
   }
   if (!(stored.sysFlag & SysFlag.Compressed)) return Effect.succeed(new Received(stored, stored.body, origin, attempt))

@@ -30,9 +30,11 @@ export interface TransportService {
   readonly connect: (address: string, listener: LinkListener) => Effect.Effect<Link, ConnectionError, Scope.Scope>
 }
 
-type Dial = (target: Address.HostPort, onConnect: () => void) => net.Socket
+type Dial = (target: Address.HostPort & { readonly onread: net.OnReadOpts }, onConnect: () => void) => net.Socket
 
 const lingerMillis = 1000
+const blockSize = 128 * 1024
+const smallestRead = 4096
 
 const tlsDial = async (options: TlsOptions): Promise<Dial> => {
   const tls = await import("node:tls")
@@ -74,6 +76,20 @@ const writeAll = (socket: net.Socket, chunks: ReadonlyArray<Uint8Array>): boolea
   return !socket.writableNeedDrain || socket.writableLength === 0
 }
 
+/** Reads into one block after another, so that chunks lie side by side and none costs an allocation of its own. */
+const reader = ({ onData }: LinkListener): net.OnReadOpts => {
+  let room: Buffer = Buffer.alloc(0)
+  return {
+    buffer: () => (room.length >= smallestRead ? room : (room = Buffer.allocUnsafeSlow(blockSize))),
+    callback: (length) => {
+      const chunk = room.subarray(0, length)
+      room = room.subarray(length)
+      onData(chunk)
+      return true
+    },
+  }
+}
+
 const make = (dial: Dial): TransportService => ({
   connect: (address, listener) =>
     Effect.gen(function* () {
@@ -90,13 +106,12 @@ const make = (dial: Dial): TransportService => ({
         const fail = (cause: unknown): void =>
           connected ? listener.onClose(cause) : resume(new ConnectionError({ address, notSent: true, cause }))
         try {
-          const opened = dial(Address.split(address), () => {
+          const opened = dial({ ...Address.split(address), onread: reader(listener) }, () => {
             connected = true
             resume(Effect.succeed({ write: (chunks) => writeAll(opened, chunks) }))
           })
           socket = opened
             .setNoDelay(true)
-            .on("data", listener.onData)
             .on("drain", listener.onDrain)
             .on("error", fail)
             .on("close", () => fail(closeReason(opened)))

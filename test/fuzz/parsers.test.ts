@@ -17,7 +17,8 @@ import { type Dice, forSeeds } from "./dice.ts"
 
 const feed = (chunks: ReadonlyArray<Buffer>) => {
   const decoder = new FrameDecoder()
-  return chunks.flatMap((chunk) => decoder.push(chunk))
+  // Some chunks lie side by side in memory, as a socket's do, and some apart.
+  return chunks.flatMap((chunk) => decoder.push(chunk.length % 3 === 0 ? new Uint8Array(chunk) : chunk))
 }
 
 /** What a decoder gives, or undefined if it refuses. A TypeError or RangeError would be a hole in its checks. */

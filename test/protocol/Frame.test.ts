@@ -31,7 +31,9 @@ describe.each(vectors("frames"))("$name", ({ decoded, hex, kind }) => {
     const expected = JSON.stringify(feed(twice))
     expect(feed(twice)).toEqual([frame, frame])
     for (let at = 0; at <= twice.length; at++) {
-      expect(JSON.stringify(feed(twice.subarray(0, at), twice.subarray(at)))).toBe(expected)
+      const adjacent = [twice.subarray(0, at), twice.subarray(at)]
+      expect(JSON.stringify(feed(...adjacent))).toBe(expected)
+      expect(JSON.stringify(feed(...adjacent.map((chunk) => new Uint8Array(chunk))))).toBe(expected)
     }
     expect(feed(...[...twice].map((byte) => Uint8Array.of(byte)))).toEqual([frame, frame])
   })
@@ -53,6 +55,15 @@ test("a code past 16 bits gets the JSON header", () => {
 
 test("bare numbers and booleans in a JSON header are read as text", () => {
   expect(feed(jsonFrame(`{"code":1,"extFields":{"a":1,"b":true}}`))[0]?.extFields).toEqual({ a: "1", b: "true" })
+})
+
+test("a large body that came in adjacent chunks is not copied, and a small one keeps no large block alive", () => {
+  const [small, large] = [100, 60_000].map((size) =>
+    encodeFrame(Command.make({ code: 1, body: Buffer.alloc(size) }), 1, 0),
+  )
+  const block = Buffer.concat([small!, large!, small!])
+  const frames = feed(block.subarray(0, 30_000), block.subarray(30_000))
+  expect(frames.map(({ body }) => body.buffer === block.buffer)).toEqual([false, true, false])
 })
 
 test("the largest frame passes, and one byte more is refused", () => {
