@@ -161,7 +161,7 @@ export const make = Effect.fnUntraced(function* (
     sendAll: (messages, plan) =>
       Effect.callback((resume) => {
         if (closed) return resume(new ClientClosedError())
-        const outcomes = new Array<Outcome>(messages.length)
+        const outcomes: Array<Outcome> = []
         let left = messages.length
         if (left === 0) return resume(Effect.succeed(outcomes))
         const bornAt = background.epochMillis()

@@ -175,6 +175,6 @@ it.effect("a remoting that answers within the call takes any number of sends in 
   return Effect.gen(function* () {
     const producer = yield* Producer.make({ group: "g" })
     yield* Effect.replicateEffect(producer.send({ topic: "t", body: "x" }), 5000, { discard: true })
-    expect(sends).toHaveLength(5000)
+    assert.strictEqual(sends.length, 5000)
   }).pipe(Effect.provide(layer))
 })
