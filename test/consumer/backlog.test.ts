@@ -80,3 +80,13 @@ onFake("queues take turns, a message each, at handlers that wait", twoQueues, fu
 onFake("a queue's turn is bounded at handlers that never wait", twoQueues, function* () {
   expect(yield* turns(() => Effect.void)).not.toMatch(/0{65}|1{65}/)
 })
+
+onFake("says from where to where it skipped when messages have expired", {}, function* (cluster, logs) {
+  yield* send(topic, numbers(200), toQueue(topic))
+  const { code, reply } = movedTo(150)
+  yield* cluster.intercept(Requests.Pull, { ...at(0), code, reply: { ...reply, minOffset: 150 } })
+  const { seen } = yield* member(names)
+  yield* settle
+  expect(texts(seen)).toEqual(numbers(50, 150))
+  expect(logs.join()).toMatch(/was at offset 0 of .* deleted the messages before 150/)
+})

@@ -10,8 +10,6 @@ export type Fact =
   | { readonly type: "end"; readonly run: number; readonly handled: boolean }
   /** A broker confirmed that it has a failed message back. */
   | { readonly type: "sentBack"; readonly group: string; readonly place: string }
-  /** A pop that may have run, or an unlock, got no reply. So a broker may hold messages or locks for nobody. */
-  | { readonly type: "unanswered"; readonly group: string; readonly request: "pop" | "unlock" }
   | { readonly type: "commit"; readonly group: string; readonly queue: string; readonly offset: number }
   | { readonly type: "crash"; readonly process: string }
   /** A broker started, and so has no locks. */

@@ -8,9 +8,7 @@ import * as References from "effect/References"
 import * as Supervisor from "effect/Supervisor"
 import type { ReceivedMessage, RequestHook } from "../../src/index.ts"
 import { decodeOffsetId } from "../../src/protocol/OffsetId.ts"
-import { UnlockQueues } from "../../src/protocol/requests/locks.ts"
 import { CommitOffset } from "../../src/protocol/requests/offsets.ts"
-import { Pop } from "../../src/protocol/requests/pop.ts"
 import { SendBack } from "../../src/protocol/requests/pull.ts"
 import type { Dice } from "./Dice.ts"
 import type { Copy, Fact } from "./History.ts"
@@ -47,17 +45,8 @@ export class Process {
     if (!this.hasCrashed) this.workload.record(fact)
   }
 
-  /** Notes each commit as it leaves, each send-back once the broker has confirmed it, and unanswered pops and unlocks. */
+  /** Notes each commit as it leaves, and each send-back once the broker has confirmed it. */
   readonly requestHook: RequestHook = (_, command, next) => {
-    const watch = (request: "pop" | "unlock", group: string) =>
-      Effect.mapError(next(command), (error) => {
-        if (request === "unlock" || !("notSent" in error && error.notSent)) {
-          this.record({ type: "unanswered", group, request })
-        }
-        return error
-      })
-    if (command.code === Pop.code) return watch("pop", Pop.decode(command).consumerGroup)
-    if (command.code === UnlockQueues.code) return watch("unlock", UnlockQueues.decode(command).body.consumerGroup)
     if (command.code === CommitOffset.code) {
       const { brokerName, commitOffset: offset, consumerGroup: group, ...queue } = CommitOffset.decode(command)
       this.record({ type: "commit", group, queue: `${brokerName}/${queue.topic}/${queue.queueId}`, offset })

@@ -9,6 +9,9 @@ export class Gate {
   readonly #width: number
   readonly #waiters = new Set<() => void>()
   #inside = 0
+  #isAdmitting = false
+  /** How many waiters may pass whatever the width, since a request has failed. */
+  #freed = 0
 
   constructor(width: number) {
     this.#width = width
@@ -38,12 +41,16 @@ export class Gate {
 
   #leave(hasFailed: boolean): void {
     this.#inside--
-    const next: Array<() => void> = []
+    if (hasFailed) this.#freed = this.#waiters.size
+    // A request can end within its admission.
+    if (this.#isAdmitting) return
+    this.#isAdmitting = true
     for (const admit of this.#waiters) {
-      if (this.#inside + next.length >= this.#width && !hasFailed) break
+      if (this.#freed-- <= 0 && this.#inside >= this.#width) break
       this.#waiters.delete(admit)
-      next.push(admit)
+      admit()
     }
-    for (const admit of next) admit()
+    this.#freed = 0
+    this.#isAdmitting = false
   }
 }

@@ -96,11 +96,12 @@ export class Reading implements BacklogOwner {
     this.#tenure.failing.succeeded()
     if (moved === "reset" || moved === "elsewhere") return Effect.succeed(next)
     if (moved === "pastEnd") return this.#stepBack(next)
-    const hasBudget = this.#admit(pulled)
     if (moved === "expired") {
-      return Effect.as(this.#warn(`the broker has deleted the messages before ${next} as too old`), undefined)
+      const warning = this.#warn(`the broker has deleted the messages before ${next} as too old`)
+      this.#admit(pulled)
+      return Effect.as(warning, undefined)
     }
-    if (hasBudget) return Effect.undefined
+    if (this.#admit(pulled)) return Effect.undefined
     const { budget } = this.#context.member
     return Effect.as(
       budget.take(this.#lastSize, () => (this.#credit = this.#lastSize)),
