@@ -50,6 +50,8 @@ const maxOutboxes = 10_000
 // As many as Node has threads for; each compression in progress holds about 256 KiB.
 const maxCompressions = 4
 
+const logDefect = Effect.catchDefect((defect) => Effect.logError("A send could not be concluded", defect))
+
 export const make = Effect.fnUntraced(function* (
   settings: ProducerSettings,
   observer: SendObserver,
@@ -102,7 +104,7 @@ export const make = Effect.fnUntraced(function* (
           done()
           // Not after an instant answer, which would pump from within a pump.
           if (hasWaited && first.awaitsReply && Exit.isSuccess(exit)) windows.hurry(messages.length)
-        }),
+        }).pipe(logDefect),
       )
       hasWaited = true
     },

@@ -17,12 +17,16 @@ interface Window {
 const maxRequests = 256
 const maxBytes = 2 * 1024 * 1024
 const worthARequest = 16
+// Answers that come in microtasks, as from a fake, would otherwise never let the event loop turn.
+const hurriesPerTurn = 16
 
 /** Decides when each line sends: once per tick, and only while its broker has room. */
 export class Windows {
   readonly #background: Background
   readonly #windows = new Map<string, Window>()
   #due = new Set<Line>()
+  #isTurnDue = false
+  #hurries = 0
 
   constructor(background: Background) {
     this.#background = background
@@ -30,7 +34,8 @@ export class Windows {
 
   /** Pumps a line after the fibers that are runnable now have had their turn to add to it. */
   wake(line: Line): void {
-    if (this.#due.size === 0) this.#background.soon(this.#pumpDue)
+    if (!this.#isTurnDue) this.#background.soon(this.#turn)
+    this.#isTurnDue = true
     this.#due.add(line)
   }
 
@@ -39,10 +44,17 @@ export class Windows {
    * that the broker works on them while the other replies are read.
    */
   hurry(callers: number): void {
-    if (this.#due.size > 0 && (callers >= worthARequest || this.#windows.size === 0)) this.#pumpDue()
+    const isWorthIt = callers >= worthARequest || this.#windows.size === 0
+    if (isWorthIt && this.#due.size > 0 && this.#hurries++ < hurriesPerTurn) this.#pumpDue()
   }
 
-  readonly #pumpDue = (): void => {
+  readonly #turn = (): void => {
+    this.#isTurnDue = false
+    this.#hurries = 0
+    this.#pumpDue()
+  }
+
+  #pumpDue(): void {
     const due = this.#due
     this.#due = new Set()
     for (const line of due) line.pump()

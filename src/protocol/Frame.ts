@@ -142,11 +142,11 @@ const maxHeaderSize = 1024 * 1024
 
 const noBytes: Buffer = Buffer.alloc(0)
 
-// A view keeps all of its memory alive, so a body that is a small part of it is copied out.
+// A view keeps all of its memory alive, so a body that is under a quarter of it is copied out.
 const bodyOf = (buffer: Buffer, start: number, end: number): Buffer => {
   if (start === end) return noBytes
   const view = buffer.subarray(start, end)
-  return view.length * 8 < view.buffer.byteLength ? Buffer.from(view) : view
+  return view.length * 4 < view.buffer.byteLength ? Buffer.from(view) : view
 }
 
 const decodeFrame = (buffer: Buffer, start: number, end: number): Frame => {

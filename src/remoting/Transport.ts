@@ -5,6 +5,7 @@ import * as Layer from "effect/Layer"
 import * as Redacted from "effect/Redacted"
 import type * as Scope from "effect/Scope"
 import * as net from "node:net"
+import { markAsUntransferable } from "node:worker_threads"
 import * as Address from "../model/Address.ts"
 import { ClientConfig, type TlsOptions } from "../model/ClientConfig.ts"
 import { ConnectionError } from "../model/errors.ts"
@@ -76,15 +77,29 @@ const writeAll = (socket: net.Socket, chunks: ReadonlyArray<Uint8Array>): boolea
   return !socket.writableNeedDrain || socket.writableLength === 0
 }
 
+const newBlock = (): Buffer => {
+  const block = Buffer.allocUnsafeSlow(blockSize)
+  // A handler could otherwise move it to a worker with a message's body, while the socket still writes to it.
+  markAsUntransferable(block.buffer)
+  return block
+}
+
 /** Reads into one block after another, so that chunks lie side by side and none costs an allocation of its own. */
 const reader = ({ onData }: LinkListener): net.OnReadOpts => {
-  let room: Buffer = Buffer.alloc(0)
+  let room = newBlock()
   return {
-    buffer: () => (room.length >= smallestRead ? room : (room = Buffer.allocUnsafeSlow(blockSize))),
+    buffer: () => (room.length >= smallestRead ? room : (room = newBlock())),
     callback: (length) => {
       const chunk = room.subarray(0, length)
       room = room.subarray(length)
-      onData(chunk)
+      try {
+        onData(chunk)
+      } catch (defect) {
+        // Thrown from here, it would make Node read over this chunk.
+        queueMicrotask(() => {
+          throw defect
+        })
+      }
       return true
     },
   }

@@ -178,3 +178,15 @@ it.effect("a remoting that answers within the call takes any number of sends in 
     assert.strictEqual(sends.length, 5000)
   }).pipe(Effect.provide(layer))
 })
+
+it.effect("a remoting that answers in microtasks leaves the event loop its turns", () => {
+  const { layer, sends } = scripted(() => Effect.promise(() => Promise.resolve(stored)))
+  return Effect.gen(function* () {
+    const send = (yield* Producer.make({ group: "g" })).send({ topic: "t", body: "x" })
+    yield* send
+    let sentByNextTurn = Infinity
+    setImmediate(() => (sentByNextTurn = sends.length))
+    yield* Effect.replicateEffect(send, 200)
+    assert.isBelow(sentByNextTurn, 40)
+  }).pipe(Effect.provide(layer))
+})

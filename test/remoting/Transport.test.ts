@@ -36,6 +36,17 @@ it.live("many requests, more than the socket holds, come back intact over one co
   }).pipe(Effect.provide(client())),
 )
 
+it.live("a body's memory cannot be moved away from under the socket", () =>
+  Effect.gen(function* () {
+    const address = yield* listening(server(echo))
+    const { body } = yield* invoke(address, 1, Buffer.alloc(40_000, 1))
+    // Node 20 copies instead, and later ones refuse.
+    yield* Effect.ignore(Effect.try(() => structuredClone(body, { transfer: [body.buffer as ArrayBuffer] })))
+    expect(body.length).toBe(40_000)
+    expect([...(yield* invoke(address, 1, Uint8Array.of(2))).body]).toEqual([2])
+  }).pipe(Effect.provide(client())),
+)
+
 const hasIPv6 = Object.values(networkInterfaces()).some((list) => list?.some(({ address }) => address === "::1"))
 
 it.live.runIf(hasIPv6)("an IPv6 address works with brackets, and without as brokers advertise it", () =>
