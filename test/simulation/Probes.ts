@@ -6,33 +6,22 @@ import { begin, noted } from "./producer.ts"
 import { makeRetryPauses } from "./RetryPauses.ts"
 import type { Process } from "./Workload.ts"
 
-/**
- * Milliseconds until every producer had a send acknowledged in every queue (`sending`), and each group had them all. A
- * group that a broker may have been holding up is listed as `NAME (lost pop)` or `NAME (lost unlock)`.
- */
+/** Milliseconds until every producer had a send acknowledged in every queue (`sending`), and each group had them all. */
 export type Recovery = Readonly<Record<string, number>>
 
 const patienceMillis = 150_000
-// A lock that its owner could not give back lasts for 60 seconds. A message that went to a pop whose reply was lost is
-// hidden for 30, and the broker takes some more to bring it back.
-const brokerMillis = (name: string) =>
-  name.endsWith("(lost unlock)") ? 60_000 : name.endsWith("(lost pop)") ? 40_000 : 0
 
-export const isLate = (recovery: Recovery): boolean =>
-  Object.entries(recovery).some(([name, millis]) => millis > 5000 + brokerMillis(name))
+export const isLate = (recovery: Recovery): boolean => Object.values(recovery).some((millis) => millis > 5000)
 
 /** Measures how long the clients take to work again in full. It has to hear every fact. */
 export const makeProbes = (groups: ReadonlyArray<Group>, queues: ReadonlyArray<MessageQueue>, now: () => number) => {
   /** By probe, then by group. */
   const seenAt = new Map<number, Map<string, number>>()
   const acknowledgedAt = new Map<number, number>()
-  /** By group, since the last measurement. */
-  const unanswered = new Map<string, string>()
   const pauses = makeRetryPauses(groups, now)
 
   const hear = (fact: Fact) => {
     pauses.hear(fact)
-    if (fact.type === "unanswered") unanswered.set(fact.group, fact.request)
     if (fact.type === "promise" && seenAt.has(fact.id)) acknowledgedAt.set(fact.id, now())
     if (fact.type !== "start") return
     for (const { id, queue } of fact.copies) {
@@ -62,10 +51,7 @@ export const makeProbes = (groups: ReadonlyArray<Group>, queues: ReadonlyArray<M
     const isWaiting = () => sent.value.some((times) => times.size < groups.length)
     while (isWaiting() && now() - start < patienceMillis) yield* Effect.sleep(100)
     const slowest = (group: string) => Math.max(...sent.value.map((times) => times.get(group) ?? Infinity)) - start
-    const labelOf = (group: string) => (unanswered.has(group) ? `${group} (lost ${unanswered.get(group)})` : group)
-    const times = Object.fromEntries(groups.map(({ name }) => [labelOf(name), slowest(name)]))
-    unanswered.clear()
-    return { sending, ...times } as Recovery
+    return { sending, ...Object.fromEntries(groups.map(({ name }) => [name, slowest(name)])) } as Recovery
   })
 
   return { hear, measure }

@@ -1,5 +1,4 @@
 import { expect, it } from "vitest"
-import { isLate } from "./Probes.ts"
 import { makeRetryPauses } from "./RetryPauses.ts"
 
 /** The pauses since `from`, after runs of [time, offset, handled] in one queue. */
@@ -24,11 +23,11 @@ it("counts the pauses before retries, but not the wait for the next message", ()
 
 it("excuses neither a retry that comes late nor an unordered group", () => {
   // prettier-ignore
-  expect(pausesOf(true, 0, [[0, 0, false], [60_000, 0, true]])).toEqual([2000, 0])
+  expect(pausesOf(true, 0, [[0, 0, false], [60_000, 0, true]])).toEqual([1000, 0])
   expect(pausesOf(false, 0, poison)).toEqual([0, 0])
 })
 
-it("allows a broker's own times only after a lost request", () => {
-  const slow = ["ordered", "popping", "ordered (lost unlock)", "popping (lost pop)"]
-  expect(slow.map((name) => isLate({ [name]: 5001 }))).toEqual([true, true, false, false])
+it("excuses no more than three attempts at a message", () => {
+  const endless = Array.from({ length: 50 }, (_, index) => [2000 * index, 0, false] as const)
+  expect(pausesOf(true, 0, endless)).toEqual([3000, 0])
 })

@@ -1,14 +1,14 @@
 import type { Fact, Group, Start } from "./History.ts"
 
-// The pause before a third and last attempt. Any more than that is the client's own delay.
-const longestPause = 2000
+// Before the second attempt, and the third and last. Any more than that is the client's own delay.
+const pauseMillis = [1000, 2000]
 
 /** The time that ordered queues spend between a handler's failure and its next attempt, which no fault is to blame for. */
 export const makeRetryPauses = (groups: ReadonlyArray<Group>, now: () => number) => {
   const ordered = new Set(groups.filter((group) => group.ordered).map(({ name }) => name))
   const running = new Map<number, Start>()
   /** By group and queue. */
-  const failures = new Map<string, { readonly offset: number; readonly at: number }>()
+  const failures = new Map<string, { readonly offset: number; readonly at: number; readonly count: number }>()
   let pauses: Array<{ readonly key: string; readonly from: number; readonly to: number }> = []
   const keyOf = ({ copies, group }: Start) => `${group} ${copies[0]!.queue}`
 
@@ -16,15 +16,18 @@ export const makeRetryPauses = (groups: ReadonlyArray<Group>, now: () => number)
     if (fact.type === "end") {
       const start = running.get(fact.run)
       running.delete(fact.run)
-      if (start && !fact.handled) failures.set(keyOf(start), { offset: start.copies[0]!.offset, at: now() })
+      if (start === undefined) return
+      const [key, { offset }] = [keyOf(start), start.copies[0]!]
+      const last = failures.get(key)
+      if (fact.handled) failures.delete(key)
+      else failures.set(key, { offset, at: now(), count: last?.offset === offset ? last.count + 1 : 1 })
     }
     if (fact.type !== "start" || !ordered.has(fact.group)) return
     running.set(fact.run, fact)
     const key = keyOf(fact)
     const failure = failures.get(key)
-    failures.delete(key)
     if (failure?.offset !== fact.copies[0]!.offset) return
-    pauses.push({ key, from: failure.at, to: Math.min(now(), failure.at + longestPause) })
+    pauses.push({ key, from: failure.at, to: Math.min(now(), failure.at + (pauseMillis[failure.count - 1] ?? 0)) })
   }
 
   return {
