@@ -21,8 +21,8 @@ export interface Plan {
   readonly clients: ReadonlyArray<ClientName>
 }
 
-const isJvm = (name: ClientName): boolean => name === "java" || name === "binary" || name === "autobatch"
-// The most for a client outside the JVM: the slowest would need a quarter of an hour for a JVM's warm-up.
+const fullyWarmed: ReadonlySet<ClientName> = new Set(["ours", "java", "binary", "autobatch"])
+// The most for the others: the slowest would need a quarter of an hour for the full warm-up.
 const warmUpRounds = 4
 let groups = 0
 
@@ -81,7 +81,7 @@ export const measure = async (
   const workers = new Map(cold ? [] : names.map((name) => [name, start(name)]))
   for (const [name, worker] of workers) {
     const longest = scaled(workload.warmUp ?? 0)
-    const warmUp = isJvm(name) ? longest : Math.min(longest, warmUpRounds * countOf(name))
+    const warmUp = fullyWarmed.has(name) ? longest : Math.min(longest, warmUpRounds * countOf(name))
     const each = kind === "consume" ? countOf(name) : Math.max(warmUp, countOf(name))
     for (let done = 0; done === 0 || done < warmUp; done += each || 1) await run(worker, each)
   }

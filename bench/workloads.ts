@@ -5,7 +5,7 @@ export interface Workload {
   readonly kind: "send" | "batch" | "consume" | "latency" | "idle"
   /** Each client's messages in a round: about as many as it manages in two or three seconds. */
   readonly counts: Partial<Record<ClientName, number>>
-  /** A JVM's messages before the first round. The other clients get up to four rounds of them. */
+  /** Messages before the first round, for Java and for ours as it comes. The rest get up to four rounds of them. */
   readonly warmUp?: number
   /** Each round is a new process, timed from its start. */
   readonly cold?: boolean

@@ -16,8 +16,9 @@ const produce = Effect.fnUntraced(function* ({ count, inFlight, kind, size, topi
   const Orders = Topic.make(topic, Order)
   const note = body.toString("latin1", 40)
   const each = kind === "batch" ? batchSize : 1
+  const places = Array.from({ length: each })
   const call = (n: number): Effect.Effect<unknown, unknown> => {
-    if (kind === "batch") return producer.sendBatch(Array.from({ length: each }, () => ({ topic, body })))
+    if (kind === "batch") return producer.sendBatch(places.map(() => ({ topic, body })))
     if (variant === "schema") return producer.publish(Orders, { id: `o-${n}`, cents: n, note })
     return producer.send({ topic: topics[n % topics.length] ?? "", body })
   }
