@@ -44,3 +44,7 @@ test("each arrow of the architecture diagram is a chain of imports", () => {
   expect(arrows).not.toEqual([])
   expect(arrows.filter(([source, target]) => !reachedFrom(fileOf(source)).has(fileOf(target)))).toEqual([])
 })
+
+test("the changelog has the package's version", () => {
+  expect(read("CHANGELOG.md")).toContain(`\n## ${JSON.parse(read("package.json")).version}\n`)
+})
