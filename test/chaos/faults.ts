@@ -1,5 +1,8 @@
-import type { Cluster, Server } from "../real/support/index.ts"
-import type { Workload } from "../simulation/Workload.ts"
+import * as Effect from "effect/Effect"
+import { mastersOf } from "../../src/cluster/Route.ts"
+import { RocketMQ, RouteCache } from "../../src/index.ts"
+import type { Cluster } from "../real/support/index.ts"
+import { topic, type Workload } from "../simulation/Workload.ts"
 import type { Condition, Relays } from "./Relay.ts"
 
 export interface Stage {
@@ -29,14 +32,38 @@ const restart = (name: string, broker: string, end: "kill" | "shutdown", newPort
   },
 })
 
-const freeze = (name: string, among: (cluster: Cluster) => ReadonlyArray<Server>): Fault => ({
-  name,
+const freezeBroker: Fault = {
+  name: "broker SIGSTOP",
   begin: async ({ cluster, workload }) => {
-    const server = workload.dice.pick(among(cluster))
+    const server = workload.dice.pick(cluster.brokers)
     server.freeze()
     return server.thaw
   },
-})
+}
+
+// Just after it wakes, a NameServer can drop a broker that hung up on it meanwhile, until that broker next registers.
+const untilRouted = ({ brokers, nameServer }: Cluster) =>
+  RouteCache.use((routes) => routes.refresh(topic)).pipe(
+    Effect.map((route) => mastersOf(route).length === brokers.length),
+    Effect.orElseSucceed(() => false),
+    Effect.delay(250),
+    Effect.repeat({ until: (isRouted) => isRouted }),
+    Effect.timeout(30_000),
+    Effect.provide(RocketMQ.layer({ nameServers: nameServer })),
+    Effect.runPromise,
+  )
+
+const freezeNameServer: Fault = {
+  name: "NameServer SIGSTOP",
+  begin: async ({ cluster }) => {
+    const server = cluster.nameServers[0]!
+    server.freeze()
+    return () => {
+      server.thaw()
+      return untilRouted(cluster)
+    }
+  },
+}
 
 const killNameServer: Fault = {
   name: "NameServer SIGKILL",
@@ -71,10 +98,10 @@ const killBroker = restart("broker SIGKILL", "broker-b", "kill")
 export const chaosFaults: ReadonlyArray<Fault> = [
   network("traffic swallowed", "swallow"),
   restart("master SIGKILL, slave alive", "broker-a", "kill"),
-  freeze("broker SIGSTOP", ({ brokers }) => brokers),
+  freezeBroker,
   network("connections reset", "reset"),
   restart("broker back on a new port", "broker-b", "kill", true),
-  freeze("NameServer SIGSTOP", ({ nameServers }) => nameServers),
+  freezeNameServer,
   network("traffic stalled", "stall"),
   killNameServer,
   killBroker,
