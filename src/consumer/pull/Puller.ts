@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type { OffsetError } from "../../cluster/Offsets.ts"
+import type { Route } from "../../cluster/Route.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { Background } from "../../model/Background.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
@@ -174,11 +175,12 @@ export const make = Effect.fnUntraced(function* (
 
     return (offset, count) =>
       Effect.suspend(() => {
-        const pull = Effect.flatMap(routes.get(topic), (route) => {
-          const pages = (): ReturnType<Puller> =>
-            askPages((routes.peek(topic) ?? route).brokers.get(brokerName)?.addresses ?? new Map(), offset, count)
-          return caughtUp || isFailing ? pages() : gate.pass(pages)
-        })
+        const pages = (route: Route): ReturnType<Puller> =>
+          askPages(route.brokers.get(brokerName)?.addresses ?? new Map(), offset, count)
+        const pull = Effect.flatMap(routes.get(topic), (route) =>
+          // The route can change during the wait at the gate.
+          caughtUp || isFailing ? pages(route) : gate.pass(() => pages(routes.peek(topic) ?? route)),
+        )
         // A server that will not hold a poll must not be asked in a tight loop.
         return quickEmptyReplies > 2 ? Effect.delay(pull, idlePause) : pull
       })
