@@ -8,6 +8,7 @@ test("the costliest input is read or refused within a heap of 256 MiB", { timeou
   const { stdout } = await promisify(execFile)(process.execPath, flags, { timeout: 170_000 })
   expect(JSON.parse(stdout)).toEqual({
     trickle: 4 << 20,
+    trickleApart: 4 << 20,
     separators: 1,
     spaces: 1,
     escapes: 15 << 19,

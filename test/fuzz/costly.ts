@@ -14,13 +14,18 @@ const repeated = (item: string, count: number): string => `${item},`.repeat(coun
 const route = (fields: string) =>
   toRoute("t", GetRoute.decodeReply(Command.make({ code: 0, body: Buffer.from(`{${fields}}`) })).body, String)
 
+/** A frame a byte at a time. If its length lies `apart` in memory, the decoder has to copy the rest. */
+const trickle = (apart: boolean) => {
+  const frame = encodeFrame(Command.make({ code: 1, body: Buffer.alloc(4 << 20) }), 1, 0)
+  const start = apart ? Buffer.from(frame.subarray(0, 4)) : frame
+  const decoder = new FrameDecoder()
+  for (let at = 0; at < frame.length - 1; at++) decoder.push((at < 4 ? start : frame).subarray(at, at + 1))
+  return decoder.push(frame.subarray(-1))[0]?.body.length
+}
+
 const cases: Record<string, () => unknown> = {
-  trickle: () => {
-    const frame = encodeFrame(Command.make({ code: 1, body: Buffer.alloc(4 << 20) }), 1, 0)
-    const decoder = new FrameDecoder()
-    for (let at = 0; at < frame.length - 1; at++) decoder.push(frame.subarray(at, at + 1))
-    return decoder.push(frame.subarray(-1))[0]?.body.length
-  },
+  trickle: () => trickle(false),
+  trickleApart: () => trickle(true),
   separators: () => Object.keys(decodeProperties(`${"\x02".repeat(size)}a\x01b`)).length,
   spaces: () => Json.parse(`${" ".repeat(size)}1`),
   escapes: () => String(Json.parse(`"${"\\\\".repeat(size / 2)}"`)).length,
