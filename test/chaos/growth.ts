@@ -1,6 +1,5 @@
-import { setFlagsFromString } from "node:v8"
-import { runInNewContext } from "node:vm"
 import type { Violation } from "../simulation/check.ts"
+import { collectGarbage } from "../support/collectGarbage.ts"
 
 export interface Sample {
   /** MiB, after a collection, with the memory of buffers. */
@@ -13,8 +12,7 @@ export const openSockets = (): number =>
   process.getActiveResourcesInfo().filter((kind) => kind === "TCPSocketWrap").length
 
 export const sample = (fibers: number): Sample => {
-  setFlagsFromString("--expose-gc")
-  runInNewContext("gc")()
+  collectGarbage()
   const { arrayBuffers, heapUsed } = process.memoryUsage()
   return { heap: (heapUsed + arrayBuffers) / 2 ** 20, fibers, sockets: openSockets() }
 }

@@ -2,11 +2,10 @@ import { expect } from "@effect/vitest"
 import { Effect } from "effect"
 import { TestClock } from "effect/testing"
 import { setImmediate } from "node:timers/promises"
-import { setFlagsFromString } from "node:v8"
-import { runInNewContext } from "node:vm"
 import { Consumer, Subscription } from "../../src/index.ts"
 import { ResponseCode } from "../../src/protocol/ResponseCode.ts"
 import { Requests } from "../../src/testing/index.ts"
+import { collectGarbage } from "../support/collectGarbage.ts"
 import { member, names, numbers, onFake, send, settle, sorted, texts, toQueue } from "./support.ts"
 
 const { group, topic } = names
@@ -53,7 +52,6 @@ onFake("keeps no handled message in memory while it waits for the next", {}, fun
   )
   yield* settle
   yield* Effect.promise(() => setImmediate())
-  setFlagsFromString("--expose-gc")
-  runInNewContext("gc")()
+  collectGarbage()
   expect(bodies.map((body) => body.deref())).toEqual(Array.from({ length: 10 }))
 })
