@@ -5,6 +5,7 @@ import type * as Fiber from "effect/Fiber"
 import * as Latch from "effect/Latch"
 import type { Alarm, Background } from "../model/Background.ts"
 import { Fifo } from "../model/Fifo.ts"
+import { type Place, Roster } from "../model/Roster.ts"
 import type { Call, Processor } from "./Processor.ts"
 import type { Flag } from "./Problems.ts"
 import type { Settings } from "./Settings.ts"
@@ -49,7 +50,7 @@ export class Runner implements Handlers {
   /** The ready lanes, in the order of their turns. */
   readonly #turns = new Fifo<Lane>()
   /** Oldest first. A handler that ends without waiting never gets here. */
-  readonly #running = new Set<Running>()
+  readonly #running = new Roster<Running>()
   readonly #idle = Latch.makeUnsafe(false)
   #state: "open" | "paused" | "closed" | "aborted" = "open"
   #pumping = false
@@ -83,7 +84,7 @@ export class Runner implements Handlers {
   }
 
   readonly interrupt = (lane: Lane): void => {
-    for (const running of this.#running) if (running.lane === lane) this.#cut(running, "returned")
+    for (const running of this.#running.toArray()) if (running.lane === lane) this.#cut(running, "returned")
   }
 
   setPaused(paused: boolean): void {
@@ -103,7 +104,7 @@ export class Runner implements Handlers {
   abort(): number {
     const count = this.#running.size
     this.#state = "aborted"
-    for (const running of this.#running) this.#cut(running, "returned")
+    for (const running of this.#running.toArray()) this.#cut(running, "returned")
     return count
   }
 
@@ -162,17 +163,17 @@ export class Runner implements Handlers {
     }
     const now = background.now()
     const running = { lane, call, fiber, startedAt: now }
-    this.#running.add(running)
+    const place = this.#running.add(running)
     this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))
-    fiber.addObserver((ended) => this.#finish(running, ended))
+    fiber.addObserver((ended) => this.#finish(place, call, ended))
     // The handler itself may have set off the closing, before it was listed.
     if (this.#state === "aborted") this.#cut(running, "returned")
     return "running"
   }
 
-  #finish(running: Running, exit: Exit.Exit<unknown, unknown>): void {
-    this.#running.delete(running)
-    this.#options.processor.end(running.call, exit)
+  #finish(place: Place<Running>, call: Call, exit: Exit.Exit<unknown, unknown>): void {
+    this.#running.remove(place)
+    this.#options.processor.end(call, exit)
     if (this.#isStuck) this.#checkStuck()
     this.pump()
   }
@@ -185,7 +186,7 @@ export class Runner implements Handlers {
 
   #checkStuck(): void {
     const { background, processor, settings, stuck } = this.#options
-    const oldest = this.#running.values().next().value
+    const oldest = this.#running.first
     const wasStuck = this.#isStuck
     this.#isStuck = oldest !== undefined && background.now() >= oldest.startedAt + settings.stuckAfter
     if (oldest === undefined || !this.#isStuck) return this.#state === "aborted" ? stuck.drop() : stuck.lower()
@@ -199,7 +200,7 @@ export class Runner implements Handlers {
     const { background, settings } = this.#options
     const now = background.now()
     this.#checkStuck()
-    for (const running of [...this.#running]) {
+    for (const running of this.#running.toArray()) {
       const stuckAt = running.startedAt + settings.stuckAfter
       const timeoutAt = running.startedAt + settings.handlerTimeout
       if (now >= timeoutAt) this.#cut(running, "timeout")

@@ -1,11 +1,11 @@
 import * as Clock from "effect/Clock"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import type * as Fiber from "effect/Fiber"
-import * as FiberSet from "effect/FiberSet"
+import * as Fiber from "effect/Fiber"
 import * as Scheduler from "effect/Scheduler"
 import type * as Scope from "effect/Scope"
 import * as Tracer from "effect/Tracer"
-import * as Context from "effect/Context"
+import { Roster } from "./Roster.ts"
 
 /** One timer for the earliest of many deadlines: a timer each would cost more than a send. */
 export interface Alarm {
@@ -26,13 +26,30 @@ export interface Background {
   readonly alarm: (ring: () => void) => Alarm
 }
 
+/** A FiberSet on a Roster, since every send request has a fiber. */
+const makeFork: Effect.Effect<Background["fork"], never, Scope.Scope> = Effect.gen(function* () {
+  // Background work outlives the span that happened to be open at startup.
+  const run = Effect.runForkWith(Context.omit(Tracer.ParentSpan)(yield* Effect.context()))
+  const fibers = new Roster<Fiber.Fiber<unknown, unknown>>()
+  let isClosed = false
+  yield* Effect.addFinalizer(() => {
+    isClosed = true
+    return Fiber.interruptAll(fibers.toArray())
+  })
+  return (effect) => {
+    const fiber = run(isClosed ? Effect.interrupt : effect)
+    // Its first steps may have closed the scope.
+    if (isClosed) fiber.interruptUnsafe()
+    const place = fibers.add(fiber)
+    fiber.addObserver(() => fibers.remove(place))
+    return fiber
+  }
+})
+
 export const make: Effect.Effect<Background, never, Scope.Scope> = Effect.gen(function* () {
   const clock = yield* Clock.Clock
   const dispatcher = (yield* Scheduler.Scheduler).makeDispatcher()
-  // Background work outlives the span that happened to be open at startup.
-  const fork = yield* Effect.updateContext(FiberSet.makeRuntime(), (context: Context.Context<Scope.Scope>) =>
-    Context.omit(Tracer.ParentSpan)(context),
-  )
+  const fork = yield* makeFork
   const origin = clock.monotonicTimeNanosUnsafe()
   const now = (): number => Number(clock.monotonicTimeNanosUnsafe() - origin) / 1e6
 

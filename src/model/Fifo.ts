@@ -2,9 +2,10 @@
 export class Fifo<A> implements Iterable<A> {
   #items: Array<A | undefined> = []
   #head = 0
+  #end = 0
 
   get size(): number {
-    return this.#items.length - this.#head
+    return this.#end - this.#head
   }
 
   /** The item that many places from the front. */
@@ -13,21 +14,25 @@ export class Fifo<A> implements Iterable<A> {
   }
 
   push(item: A): void {
-    this.#items.push(item)
+    this.#items[this.#end++] = item
   }
 
   shift(): A | undefined {
     if (this.size === 0) return undefined
     const item = this.#items[this.#head]
     this.#items[this.#head++] = undefined
-    if (this.#head >= 1024 && this.#head * 2 >= this.#items.length) {
-      this.#items = this.#items.slice(this.#head)
+    if (this.#head >= 1024 && this.#head * 2 >= this.#end) {
+      this.#items = this.#items.slice(this.#head, this.#end)
+      this.#end -= this.#head
       this.#head = 0
+    } else if (this.size === 0) {
+      // Or each of a thousand short queues would creep through memory of its own.
+      this.#head = this.#end = 0
     }
     return item
   }
 
   *[Symbol.iterator](): Iterator<A> {
-    for (const item of this.#items.slice(this.#head)) if (item !== undefined) yield item
+    for (const item of this.#items.slice(this.#head, this.#end)) if (item !== undefined) yield item
   }
 }

@@ -5,6 +5,7 @@ import * as Fiber from "effect/Fiber"
 import { ClientClosedError, describe, NotDurableError, SendError } from "../model/errors.ts"
 import { Fifo } from "../model/Fifo.ts"
 import type { Message, SendResult } from "../model/Message.ts"
+import { Roster } from "../model/Roster.ts"
 import type { SendFailure } from "./errors.ts"
 import { sequenceOf } from "./Outgoing.ts"
 import type { ProducerSettings } from "./ProducerOptions.ts"
@@ -44,7 +45,7 @@ const sizeOf = ({ body, keys, properties, tag }: Message): number => {
 export class AsyncBuffer {
   bytes: number = 0
   readonly #settings: ProducerSettings
-  readonly #running = new Set<Fiber.Fiber<SendResult, SendFailure>>()
+  readonly #running = new Roster<Fiber.Fiber<SendResult, SendFailure>>()
   readonly #waiters = new Fifo<Waiter>()
   readonly #waitersBySequence = new Map<string, Set<Waiter>>()
   readonly #unseen = new UnseenFailures()
@@ -78,7 +79,7 @@ export class AsyncBuffer {
   }
 
   /** Ends when those accepted so far have ended. */
-  readonly settled: Effect.Effect<void> = Effect.suspend(() => Effect.asVoid(Fiber.awaitAll([...this.#running])))
+  readonly settled: Effect.Effect<void> = Effect.suspend(() => Effect.asVoid(Fiber.awaitAll(this.#running.toArray())))
 
   /** Fails with the failures that nobody has seen. */
   readonly flush: Effect.Effect<void, SendFailure> = Effect.flatMap(this.settled, () => this.#unseen.take())
@@ -90,7 +91,7 @@ export class AsyncBuffer {
   }
 
   /** Stops those that outlasted the producer, which only an interceptor can make them do. */
-  readonly interrupt: Effect.Effect<void> = Effect.suspend(() => Fiber.interruptAll([...this.#running]))
+  readonly interrupt: Effect.Effect<void> = Effect.suspend(() => Fiber.interruptAll(this.#running.toArray()))
 
   #fits(size: number): boolean {
     const { bufferBytes, bufferMessages } = this.#settings
@@ -107,7 +108,7 @@ export class AsyncBuffer {
       forget = undefined
     }
     this.bytes += size
-    this.#running.add(fiber)
+    const place = this.#running.add(fiber)
     fiber.addObserver((exit) => {
       if (Exit.isFailure(exit)) {
         const error = Cause.squash(exit.cause)
@@ -118,7 +119,7 @@ export class AsyncBuffer {
         }
       }
       this.bytes -= size
-      this.#running.delete(fiber)
+      this.#running.remove(place)
       this.#admitWaiters()
     })
     const outcome = Effect.suspend(() => {

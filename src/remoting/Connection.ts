@@ -10,7 +10,9 @@ import {
   type RemotingError,
   RequestTimeoutError,
 } from "../model/errors.ts"
+import { Roster } from "../model/Roster.ts"
 import { encodeFrameParts, type Frame, FrameDecoder, FrameFlag } from "../protocol/Frame.ts"
+import { Call, Calls } from "./Calls.ts"
 import type { Link, TransportService } from "./Transport.ts"
 
 /** What a connection needs from the client that owns it. */
@@ -26,17 +28,6 @@ export interface ConnectionOwner {
   readonly onClose: (connection: Connection) => void
 }
 
-interface Call {
-  readonly id: number
-  readonly timeout: number
-  readonly deadline: number
-  readonly awaitsReply: boolean
-  /** Until it ends: an outgrown table of `#calls` can linger, and must not keep the request's bytes alive. */
-  resume: ((result: Effect.Effect<Command.Command, RemotingError>) => void) | undefined
-  /** Until it is written. */
-  bytes: ReadonlyArray<Uint8Array> | undefined
-}
-
 const maxCalls = 65_536
 const maxWriteSize = 1024 * 1024
 // Requests wait a turn to share one write, unless they are alone or this large.
@@ -50,13 +41,12 @@ const written = Effect.succeed(Command.make({ code: 0 }))
 export class Connection {
   readonly address: string
   readonly #owner: ConnectionOwner
-  readonly #calls = new Map<number, Call>()
-  readonly #unsent = new Set<Call>()
+  readonly #calls = new Calls()
+  readonly #unsent = new Roster<Call>()
   readonly #decoder = new FrameDecoder()
   readonly #ended = Deferred.makeUnsafe<void, RemotingError>()
   readonly #alarm: Alarm
   #link: Link | undefined
-  #nextId = 0
   #flushDue = false
   #congested = false
   #retired = false
@@ -114,20 +104,14 @@ export class Connection {
         const cause = this.#closed ? "it has just closed" : `${maxCalls} requests are already waiting`
         return resume(new ConnectionError({ address: this.address, notSent: true, cause }))
       }
-      const id = (this.#nextId = (this.#nextId + 1) & 0x3fffffff)
+      const id = this.#calls.freeId()
       const bytes = Result.try(() => encodeFrameParts(command, opaque ?? id, flag))
       if (Result.isFailure(bytes)) return resume(new ProtocolError({ address: this.address, cause: bytes.failure }))
       const deadline = this.#owner.background.now() + timeout
-      const call: Call = {
-        id,
-        timeout,
-        deadline,
-        awaitsReply: flag === FrameFlag.Request,
-        resume,
-        bytes: bytes.success,
-      }
-      this.#calls.set(id, call)
-      this.#unsent.add(call)
+      const call = new Call(id, timeout, deadline, flag === FrameFlag.Request, resume)
+      call.bytes = bytes.success
+      call.place = this.#unsent.add(call)
+      this.#calls.add(call)
       this.#alarm.setFor(deadline)
       if (call.awaitsReply && (this.#calls.size === 1 || command.body.length >= ownWriteSize)) this.#flush()
       else if (!this.#flushDue) {
@@ -150,16 +134,14 @@ export class Connection {
   }
 
   #forget(call: Call): void {
-    this.#calls.delete(call.id)
-    this.#unsent.delete(call)
+    this.#calls.remove(call)
+    if (call.place !== undefined) this.#unsent.remove(call.place)
     if (this.#retired) this.retire()
   }
 
   #settle(call: Call, result: Effect.Effect<Command.Command, RemotingError>): void {
-    const { resume } = call
-    call.resume = undefined
     this.#forget(call)
-    resume?.(result)
+    call.resume(result)
   }
 
   #flush(): void {
@@ -168,14 +150,14 @@ export class Connection {
       const chunks: Array<Uint8Array> = []
       const finished: Array<Call> = []
       let size = 0
-      for (const call of this.#unsent) {
-        if (call.bytes === undefined || size >= maxWriteSize) break
+      while (size < maxWriteSize) {
+        const call = this.#unsent.shift()
+        if (call?.bytes === undefined) break
         for (const chunk of call.bytes) {
           chunks.push(chunk)
           size += chunk.length
         }
-        call.bytes = undefined
-        this.#unsent.delete(call)
+        call.bytes = call.place = undefined
         if (!call.awaitsReply) finished.push(call)
       }
       this.#bytesSinceHeard += size
@@ -214,7 +196,7 @@ export class Connection {
     const now = background.now()
     const expired: Array<Call> = []
     let next = Infinity
-    for (const call of this.#calls.values()) {
+    for (const call of this.#calls.toArray()) {
       if (call.deadline <= now) expired.push(call)
       else next = Math.min(next, call.deadline)
     }
@@ -248,12 +230,11 @@ export class Connection {
     this.#closed = true
     this.#link = undefined
     this.#alarm.cancel()
-    const calls = [...this.#calls.values()]
-    this.#calls.clear()
-    this.#unsent.clear()
+    const calls = this.#calls.toArray()
+    for (const call of calls) this.#forget(call)
     // The socket goes first, so that the broker never sees this client on two connections.
     Deferred.doneUnsafe(this.#ended, end)
     this.#owner.onClose(this)
-    for (const call of calls) call.resume?.(errorFor(call))
+    for (const call of calls) call.resume(errorFor(call))
   }
 }
