@@ -27,8 +27,8 @@ export interface OutboxOwner {
 
 // A burst is spread over this many queues, in runs long enough to be worth a request.
 const burstSpread = 4
-// Steady traffic reaches every queue in turn anyway, and two runs are enough to keep both ends at work.
-const steadySpread = 2
+// Steady traffic reaches every queue in turn anyway, and three runs keep both ends at work.
+const steadySpread = 3
 
 /** One topic's waiting messages: it gives each a queue, keeps order where asked, and merges what may be merged. */
 export class Outbox implements Line {

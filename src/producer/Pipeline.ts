@@ -1,12 +1,13 @@
 import * as Effect from "effect/Effect"
-import type * as Fiber from "effect/Fiber"
+import * as Exit from "effect/Exit"
+import * as Fiber from "effect/Fiber"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import { type ClientClosedError, InvalidMessageError, type InvalidNameError } from "../model/errors.ts"
+import { ClientClosedError, InvalidMessageError, type InvalidNameError } from "../model/errors.ts"
 import type { Message, SendResult } from "../model/Message.ts"
 import { isTracing } from "../model/Tracing.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
-import type { SendFailure } from "./errors.ts"
+import type { RefusedError, SendFailure } from "./errors.ts"
 import type { Outcome, SendPlan } from "./Outgoing.ts"
 import type { SendInterceptor } from "./ProducerOptions.ts"
 import type { Sender } from "./Sender.ts"
@@ -21,36 +22,41 @@ export interface Checked {
 
 /** What lies between the user's call and the Sender: validation, the namespace, interceptors and the span. */
 export interface Pipeline {
-  readonly check: (message: Message) => Effect.Effect<Checked, InvalidNameError | InvalidMessageError>
+  readonly admit: (message: Message) => Effect.Effect<Checked, RefusedError>
   readonly deliver: (message: Checked, plan: SendPlan) => Effect.Effect<SendResult | undefined, SendFailure>
+  /** `admit`, then `deliver`. */
+  readonly send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult | undefined, SendFailure>
   readonly deliverAll: (
     messages: ReadonlyArray<Checked>,
     plan: SendPlan,
   ) => Effect.Effect<ReadonlyArray<Outcome>, ClientClosedError>
 }
 
+type Check = Effect.Effect<Checked, InvalidNameError | InvalidMessageError>
 type Send = (message: Message) => Effect.Effect<SendResult | undefined, SendFailure>
+
+const isChecked = (check: Effect.Effect<Checked, unknown>): check is Exit.Success<Checked> =>
+  Exit.isExit(check) && check._tag === "Success"
 
 export const make = Effect.fnUntraced(function* (
   sender: Sender,
   interceptors: ReadonlyArray<SendInterceptor>,
   countFailure: (error: SendFailure) => void,
+  isClosing: () => boolean,
 ) {
   const config = yield* ClientConfig
   const { wrap } = yield* Namespace
   const validators = yield* Validators
 
-  const wire = (plain: Message): ReturnType<Pipeline["check"]> => {
+  const wire = (plain: Message): Check => {
     const { queue } = plain
     const topic = wrap(plain.topic)
     if (queue !== undefined && wrap(queue.topic) !== topic) {
       return new InvalidMessageError({ field: "queue", reason: `it belongs to ${queue.topic}, not ${plain.topic}` })
     }
     if (topic === plain.topic) return Effect.succeed({ plain, wired: plain })
-    return Effect.as(validators.checkTopic(topic), {
-      plain,
-      wired: { ...plain, topic, queue: queue && { ...queue, topic } },
-    })
+    const checked = { plain, wired: { ...plain, topic, queue: queue && { ...queue, topic } } }
+    return Effect.mapEager(validators.checkTopic(topic), () => checked)
   }
 
   const counted = <E extends SendFailure>(error: E): E => {
@@ -58,11 +64,13 @@ export const make = Effect.fnUntraced(function* (
     return error
   }
 
-  const check: Pipeline["check"] = (message) =>
-    Effect.mapErrorEager(
-      Effect.flatMapEager(validators.checkMessage(message), () => wire(message)),
-      counted,
-    )
+  const check = (message: Message): Check => {
+    const verdict = validators.checkMessage(message)
+    const checked = verdict === Effect.void ? wire(message) : Effect.flatMap(verdict, () => wire(message))
+    return isChecked(checked) ? checked : Effect.mapError(checked, counted)
+  }
+
+  const admit: Pipeline["admit"] = (message) => (isClosing() ? new ClientClosedError() : check(message))
 
   const isDirect = (fiber: Fiber.Fiber<unknown, unknown>): boolean => interceptors.length === 0 && !isTracing(fiber)
 
@@ -80,6 +88,15 @@ export const make = Effect.fnUntraced(function* (
       isDirect(fiber) ? sender.send(wired, plan) : intercepted(plain, plan, isTracing(fiber)),
     )
 
+  // The usual send takes one step of its fiber, where `admit` and `deliver` in turn would take three.
+  const send: Pipeline["send"] = (message, plan) =>
+    Effect.callback((resume) => {
+      const checked = admit(message)
+      const fiber = Fiber.getCurrent()
+      if (isChecked(checked) && fiber && isDirect(fiber)) return sender.start(checked.value.wired, plan, resume)
+      return resume(Effect.flatMap(checked, (admitted) => deliver(admitted, plan)))
+    })
+
   const deliverAll: Pipeline["deliverAll"] = (messages, plan) =>
     Effect.withFiber((fiber) =>
       isDirect(fiber)
@@ -90,6 +107,6 @@ export const make = Effect.fnUntraced(function* (
         : Effect.forEach(messages, (message) => Effect.exit(deliver(message, plan)), { concurrency: "unbounded" }),
     )
 
-  const pipeline: Pipeline = { check, deliver, deliverAll }
+  const pipeline: Pipeline = { admit, deliver, send, deliverAll }
   return pipeline
 })

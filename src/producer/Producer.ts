@@ -64,36 +64,34 @@ const make = Effect.fnUntraced(function* <R>(
     () => buffer.bytes,
   )
   const sender = yield* Sender.make(settings, observer)
-  const pipeline = yield* Pipeline.make(sender, settings.interceptors, observer.countFailure)
   let closing = false
-
-  const admit = (message: Message): Effect.Effect<Pipeline.Checked, RefusedError> =>
-    closing ? new ClientClosedError() : pipeline.check(message)
+  const pipeline = yield* Pipeline.make(sender, settings.interceptors, observer.countFailure, () => closing)
+  const { admit } = pipeline
 
   // Only Oneway has no result, and nothing reads that one.
   const deliver = pipeline.deliver as (
     message: Pipeline.Checked,
     plan: SendPlan,
   ) => Effect.Effect<SendResult, SendFailure>
+  const sendWith = pipeline.send as (message: Message, plan: SendPlan) => Effect.Effect<SendResult, SendFailure>
 
-  const sendWith = (message: Message, plan: SendPlan): Effect.Effect<SendResult, SendFailure> =>
-    Effect.suspend(() => Effect.flatMapEager(admit(message), (checked) => deliver(checked, plan)))
-
-  const plans = {
-    Sync: Effect.succeed<SendPlan>({ mode: "Sync", timeout: settings.timeout }),
-    Async: Effect.succeed<SendPlan>({ mode: "Async", timeout: settings.timeout }),
-    Oneway: Effect.succeed<SendPlan>({ mode: "Oneway", timeout: settings.timeout }),
+  const plans: Readonly<Record<CommunicationMode, SendPlan>> = {
+    Sync: { mode: "Sync", timeout: settings.timeout },
+    Async: { mode: "Async", timeout: settings.timeout },
+    Oneway: { mode: "Oneway", timeout: settings.timeout },
   }
   const planFor = (
     mode: CommunicationMode,
     own: SendOptions | undefined,
   ): Effect.Effect<SendPlan, InvalidMessageError> =>
     own?.timeout === undefined
-      ? plans[mode]
+      ? Effect.succeed(plans[mode])
       : Effect.map(checkSendTimeout(own.timeout), (timeout) => ({ mode, timeout }))
 
   const send: ProducerService["send"] = (message, own) =>
-    Effect.flatMapEager(planFor("Sync", own), (plan) => sendWith(message, plan))
+    own === undefined
+      ? sendWith(message, plans.Sync)
+      : Effect.flatMapEager(planFor("Sync", own), (plan) => sendWith(message, plan))
 
   const sendAsync = (given: Message, own?: SendOptions): Effect.Effect<Accepted, RefusedError> =>
     Effect.flatMap(planFor("Async", own), (plan) => {

@@ -27,7 +27,9 @@ import { Windows } from "./Windows.ts"
 /** The one path that every message takes, in every mode. It takes checked messages, with wire names. */
 export interface Sender {
   readonly send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult | undefined, SendFailure>
-  /** The same for many messages, without a fiber each. */
+  /** The inside of `send`, for a callback effect of the caller's own. It gives what to do on interruption. */
+  readonly start: (message: Message, plan: SendPlan, resume: Resume) => Effect.Effect<void> | void
+  /** `send` for many messages, without a fiber each. */
   readonly sendAll: (
     messages: ReadonlyArray<Message>,
     plan: SendPlan,
@@ -94,7 +96,6 @@ export const make = Effect.fnUntraced(function* (
         message.deadline = Math.min(message.deadline, started + message.plan.timeout)
         deadline = Math.min(deadline, message.deadline)
       }
-      let hasWaited = false
       const attempt = Effect.suspend(() => courier(parcel, deadline - started))
       // Not as the fiber's result or by an observer: V8 lets what those refer to outlive the fiber.
       background.fork(
@@ -102,11 +103,9 @@ export const make = Effect.fnUntraced(function* (
           windows.release(target.address, parcel.bytes)
           conclude(parcel, background.now() - started, exit)
           done()
-          // Not after an instant answer, which would pump from within a pump.
-          if (hasWaited && first.awaitsReply && Exit.isSuccess(exit)) windows.hurry(messages.length)
+          if (first.awaitsReply && Exit.isSuccess(exit)) windows.hurry(messages.length)
         }).pipe(logDefect),
       )
-      hasWaited = true
     },
   }
 
@@ -151,15 +150,17 @@ export const make = Effect.fnUntraced(function* (
     return outgoing
   }
 
+  const start: Sender["start"] = (message, plan, resume) => {
+    if (closed) return resume(Exit.fail(new ClientClosedError()))
+    const outgoing = submit(message, plan, background.epochMillis(), resume)
+    return Effect.sync(() => abandon(outgoing))
+  }
+
   return {
     nextId: () => nextId(background.epochMillis()),
     drained: ledger.drained,
-    send: (message, plan) =>
-      Effect.callback((resume) => {
-        if (closed) return resume(new ClientClosedError())
-        const outgoing = submit(message, plan, background.epochMillis(), resume)
-        return Effect.sync(() => abandon(outgoing))
-      }),
+    start,
+    send: (message, plan) => Effect.callback((resume) => start(message, plan, resume)),
     sendAll: (messages, plan) =>
       Effect.callback((resume) => {
         if (closed) return resume(new ClientClosedError())

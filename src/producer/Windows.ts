@@ -17,7 +17,7 @@ interface Window {
 const maxRequests = 256
 const maxBytes = 2 * 1024 * 1024
 const worthARequest = 16
-// Answers that come in microtasks, as from a fake, would otherwise never let the event loop turn.
+// Answers that come at once or in microtasks, as from a fake, would otherwise fill the stack or starve the event loop.
 const hurriesPerTurn = 16
 
 /** Decides when each line sends: once per tick, and only while its broker has room. */
