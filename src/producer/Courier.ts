@@ -11,10 +11,11 @@ import {
   RequestTimeoutError,
   UnsupportedFeatureError,
 } from "../model/errors.ts"
-import { encodeBatch } from "../protocol/Batch.ts"
+import { batchCapacity, encodeBatch } from "../protocol/Batch.ts"
 import { encodeProperty, Property } from "../protocol/Properties.ts"
 import type { Input, Output, ReplyInfo } from "../protocol/Request.ts"
 import { Send } from "../protocol/requests/send.ts"
+import { BufferPool, forgetful } from "../remoting/BufferPool.ts"
 import { makeCall } from "../remoting/call.ts"
 import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
 import type { Outgoing } from "./Outgoing.ts"
@@ -48,9 +49,10 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
   const call = yield* makeCall
   const clock = yield* Clock.Clock
   const wait = encodeProperty(Property.Wait, String(settings.waitForStore))
+  const pool = new BufferPool()
   const knownVersion5 = new Set<string>()
 
-  const toRequest = ({ first, messages, target }: Parcel): Input<typeof Send> => {
+  const toRequest = ({ first, messages, target }: Parcel, body: Uint8Array): Input<typeof Send> => {
     const batch = messages.length > 1
     return {
       producerGroup: settings.wireGroup,
@@ -66,8 +68,7 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
       properties: batch ? wait : first.properties + wait,
       batch,
       brokerName: target.queue.brokerName,
-      // RocketMQ 5 gives CLUSTER only to single messages.
-      body: batch ? encodeBatch(messages, encodeProperty(Property.Cluster, target.cluster)) : ownBody(first),
+      body,
     }
   }
 
@@ -81,14 +82,20 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
     const address = addressOf(parcel)
     const { first, messages } = parcel
     if (!first.awaitsReply) {
-      const written = Effect.as(remoting.oneway(address, Send.encode(toRequest(parcel))), undefined)
+      const written = Effect.as(remoting.oneway(address, Send.encode(toRequest(parcel, ownBody(first)))), undefined)
       if (timeout >= config.requestTimeout) return written
       return Effect.timeoutOrElse(written, {
         duration: timeout,
         orElse: () => new RequestTimeoutError({ address, timeoutMillis: timeout }),
       })
     }
-    return Effect.flatMap(call(address, Send, toRequest(parcel), timeout), (reply) => {
+    // RocketMQ 5 gives CLUSTER only to single messages.
+    const shared = encodeProperty(Property.Cluster, parcel.target.cluster)
+    const isBatch = messages.length > 1
+    const room = isBatch && forgetful.has(remoting.invoke) ? pool.take(batchCapacity(messages, shared)) : undefined
+    const body = isBatch ? encodeBatch(messages, shared, room) : ownBody(first)
+    return Effect.flatMap(call(address, Send, toRequest(parcel, body), timeout), (reply) => {
+      if (room !== undefined) pool.give(room)
       const offsetIds = reply.msgId.split(",")
       return offsetIds.length === messages.length
         ? Effect.succeed({ reply, offsetIds })

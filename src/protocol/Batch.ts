@@ -11,12 +11,17 @@ export interface BatchItem {
 
 const fixedSize = 22
 
-/** `shared` is encoded properties that every item gets after its own. */
-export const encodeBatch = (items: ReadonlyArray<BatchItem>, shared: string = ""): Buffer => {
-  const sharedBytes = Buffer.from(shared)
+/** Room enough for `encodeBatch`. */
+export const batchCapacity = (items: ReadonlyArray<BatchItem>, shared: string): number => {
   let capacity = 0
-  for (const item of items) capacity += fixedSize + item.body.length + item.properties.length * 3 + sharedBytes.length
-  const out = new ByteWriter(capacity)
+  for (const item of items) capacity += fixedSize + item.body.length + (item.properties.length + shared.length) * 3
+  return capacity
+}
+
+/** `shared` is encoded properties that every item gets after its own. It gives a view of `room`, if that is given. */
+export const encodeBatch = (items: ReadonlyArray<BatchItem>, shared: string = "", room?: Buffer): Buffer => {
+  const sharedBytes = Buffer.from(shared)
+  const out = new ByteWriter(room ?? batchCapacity(items, shared))
   for (const item of items) {
     const start = out.position
     out.position += 4

@@ -91,8 +91,8 @@ export class ByteWriter {
   readonly buffer: Buffer
   position: number = 0
 
-  constructor(capacity: number) {
-    this.buffer = Buffer.allocUnsafe(capacity)
+  constructor(room: Buffer | number) {
+    this.buffer = typeof room === "number" ? Buffer.allocUnsafe(room) : room
   }
 
   uint8(value: number): void {

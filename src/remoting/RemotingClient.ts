@@ -20,6 +20,7 @@ import { FrameFlag } from "../protocol/Frame.ts"
 import { CheckFilter } from "../protocol/requests/membership.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { sign } from "../protocol/signature.ts"
+import { forgetful } from "./BufferPool.ts"
 import { Connection, type ConnectionOwner } from "./Connection.ts"
 import * as RequestHandlers from "./RequestHandlers.ts"
 import { Transport } from "./Transport.ts"
@@ -32,7 +33,7 @@ export interface ConnectionEvent {
 
 /** What `RemotingClient` provides. */
 export interface RemotingClientService {
-  /** Sends a request and gives the reply, whatever its code. The body is not copied, so never change it afterwards. */
+  /** Sends a request and gives the reply, whatever its code. The body is not copied, so change it only after a reply, if ever. */
   readonly invoke: (
     address: string,
     command: Command,
@@ -166,8 +167,12 @@ const make = Effect.gen(function* () {
       ? transmit(address, command, flag, timeout)
       : config.requestHook(address, command, (changed) => transmit(address, changed, flag, timeout))
 
+  const invoke: RemotingClientService["invoke"] = (address, command, { timeout }) =>
+    request(address, command, FrameFlag.Request, toMillis(timeout))
+  if (config.requestHook === undefined && forgetful.has(owner.transport.connect)) forgetful.add(invoke)
+
   return RemotingClient.of({
-    invoke: (address, command, { timeout }) => request(address, command, FrameFlag.Request, toMillis(timeout)),
+    invoke,
     oneway: (address, command) => Effect.asVoid(request(address, command, FrameFlag.Oneway, config.requestTimeout)),
     serve: handlers.serve,
     connections: Stream.fromPubSub(events),

@@ -10,6 +10,7 @@ import * as Address from "../model/Address.ts"
 import { ClientConfig, type TlsOptions } from "../model/ClientConfig.ts"
 import { ConnectionError } from "../model/errors.ts"
 import { finishWithin } from "../model/shutdown.ts"
+import { forgetful } from "./BufferPool.ts"
 
 /** What a connection tells its owner. Plain callbacks, because they run for every chunk. */
 export interface LinkListener {
@@ -145,7 +146,9 @@ export class Transport extends Context.Service<Transport, TransportService>()("e
     Transport,
     Effect.gen(function* () {
       const { tls } = yield* ClientConfig
-      return make(tls === undefined ? net.connect : yield* Effect.promise(() => tlsDial(tls)))
+      const transport = make(tls === undefined ? net.connect : yield* Effect.promise(() => tlsDial(tls)))
+      forgetful.add(transport.connect)
+      return transport
     }),
   )
 }

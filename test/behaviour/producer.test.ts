@@ -32,6 +32,17 @@ describe.concurrent("producer", () => {
     }),
   )
 
+  behaviour("steady merged sends of every size each store their own bytes", () =>
+    Effect.gen(function* () {
+      const topic = yield* createTopic({ queues: 2 })
+      const producer = yield* open
+      const bodies = range(3000).map((n) => `${n} `.repeat(1 + ((n * 37) % 500)))
+      const results = yield* Effect.forEach(bodies, (body) => producer.send({ topic, body }), { concurrency: 100 })
+      const stored = new Map((yield* readAtLeast(topic, 3000)).map(({ messageId, text }) => [messageId, text]))
+      assert.isEmpty(range(3000).filter((n) => stored.get(results[n]!.messageId) !== bodies[n]))
+    }),
+  )
+
   behaviour("publish derives the fields from the value, and refuses one that the Schema does not allow", () =>
     Effect.gen(function* () {
       const Order = Schema.Struct({ id: Schema.String, cents: Schema.Int, at: Schema.Date })
