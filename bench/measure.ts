@@ -34,7 +34,7 @@ export const measure = async (
   start: (name: ClientName) => Worker,
 ): Promise<Map<ClientName, Array<Sample>>> => {
   const { cold, inFlight = 1, kind, queues = 8, size = 1024 } = workload
-  const names = plan.clients.filter((name) => name in workload.counts)
+  const names = (Object.keys(workload.counts) as Array<ClientName>).filter((name) => plan.clients.includes(name))
   const scaled = (count: number): number => (cold ? count : Math.ceil((count * plan.scale) / 32) * 32)
   const countOf = (name: ClientName): number => scaled(workload.counts[name] ?? 0)
   const topics = await broker.createTopics(Math.ceil((workload.topics ?? 1) * plan.scale), queues)

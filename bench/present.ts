@@ -10,8 +10,8 @@ export interface Result {
 type Figure = (sample: Sample) => number
 
 const rate: Figure = ({ count, millis }) => (count / millis) * 1000
-const median = (samples: ReadonlyArray<Sample>, figure: Figure): number =>
-  samples.map(figure).toSorted((a, b) => a - b)[samples.length >> 1] ?? NaN
+const middle = (values: ReadonlyArray<number>): number => values.toSorted((a, b) => a - b)[values.length >> 1] ?? NaN
+const median = (samples: ReadonlyArray<Sample>, figure: Figure): number => middle(samples.map(figure))
 const show = (value: number): string => value.toLocaleString("en", { maximumSignificantDigits: 3 })
 
 /** The columns that mean something for a workload. The first is its headline. */
@@ -25,17 +25,30 @@ const columnsOf = ({ cold, kind }: Workload): Record<string, Figure> => {
   return { ...(kind === "latency" ? {} : { "Messages a second": rate }), ...times, ...cpu, ...memory }
 }
 
-/** Medians, with the headline's range over the rounds and its ratio to default Java's. */
+/** A ratio is taken within each round, since the machine's speed drifts between rounds. Its spread is the middle half. */
+const ratio = (rounds: ReadonlyArray<Sample>, peer: ReadonlyArray<Sample>, figure: Figure): string => {
+  const theirs = peer.map(figure)
+  const ratios = rounds.map((sample, round) => figure(sample) / (theirs[round] ?? NaN)).toSorted((a, b) => a - b)
+  const quarter = ratios.length >> 2
+  return `${middle(ratios).toFixed(2)} (${ratios.at(quarter)?.toFixed(2)} to ${ratios.at(-1 - quarter)?.toFixed(2)})`
+}
+
+const peers = { java: "× Java", autobatch: "× auto-batching" } as const
+
+/** Medians, with the headline's range over the rounds and its ratio to each peer's. */
 export const table = ({ samples, workload }: Result): string => {
   const [[title, headline] = ["", rate], ...others] = Object.entries(columnsOf(workload))
-  const java = samples.get("java")
+  const against = Object.entries(peers).flatMap(([name, label]) => {
+    const peer = samples.get(name as ClientName)
+    return peer === undefined ? [] : [{ label, peer }]
+  })
   const rows = [...samples].map(([name, rounds]) => {
     const values = rounds.map(headline)
-    const range = `${show(median(rounds, headline))} (${show(Math.min(...values))} to ${show(Math.max(...values))})`
-    const ratio = java ? [(median(rounds, headline) / median(java, headline)).toFixed(2)] : []
-    return [clientLabels[name], range, ...ratio, ...others.map(([, figure]) => show(median(rounds, figure)))]
+    const range = `${show(middle(values))} (${show(Math.min(...values))} to ${show(Math.max(...values))})`
+    const ratios = against.map(({ peer }) => (peer === rounds ? "1" : ratio(rounds, peer, headline)))
+    return [clientLabels[name], range, ...ratios, ...others.map(([, figure]) => show(median(rounds, figure)))]
   })
-  const head = ["Client", title, ...(java ? ["× Java"] : []), ...others.map(([name]) => name)]
+  const head = ["Client", title, ...against.map(({ label }) => label), ...others.map(([name]) => name)]
   const lines = [head, head.map((_, index) => (index === 0 ? "---" : "--:")), ...rows].map(
     (cells) => `| ${cells.join(" | ")} |`,
   )

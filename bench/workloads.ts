@@ -3,7 +3,7 @@ import type { ClientName } from "./Worker.ts"
 export interface Workload {
   readonly title: string
   readonly kind: "send" | "batch" | "consume" | "latency" | "idle"
-  /** Each client's messages in a round: about as many as it manages in two or three seconds. */
+  /** Each client's messages in a round: about as many as it manages in two or three seconds. They run in this order. */
   readonly counts: Partial<Record<ClientName, number>>
   /** Messages before the first round, for Java and for ours as it comes. The rest get up to four rounds of them. */
   readonly warmUp?: number
@@ -28,9 +28,9 @@ export const workloads: Readonly<Record<string, Workload>> = {
     warmUp: long,
     counts: {
       ours: 160 * k,
+      autobatch: 160 * k,
       java: 64 * k,
       binary: 64 * k,
-      autobatch: 160 * k,
       go: 32 * k,
       grpc: 4 * k,
       unmerged: 48 * k,
@@ -102,12 +102,28 @@ export const workloads: Readonly<Record<string, Workload>> = {
     warmUp: 600 * k,
     counts: { ours: 128 * k },
   },
+  consumeFewerQueues: {
+    title: "Consume a backlog in 64 queues",
+    kind: "consume",
+    queues: 64,
+    warmUp: 600 * k,
+    counts: { ours: 256 * k },
+  },
   consumeQueues: {
     title: "Consume a backlog in 640 queues",
     kind: "consume",
     queues: 640,
     warmUp: 600 * k,
     counts: { ours: 256 * k },
+  },
+  fewerTopics: {
+    title: "Send to 100 topics, 256 in flight",
+    kind: "send",
+    inFlight: 256,
+    topics: 100,
+    queues: 1,
+    warmUp: 96 * k,
+    counts: { ours: 48 * k, unmerged: 48 * k },
   },
   topics: {
     title: "Send to 1,000 topics, 256 in flight",
