@@ -1,3 +1,4 @@
+import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Scope from "effect/Scope"
@@ -101,8 +102,15 @@ export const make = Effect.fnUntraced(function* (
       background.fork(
         Effect.map(Effect.exit(attempt), (exit) => {
           windows.release(target.address, parcel.bytes)
-          conclude(parcel, background.now() - started, exit)
-          done()
+          try {
+            conclude(parcel, background.now() - started, exit)
+          } catch (defect) {
+            // From a swapped service. Nothing else would ever end these.
+            for (const message of messages) ledger.fail(message, Cause.die(defect))
+            throw defect
+          } finally {
+            done()
+          }
           if (first.awaitsReply && Exit.isSuccess(exit)) windows.hurry(messages.length)
         }).pipe(logDefect),
       )

@@ -1,7 +1,14 @@
-import { assert, describe } from "@effect/vitest"
+import { assert, describe, vi } from "@effect/vitest"
 import { Cause, Effect, Exit, Fiber, Logger, Result, Stream } from "effect"
 import { TestClock } from "effect/testing"
-import { InvalidMessageError, Producer, type ProducerOptions, type SendInterceptor, Transaction } from "effect-rocketmq"
+import {
+  InvalidMessageError,
+  Producer,
+  type ProducerOptions,
+  RouteCache,
+  type SendInterceptor,
+  Transaction,
+} from "effect-rocketmq"
 import { FakeCluster, Requests } from "effect-rocketmq/testing"
 import { sendMix } from "./merging.ts"
 import { message, open, test, texts, together, topic } from "./onFake.ts"
@@ -370,3 +377,19 @@ describe("interceptors", () => {
       }
     }))
 })
+
+test("a service that throws while a try is concluded ends its sends with that defect, and their queue goes on", () =>
+  Effect.gen(function* () {
+    const [producer, cluster] = yield* open()
+    const defect = new Error("a bug")
+    vi.spyOn(yield* RouteCache, "suspect").mockImplementationOnce(() => {
+      throw defect
+    })
+    yield* cluster.intercept(Requests.Send, { code: 2, times: 1 })
+    const ordered = producer.send({ ...message, orderKey: "k" })
+    const sending = yield* Effect.forkChild(Effect.all([Effect.exit(ordered), Effect.exit(ordered)]))
+    yield* TestClock.adjust("1 minute")
+    const [first, second] = yield* sending.pollUnsafe() ?? Effect.die("the sends hang")
+    assert.strictEqual(Exit.isFailure(first) && Cause.squash(first.cause), defect)
+    assert.isTrue(Exit.isSuccess(second))
+  }))

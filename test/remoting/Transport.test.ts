@@ -1,5 +1,5 @@
-import { expect, it } from "@effect/vitest"
-import { Deferred, Effect, Fiber, Layer } from "effect"
+import { expect, it, vi } from "@effect/vitest"
+import { Deferred, Effect, Fiber, Layer, Queue } from "effect"
 import * as net from "node:net"
 import { networkInterfaces } from "node:os"
 import { ClientConfig, type ClientOptions, Command, RemotingClient, Transport } from "../../src/index.ts"
@@ -45,6 +45,28 @@ it.live("a body's memory cannot be moved away from under the socket", () =>
     expect(body.length).toBe(40_000)
     expect([...(yield* invoke(address, 1, Uint8Array.of(2))).body]).toEqual([2])
   }).pipe(Effect.provide(client())),
+)
+
+it.live("a listener's throw is raised later, and the chunk that it was given stays whole", () =>
+  Effect.gen(function* () {
+    const address = yield* listening(net.createServer((socket) => socket.pipe(socket)))
+    const later = vi.spyOn(globalThis, "queueMicrotask")
+    yield* Effect.addFinalizer(() => Effect.sync(() => later.mockRestore()))
+    const chunks = yield* Queue.unbounded<Uint8Array>()
+    const tasks: Array<() => void> = []
+    const onData = (chunk: Uint8Array) => {
+      Queue.offerUnsafe(chunks, chunk)
+      later.mockImplementationOnce((task) => void tasks.push(task))
+      throw new Error("a bug")
+    }
+    const link = yield* (yield* Transport).connect(address, { onData, onDrain: () => {}, onClose: () => {} })
+    const echoed = yield* Effect.forEach([1, 2], (byte) => {
+      link.write([Uint8Array.of(byte)])
+      return Queue.take(chunks)
+    })
+    expect(echoed.map((chunk) => [...chunk])).toEqual([[1], [2]])
+    expect(tasks[0]).toThrow("a bug")
+  }).pipe(Effect.provide(Layer.provide(Transport.layer, ClientConfig.layer({ nameServers: "127.0.0.1" })))),
 )
 
 const hasIPv6 = Object.values(networkInterfaces()).some((list) => list?.some(({ address }) => address === "::1"))
