@@ -33,6 +33,6 @@ export const make: Effect.Effect<(epochMillis: number) => string> = Effect.gen(f
       counter = 0
     }
     const count = counter++
-    return stem + ((byteHex[count >> 8] ?? "") + (byteHex[count & 0xff] ?? ""))
+    return `${stem}${byteHex[count >> 8]}${byteHex[count & 0xff]}`
   }
 })

@@ -64,11 +64,11 @@ export const make = Effect.fnUntraced(function* (
     return error
   }
 
-  const check = (message: Message): Check => {
-    const verdict = validators.checkMessage(message)
-    const checked = verdict === Effect.void ? wire(message) : Effect.flatMap(verdict, () => wire(message))
-    return isChecked(checked) ? checked : Effect.mapError(checked, counted)
-  }
+  const check = (message: Message): Check =>
+    Effect.mapErrorEager(
+      Effect.flatMapEager(validators.checkMessage(message), () => wire(message)),
+      counted,
+    )
 
   const admit: Pipeline["admit"] = (message) => (isClosing() ? new ClientClosedError() : check(message))
 

@@ -75,23 +75,21 @@ const make = Effect.fnUntraced(function* <R>(
   ) => Effect.Effect<SendResult, SendFailure>
   const sendWith = pipeline.send as (message: Message, plan: SendPlan) => Effect.Effect<SendResult, SendFailure>
 
-  const plans: Readonly<Record<CommunicationMode, SendPlan>> = {
-    Sync: { mode: "Sync", timeout: settings.timeout },
-    Async: { mode: "Async", timeout: settings.timeout },
-    Oneway: { mode: "Oneway", timeout: settings.timeout },
+  const plans = {
+    Sync: Effect.succeed<SendPlan>({ mode: "Sync", timeout: settings.timeout }),
+    Async: Effect.succeed<SendPlan>({ mode: "Async", timeout: settings.timeout }),
+    Oneway: Effect.succeed<SendPlan>({ mode: "Oneway", timeout: settings.timeout }),
   }
   const planFor = (
     mode: CommunicationMode,
     own: SendOptions | undefined,
   ): Effect.Effect<SendPlan, InvalidMessageError> =>
     own?.timeout === undefined
-      ? Effect.succeed(plans[mode])
+      ? plans[mode]
       : Effect.map(checkSendTimeout(own.timeout), (timeout) => ({ mode, timeout }))
 
   const send: ProducerService["send"] = (message, own) =>
-    own === undefined
-      ? sendWith(message, plans.Sync)
-      : Effect.flatMapEager(planFor("Sync", own), (plan) => sendWith(message, plan))
+    Effect.flatMapEager(planFor("Sync", own), (plan) => sendWith(message, plan))
 
   const sendAsync = (given: Message, own?: SendOptions): Effect.Effect<Accepted, RefusedError> =>
     Effect.flatMap(planFor("Async", own), (plan) => {

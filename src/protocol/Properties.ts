@@ -45,7 +45,7 @@ export const isSystemProperty = (name: string): boolean => systemNames.has(name)
 /** The most that a message's encoded properties may take, with those that the broker adds. */
 export const maxPropertiesSize = 32767
 
-export const encodeProperty = (name: string, value: string): string => name + "\x01" + value + "\x02"
+export const encodeProperty = (name: string, value: string): string => `${name}\x01${value}\x02`
 
 export const encodeProperties = (properties: Readonly<Record<string, string>>): string => {
   let text = ""
