@@ -4,6 +4,7 @@ import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import * as Sink from "effect/Sink"
 import type { Message } from "../model/Message.ts"
+import { Roster } from "../model/Roster.ts"
 import type { Accepted } from "./AsyncBuffer.ts"
 import type { RefusedError, SendFailure } from "./errors.ts"
 
@@ -12,13 +13,13 @@ export const makeSink = (
   sendAsync: (message: Message) => Effect.Effect<Accepted, RefusedError>,
 ): Sink.Sink<void, Message, never, SendFailure> =>
   Sink.suspend(() => {
-    const running = new Set<Accepted>()
+    const running = new Roster<Accepted>()
     let failure: Cause.Cause<SendFailure> | undefined
 
     const track = (accepted: Accepted): void => {
-      running.add(accepted)
+      const place = running.add(accepted)
       accepted.fiber.addObserver((exit) => {
-        running.delete(accepted)
+        running.remove(place)
         if (Exit.isFailure(exit) && failure === undefined) {
           failure = exit.cause
           accepted.markSeen()
@@ -26,7 +27,7 @@ export const makeSink = (
       })
     }
     const stopIfFailed = Effect.suspend(() => (failure === undefined ? Effect.void : Effect.failCause(failure)))
-    const settled = Effect.suspend(() => Fiber.awaitAll([...running].map(({ fiber }) => fiber)))
+    const settled = Effect.suspend(() => Fiber.awaitAll(running.toArray().map(({ fiber }) => fiber)))
 
     return Sink.forEach((message: Message) =>
       stopIfFailed.pipe(
