@@ -52,6 +52,15 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
   const pool = new BufferPool()
   const knownVersion5 = new Set<string>()
 
+  /** `room` is the pool's memory that the body lies in, if it does. */
+  const bodyOf = ({ first, messages, target }: Parcel): { body: Uint8Array; room: Buffer | undefined } => {
+    if (messages.length === 1) return { body: ownBody(first), room: undefined }
+    // RocketMQ 5 gives CLUSTER only to single messages.
+    const shared = encodeProperty(Property.Cluster, target.cluster)
+    const room = forgetful.has(remoting.invoke) ? pool.take(batchCapacity(messages, shared)) : undefined
+    return { body: encodeBatch(messages, shared, room), room }
+  }
+
   const toRequest = ({ first, messages, target }: Parcel, body: Uint8Array): Input<typeof Send> => {
     const batch = messages.length > 1
     return {
@@ -81,19 +90,15 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
   const send = (parcel: Parcel, timeout: number): Effect.Effect<Stored | undefined, CallError> => {
     const address = addressOf(parcel)
     const { first, messages } = parcel
+    const { body, room } = bodyOf(parcel)
     if (!first.awaitsReply) {
-      const written = Effect.as(remoting.oneway(address, Send.encode(toRequest(parcel, ownBody(first)))), undefined)
+      const written = Effect.as(remoting.oneway(address, Send.encode(toRequest(parcel, body))), undefined)
       if (timeout >= config.requestTimeout) return written
       return Effect.timeoutOrElse(written, {
         duration: timeout,
         orElse: () => new RequestTimeoutError({ address, timeoutMillis: timeout }),
       })
     }
-    // RocketMQ 5 gives CLUSTER only to single messages.
-    const shared = encodeProperty(Property.Cluster, parcel.target.cluster)
-    const isBatch = messages.length > 1
-    const room = isBatch && forgetful.has(remoting.invoke) ? pool.take(batchCapacity(messages, shared)) : undefined
-    const body = isBatch ? encodeBatch(messages, shared, room) : ownBody(first)
     return Effect.flatMap(call(address, Send, toRequest(parcel, body), timeout), (reply) => {
       if (room !== undefined) pool.give(room)
       const offsetIds = reply.msgId.split(",")

@@ -3,7 +3,7 @@ import type { Command } from "../model/Command.ts"
 import type { RemotingError } from "../model/errors.ts"
 import { type Place, Roster } from "../model/Roster.ts"
 
-export type Resume = (result: Effect.Effect<Command, RemotingError>) => void
+type Resume = (result: Effect.Effect<Command, RemotingError>) => void
 
 /** One frame of ours, until it is answered, or written if it needs no answer. */
 export class Call {
