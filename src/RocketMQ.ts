@@ -1,3 +1,4 @@
+import * as ConfigProvider from "effect/ConfigProvider"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { Heartbeat } from "./cluster/Heartbeat.ts"
@@ -7,6 +8,7 @@ import { ClientConfig, type ClientOptions } from "./model/ClientConfig.ts"
 import { optionsFromConfig } from "./model/environment.ts"
 import type { InvalidConfigError, NameServerUnavailableError } from "./model/errors.ts"
 import { Health, type HealthReport } from "./model/Health.ts"
+import { oncePer } from "./model/layers.ts"
 import { Namespace } from "./naming/Namespace.ts"
 import { Validators } from "./naming/Validators.ts"
 import { MessageTrace } from "./producer/MessageTrace.ts"
@@ -93,8 +95,9 @@ export const layer = <O extends Overrides = Record<never, never>>(
 export const config: Effect.Effect<ClientOptions, InvalidConfigError> = optionsFromConfig
 
 /** One client, set up by `ROCKETMQ_NAMESRV_ADDR` and the other `ROCKETMQ_` variables. */
-export const layerConfig: Layer.Layer<Services, StartError> = Layer.unwrap(
-  Effect.map(config, (options) => layer(options)),
+export const layerConfig: Layer.Layer<Services, StartError> = oncePer(
+  [ConfigProvider.ConfigProvider],
+  Layer.unwrap(Effect.map(config, (options) => layer(options))),
 )
 
 /** Whether this client is doing its work and, if not, what is unreachable, stalled or missing. */

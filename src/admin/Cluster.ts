@@ -1,8 +1,8 @@
-import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import type { NameServerError } from "../cluster/NameServers.ts"
 import type { Broker } from "../cluster/Route.ts"
 import { RouteCache } from "../cluster/RouteCache.ts"
+import { monotonicClock } from "../model/Background.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { isVersion5 } from "../model/Command.ts"
 import type { AccessDeniedError, RemotingError } from "../model/errors.ts"
@@ -37,7 +37,7 @@ export const make = Effect.gen(function* () {
   const routes = yield* RouteCache
 
   const check = Effect.fnUntraced(function* (brokerName: string, brokerId: number, address: string) {
-    const start = yield* Clock.currentTimeMillis
+    const elapsed = yield* monotonicClock
     const verdict = yield* Effect.match(remoting.invoke(address, probe, { timeout }), {
       onFailure: (error) => ({ majorVersion: undefined, error }),
       onSuccess: (reply) => {
@@ -47,7 +47,7 @@ export const make = Effect.gen(function* () {
         return { majorVersion, error: denied ? refusal : undefined }
       },
     })
-    return { brokerName, brokerId, address, millis: (yield* Clock.currentTimeMillis) - start, ...verdict }
+    return { brokerName, brokerId, address, millis: Math.round(elapsed()), ...verdict }
   })
 
   return {

@@ -9,13 +9,13 @@ import { choiceOption, integerOption } from "../model/options.ts"
 import { autoCreateKey, isSystemName } from "../protocol/names.ts"
 import { GetRoute } from "../protocol/requests/nameServer.ts"
 import { GetMaxOffset, GetMinOffset } from "../protocol/requests/offsets.ts"
-import { CreateTopic } from "../protocol/requests/topics.ts"
+import { CreateTopic, GetAllTopicConfigs, GetTopicConfig, type TopicConfig } from "../protocol/requests/topics.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
-import { makeCall, orNone } from "../remoting/call.ts"
+import { isRefusal, makeCall, orNone } from "../remoting/call.ts"
 import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
 import { type AdminError, BrokerNotReadyError, UnsafeOperationError } from "./errors.ts"
 import * as Names from "./Names.ts"
-import { across, beforehand, brokersOf, changeTimeout, type Holder, makeLocate, masterServer } from "./Servers.ts"
+import { across, addressOf, beforehand, brokersOf, changeTimeout, makeLocate, masterServer } from "./Servers.ts"
 import { type Permission, permissionBits } from "./Topics.ts"
 
 /** The settings of a topic. For one that exists, whatever is left out stays as it is. */
@@ -47,33 +47,43 @@ export interface CreateTopicOperation {
   >
 }
 
-type Layout = Pick<Holder["queues"], "readQueueNums" | "writeQueueNums" | "perm" | "topicSysFlag">
-
 const maxQueues = 1024
-const standard: Layout = { readQueueNums: 4, writeQueueNums: 4, perm: permissionBits["read-write"] }
+const standard: TopicConfig = {
+  readQueueNums: 4,
+  writeQueueNums: 4,
+  perm: permissionBits["read-write"],
+  topicSysFlag: 0,
+  topicFilterType: "SINGLE_TAG",
+  order: false,
+}
 // A broker that missed a NameServer tells it again within 30 seconds.
-const untilRegistered = Schedule.spaced("250 millis").pipe(Schedule.upTo({ duration: "35 seconds" }))
+const untilRegistered = Schedule.spaced("250 millis").pipe(Schedule.upTo({ times: 140 }))
 
 const layoutOf = Effect.fnUntraced(function* (
   { flags, permission, queues, writeQueues }: CreateTopicOptions,
-  before: Layout,
-): Effect.fn.Return<Layout, InvalidConfigError> {
+  before: TopicConfig,
+): Effect.fn.Return<TopicConfig, InvalidConfigError> {
   const readQueueNums =
     queues === undefined ? before.readQueueNums : yield* integerOption("queues", queues, 1, maxQueues)
   if (writeQueues !== undefined) yield* integerOption("writeQueues", writeQueues, 0, readQueueNums)
   if (permission !== undefined) yield* choiceOption("permission", permission, Object.keys(permissionBits))
   return {
+    ...before,
     readQueueNums,
     writeQueueNums: writeQueues ?? queues ?? before.writeQueueNums,
     perm: permission === undefined ? before.perm : permissionBits[permission],
-    topicSysFlag: yield* integerOption("flags", flags ?? before.topicSysFlag ?? 0, 0, 2 ** 31 - 1),
+    topicSysFlag: yield* integerOption("flags", flags ?? before.topicSysFlag, 0, 2 ** 31 - 1),
   }
 })
 
-const encodeAttributes = (attributes: Readonly<Record<string, string>>): Effect.Effect<string, InvalidConfigError> => {
-  const entries = Object.entries(attributes)
-  const bad = entries.find(([name, value]) => !/^[\w.-]+$/.test(name) || !/^[^,=]+$/.test(value))
-  if (bad === undefined) return Effect.succeed(entries.map(([name, value]) => `+${name}=${value}`).join(","))
+const encode = (attributes: Readonly<Record<string, string>>): string =>
+  Object.entries(attributes)
+    .map(([name, value]) => `+${name}=${value}`)
+    .join(",")
+
+const checkAttributes = (attributes: Readonly<Record<string, string>>): Effect.Effect<void, InvalidConfigError> => {
+  const bad = Object.entries(attributes).find(([name, value]) => !/^[\w.-]+$/.test(name) || !/^[^,=]+$/.test(value))
+  if (bad === undefined) return Effect.void
   const reason = `${JSON.stringify(bad[0])} needs a plain name, and a value with no comma or equals sign`
   return Effect.fail(new InvalidConfigError({ field: "attributes", reason }))
 }
@@ -95,8 +105,24 @@ export const make = Effect.gen(function* () {
     return count
   })
 
+  const configAt = Effect.fnUntraced(function* (address: string, topic: string) {
+    const { version } = yield* remoting.invoke(address, probe, { timeout })
+    if (!isVersion5(version)) {
+      const { body } = yield* call(address, GetAllTopicConfigs, {}, changeTimeout)
+      return Object.hasOwn(body.topicConfigTable, topic) ? body.topicConfigTable[topic] : undefined
+    }
+    return yield* call(address, GetTopicConfig, { topic }).pipe(
+      Effect.map(({ body }) => body),
+      // The first releases of RocketMQ 5 use code 1 for this.
+      Effect.catchIf(
+        (error) => isRefusal(error, ResponseCode.TopicNotExist) || error.message.includes("No topic in this broker"),
+        () => Effect.undefined,
+      ),
+    )
+  })
+
   /** A NameServer that is down learns of the topic when it returns. */
-  const awaitRoute = Effect.fnUntraced(function* (topic: string, brokerName: string, layout: Layout) {
+  const awaitRoute = Effect.fnUntraced(function* (topic: string, brokerName: string, layout: TopicConfig) {
     const replies = yield* Effect.forEach(
       yield* routes.nameServers,
       (address) => call(address, GetRoute, { topic }).pipe(orNone(ResponseCode.TopicNotExist), Effect.result),
@@ -124,19 +150,31 @@ export const make = Effect.gen(function* () {
         reason: "RocketMQ reserves it; choose another",
       })
     }
-    const attributes = yield* encodeAttributes(options.attributes ?? {})
+    yield* checkAttributes(options.attributes ?? {})
     const brokers = yield* brokersOf(yield* routes.cluster, options.cluster)
     const holders = yield* Effect.catchTag(locate(topic), "TopicNotFoundError", () => Effect.succeed([]))
-    const plans = yield* Effect.forEach(brokers, (broker) => {
-      const before = holders.find((holder) => holder.name === broker.name)?.queues
-      return Effect.map(layoutOf(options, before ?? holders[0]?.queues ?? standard), (layout) => ({
+    const configs = yield* Effect.forEach(
+      [...brokers.map(masterServer), ...holders.filter((holder) => !brokers.some(({ name }) => name === holder.name))],
+      (server) => Effect.result(Effect.flatMap(addressOf(server), (address) => configAt(address, topic))),
+      { concurrency: 16 },
+    )
+    const template = configs.map(Result.getOrUndefined).find((config) => config !== undefined)
+    // With the topic on a broker that does not answer, the settings for the other brokers are not known.
+    const unknown = template === undefined && holders.length > 0 ? configs.find(Result.isFailure) : undefined
+    const plans = yield* Effect.forEach(brokers, (broker, index) => {
+      const config = unknown ?? configs[index] ?? Result.succeed(undefined)
+      const before = Result.getOrUndefined(config)
+      return Effect.map(layoutOf(options, before ?? template ?? standard), (layout) => ({
         ...masterServer(broker),
+        config,
         layout,
         queuesBefore: before?.readQueueNums ?? 0,
+        // A broker that has the topic keeps the attributes that are not named.
+        attributes: encode({ ...(before === undefined && layout.attributes), ...options.attributes }),
       }))
     })
 
-    if (attributes !== "") {
+    if (Object.keys(options.attributes ?? {}).length > 0) {
       const replies = yield* beforehand("check for support of attributes", plans, (address) =>
         Effect.map(remoting.invoke(address, probe, { timeout }), ({ version }) => ({ address, version })),
       )
@@ -161,13 +199,11 @@ export const make = Effect.gen(function* () {
     yield* across(
       `create the topic ${name}`,
       plans,
-      (address, { layout, name: brokerName }) => {
-        const fixed = { defaultTopic: autoCreateKey, topicFilterType: "SINGLE_TAG", order: false }
-        return Effect.andThen(
-          call(address, CreateTopic, { ...fixed, ...layout, topic, attributes }, changeTimeout),
-          awaitRoute(topic, brokerName, layout),
-        )
-      },
+      Effect.fnUntraced(function* (address, { attributes, config, layout, name: brokerName }) {
+        yield* Effect.fromResult(config)
+        yield* call(address, CreateTopic, { ...layout, defaultTopic: autoCreateKey, topic, attributes }, changeTimeout)
+        yield* awaitRoute(topic, brokerName, layout)
+      }),
       () => undefined,
     )
     // Wakes this client's consumers that wait for the topic.

@@ -2,6 +2,7 @@ import * as Schema from "effect/Schema"
 import type { NameServerError } from "../cluster/NameServers.ts"
 import type { OffsetError } from "../cluster/Offsets.ts"
 import type { AccessDeniedError } from "../model/errors.ts"
+import { quote } from "../model/text.ts"
 
 /** A broker answered or was listed, but cannot do the work now. */
 export class BrokerNotReadyError extends Schema.TaggedError<BrokerNotReadyError>()("BrokerNotReadyError", {
@@ -61,7 +62,7 @@ export class MessageNotFoundError extends Schema.TaggedError<MessageNotFoundErro
   reason: Schema.String,
 }) {
   override get message(): string {
-    return `No message has the id ${JSON.stringify(this.id.slice(0, 100))}: ${this.reason}.`
+    return `No message has the id ${quote(this.id, 100)}: ${this.reason}.`
   }
 }
 

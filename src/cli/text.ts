@@ -1,12 +1,7 @@
 import { displayWidth } from "effect/cli/CliOutput"
+import { printable } from "../model/text.ts"
 
-// Controls, line separators, and the marks that make a terminal reorder text.
-const unsafe = /[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu
-const shortEscapes: Readonly<Record<string, string>> = { "\n": "\\n", "\r": "\\r", "\t": "\\t" }
-
-/** Text on one line that cannot drive a terminal. The escapes are JSON's. */
-export const printable = (text: string): string =>
-  text.replace(unsafe, (char) => shortEscapes[char] ?? `\\u${char.charCodeAt(0).toString(16).padStart(4, "0")}`)
+export { printable }
 
 /** `JSON.stringify` leaves DEL and the C1 controls as they are. */
 export const jsonLine = (value: unknown): string => printable(JSON.stringify(value))

@@ -10,6 +10,7 @@ import * as Background from "../model/Background.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { type CallError, DuplicateGroupError } from "../model/errors.ts"
 import { Health, type Problem } from "../model/Health.ts"
+import { oncePer } from "../model/layers.ts"
 import * as Membership from "../protocol/requests/membership.ts"
 import { makeCall } from "../remoting/call.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
@@ -207,6 +208,8 @@ const make = Effect.gen(function* () {
 /** Keeps every broker told of this client's groups: at once after a change or a reconnect, and every 30 seconds. */
 export class Heartbeat extends Context.Service<Heartbeat, HeartbeatService>()("effect-rocketmq/Heartbeat") {
   /** Follows the brokers of RouteCache. */
-  static readonly layer: Layer.Layer<Heartbeat, never, ClientConfig | Health | RemotingClient | RouteCache> =
-    Layer.effect(Heartbeat, make)
+  static readonly layer: Layer.Layer<Heartbeat, never, ClientConfig | Health | RemotingClient | RouteCache> = oncePer(
+    [ClientConfig],
+    Layer.effect(Heartbeat, make),
+  )
 }

@@ -1,8 +1,8 @@
-import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type * as Scope from "effect/Scope"
 import { parseNameServers } from "../model/Address.ts"
+import { monotonicClock } from "../model/Background.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import {
   type Attempt,
@@ -71,6 +71,7 @@ export const make: Effect.Effect<
 > = Effect.gen(function* () {
   const { nameServers, requestTimeout } = yield* ClientConfig
   const health = yield* Health
+  const clock = yield* monotonicClock
   const failedAt = new Map<string, number>()
   let addresses = nameServers instanceof URL ? yield* fetchList(nameServers, requestTimeout) : nameServers
 
@@ -94,7 +95,7 @@ export const make: Effect.Effect<
   const ask = Effect.fnUntraced(function* <A>(
     question: (address: string) => Effect.Effect<A | undefined, CallError>,
   ): Effect.fn.Return<A | undefined, NameServerError> {
-    const now = yield* Clock.currentTimeMillis
+    const now = clock()
     const lastFailure = (address: string): number => failedAt.get(address) ?? -Number.MAX_VALUE
     const attempts: Array<Attempt> = []
     let answered = false

@@ -79,7 +79,11 @@ export const makeAs = Effect.fnUntraced(function* (
     queueOffset: number,
     maxMsgNums: number,
   ): Effect.Effect<Output<typeof Pull>, OffsetError> =>
-    ask(queue, Pull, { ...queue, ...plainPull, consumerGroup: reader, queueOffset, maxMsgNums })
+    Effect.repeat(ask(queue, Pull, { ...queue, ...plainPull, consumerGroup: reader, queueOffset, maxMsgNums }), {
+      // The first pull after a reset of the group gets only that news.
+      while: ({ remark }) => remark.includes("OFFSET_RESET"),
+      times: 1,
+    })
 
   const endOf = (queue: MessageQueue, end: "minOffset" | "maxOffset"): Effect.Effect<number, OffsetError> =>
     ask(queue, end === "minOffset" ? Requests.GetMinOffset : Requests.GetMaxOffset, queue).pipe(

@@ -21,6 +21,10 @@ export interface Route {
   readonly writeQueues: ReadonlyArray<MessageQueue>
   /** The list that order keys must hash over, where the cluster fixes one with `orderTopicConf`. */
   readonly fixedQueues: ReadonlyArray<MessageQueue> | undefined
+  /** The brokers that have queues of it, and no permission to read them. */
+  readonly closedToReads?: ReadonlyArray<string>
+  /** Whether it is one of RocketMQ 5's static topics, whose queues can move between brokers. */
+  readonly isStatic?: boolean
 }
 
 export const toBroker = (data: BrokerData, mapAddress: (advertised: string) => string): Broker => {
@@ -64,6 +68,10 @@ export const toRoute = (topic: string, data: RouteData, mapAddress: (advertised:
     readQueues: readQueues.toSorted(compareQueues),
     writeQueues: writeQueues.toSorted(compareQueues),
     fixedQueues: fixedQueues.length === 0 ? undefined : fixedQueues,
+    closedToReads: data.queueDatas
+      .flatMap(({ brokerName, perm, readQueueNums }) => (perm & Perm.Read || readQueueNums === 0 ? [] : [brokerName]))
+      .toSorted(),
+    isStatic: Object.keys(data.topicQueueMappingByBroker ?? {}).length > 0,
   }
 }
 

@@ -16,6 +16,7 @@ import {
   TopicNotFoundError,
 } from "../model/errors.ts"
 import { Health } from "../model/Health.ts"
+import { oncePer } from "../model/layers.ts"
 import { GetClusterInfo, GetRoute } from "../protocol/requests/nameServer.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { makeCall, orNone } from "../remoting/call.ts"
@@ -249,5 +250,5 @@ const make = Effect.gen(function* () {
 export class RouteCache extends Context.Service<RouteCache, RouteCacheService>()("effect-rocketmq/RouteCache") {
   /** Asks the NameServers of ClientConfig. */
   static readonly layer: Layer.Layer<RouteCache, NameServerUnavailableError, ClientConfig | Health | RemotingClient> =
-    Layer.effect(RouteCache, make)
+    oncePer([ClientConfig], Layer.effect(RouteCache, make))
 }

@@ -12,23 +12,42 @@ interface Waiter {
   readonly grant: () => void
 }
 
-/** One consumer's bytes in memory, first come first served. A message larger than the whole limit is let in alone. */
+/**
+ * One consumer's bytes in memory, first come first served. One large message, of over a quarter of the limit, is not
+ * counted. So any message gets in, and none holds up the smaller ones beside it.
+ */
 export class Budget {
   readonly limit: number
   used: number = 0
+  /** The sizes of the large messages that it holds. */
+  readonly #large: Array<number> = []
   readonly #waiters = new Set<Waiter>()
+  #smallWaiters = 0
 
   constructor(limit: number) {
     this.limit = limit
   }
 
+  #isLarge(bytes: number): boolean {
+    return bytes * 4 > this.limit
+  }
+
   #fits(bytes: number): boolean {
-    return this.used + bytes <= this.limit || this.used === 0
+    if (this.used + bytes <= this.limit) return true
+    const uncounted = Math.max(this.#isLarge(bytes) ? bytes : 0, ...this.#large)
+    return this.used + bytes - uncounted <= this.limit || (this.#isLarge(bytes) && this.#large.length === 0)
+  }
+
+  /** Counts bytes that are in memory already, whether or not they fit. */
+  force(bytes: number): void {
+    this.used += bytes
+    if (this.#isLarge(bytes)) this.#large.push(bytes)
   }
 
   tryTake(bytes: number): boolean {
-    if (this.#waiters.size > 0 || !this.#fits(bytes)) return false
-    this.used += bytes
+    const isBehind = this.#isLarge(bytes) ? this.#waiters.size > 0 : this.#smallWaiters > 0
+    if (isBehind || !this.#fits(bytes)) return false
+    this.force(bytes)
     return true
   }
 
@@ -41,22 +60,30 @@ export class Budget {
       }
       const waiter = { bytes, grant }
       this.#waiters.add(waiter)
+      if (!this.#isLarge(bytes)) this.#smallWaiters++
       this.release(0)
       return Effect.sync(() => {
-        this.#waiters.delete(waiter)
+        this.#remove(waiter)
         this.release(0)
       })
     })
   }
 
+  #remove(waiter: Waiter): void {
+    if (this.#waiters.delete(waiter) && !this.#isLarge(waiter.bytes)) this.#smallWaiters--
+  }
+
+  /** Gives back what one call took. */
   release(bytes: number): void {
     this.used -= bytes
+    if (this.#isLarge(bytes)) this.#large.splice(this.#large.indexOf(bytes), 1)
     if (this.#waiters.size === 0) return
     for (const waiter of this.#waiters) {
-      if (!this.#fits(waiter.bytes)) return
-      this.#waiters.delete(waiter)
-      this.used += waiter.bytes
-      waiter.grant()
+      if (this.#fits(waiter.bytes)) {
+        this.#remove(waiter)
+        this.force(waiter.bytes)
+        waiter.grant()
+      } else if (!this.#isLarge(waiter.bytes)) return
     }
   }
 }

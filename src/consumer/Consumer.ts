@@ -1,6 +1,10 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import { oncePer } from "../model/layers.ts"
+import { Namespace } from "../naming/Namespace.ts"
+import { RemotingClient } from "../remoting/RemotingClient.ts"
 import { type Consumer, open, type Services, type StartError } from "./open.ts"
 import type { Options } from "./Settings.ts"
 import type * as Subscription from "./Subscription.ts"
@@ -26,9 +30,9 @@ export const make = <const S extends Subscriptions>(
     ([consumer]) => consumer,
   )
 
-/** A consumer that runs for as long as the layer does. What its handlers need, the layer needs. */
+/** One member for each client that it is provided with, while the layer lasts. What its handlers need, the layer needs. */
 export const layer = <const S extends Subscriptions>(
   options: Options,
   ...subscriptions: S
 ): Layer.Layer<never, StartError, Services | Subscription.Services<S[number]>> =>
-  Layer.effectDiscard(make(options, ...subscriptions))
+  oncePer([ClientConfig, Namespace, RemotingClient], Layer.effectDiscard(make(options, ...subscriptions)))

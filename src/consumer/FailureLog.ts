@@ -1,28 +1,10 @@
-import * as Cause from "effect/Cause"
-import * as Effect from "effect/Effect"
-import * as Schema from "effect/Schema"
+import type * as Effect from "effect/Effect"
 import type { Background } from "../model/Background.ts"
-import { InvalidMessageError } from "../model/errors.ts"
+import type { ReceivedMessage } from "../model/Message.ts"
 
-// Parsers quote what they could not read, and a Schema's paths hold the body's keys.
-const withoutBody = (error: unknown): unknown => {
-  if (error instanceof InvalidMessageError && Schema.isSchemaError(error.cause)) {
-    return new InvalidMessageError({ field: error.field, reason: "it does not match the topic's Schema" })
-  }
-  if (!Schema.isSchemaError(error) && !(error instanceof SyntaxError)) return error
-  return new Error(`${error.name} (its text is left out, because it may quote the body)`)
-}
-
-/** A handler's cause as logs and spans may show it. */
-export const printable = (cause: Cause.Cause<unknown>): Cause.Cause<unknown> =>
-  Cause.fromReasons(
-    cause.reasons.map((reason) => {
-      if (Cause.isInterruptReason(reason)) return reason
-      const error = Cause.isFailReason(reason) ? reason.error : reason.defect
-      const shown = withoutBody(error)
-      return shown === error ? reason : Cause.makeFailReason(shown)
-    }),
-  )
+/** The bodies that a handler's error could quote. */
+export const bodiesOf = (messages: ReadonlyArray<ReceivedMessage>): ReadonlyArray<string> =>
+  messages.map(({ text }) => text)
 
 const windowMillis = 10_000
 const linesPerWindow = 10

@@ -11,7 +11,8 @@ import type { Delivery, Job } from "./Source.ts"
 /** A job, and the inflated bytes that it holds. */
 export interface Holder {
   readonly job: Job
-  inflated: number
+  /** The size of each. */
+  inflated: ReadonlyArray<number>
 }
 
 type Opened = Exit.Exit<ReceivedMessage, InvalidMessageError>
@@ -30,23 +31,38 @@ export const make = (limit: number): Inflater => {
   // A size is known only afterwards, so one job inflates at a time. And only a job that holds nothing ever waits.
   const turn = Semaphore.makeUnsafe(1)
 
-  const open = Effect.fnUntraced(function* (holder: Holder) {
+  /** Gives the size of the first message instead, if there is no room for it. */
+  const openWhatFits = Effect.fnUntraced(function* (holder: Holder) {
     const opened: Array<Opened> = []
     for (const delivery of holder.job.deliveries) {
       const exit = yield* Effect.exit(toReceived(delivery.stored, holder.job.origin, delivery.attempt))
-      if (isCompressed(delivery) && Exit.isSuccess(exit)) {
+      const isPaidFor = opened.length === 0 && holder.inflated.length > 0
+      if (isCompressed(delivery) && Exit.isSuccess(exit) && !isPaidFor) {
         const size = exit.value.body.length
-        if (opened.length === 0) yield* budget.take(size, () => (holder.inflated += size))
-        else if (budget.tryTake(size)) holder.inflated += size
-        else break
+        if (!budget.tryTake(size)) return opened.length === 0 ? size : opened
+        holder.inflated = [...holder.inflated, size]
       }
       opened.push(exit)
     }
     return opened
   })
 
+  // It waits without its turn and without its body, so that smaller messages go on.
+  const open: Inflater["open"] = (holder) =>
+    Effect.filterOrElse(
+      holder.job.deliveries.some(isCompressed) ? turn.withPermit(openWhatFits(holder)) : openWhatFits(holder),
+      (result) => typeof result !== "number",
+      (size) =>
+        Effect.flatMap(
+          budget.take(size, () => (holder.inflated = [size])),
+          () => open(holder),
+        ),
+    )
+
   return {
-    open: (holder) => (holder.job.deliveries.some(isCompressed) ? turn.withPermit(open(holder)) : open(holder)),
-    release: ({ inflated }) => budget.release(inflated),
+    open,
+    release: ({ inflated }) => {
+      for (const size of inflated) budget.release(size)
+    },
   }
 }

@@ -12,13 +12,14 @@ import type {
   InvalidConfigError,
   UnsupportedFeatureError,
 } from "../model/errors.ts"
+import { printable, quote } from "../model/text.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { retryPrefix, retryTopic } from "../protocol/names.ts"
 import type { Output } from "../protocol/Request.ts"
 import { type ConsumerData, GetConsumerConnections } from "../protocol/requests/membership.ts"
 import { makeCall } from "../remoting/call.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
-import { admit, checkFilter, onlyDenial } from "./admission.ts"
+import { admit, checkFilter, onlyDenial, unreadableError } from "./admission.ts"
 import * as Filter from "./Filter.ts"
 import { missingTopic } from "./Problems.ts"
 import type { Member } from "./Source.ts"
@@ -43,12 +44,12 @@ const differenceOf = ({ bindings }: Member, view: GroupView, unwrap: (topic: str
   const theirs = Object.values(view.subscriptionTable).filter(({ topic }) => !topic.startsWith(retryPrefix))
   if (theirs.length === 0) return undefined
   const extra = theirs.find(({ topic }) => !bindings.has(topic))
-  if (extra !== undefined) return `another member reads ${unwrap(extra.topic)}, and this one does not`
+  if (extra !== undefined) return `another member reads ${printable(unwrap(extra.topic))}, and this one does not`
   for (const { filter, topic, wireTopic } of bindings.values()) {
     const other = view.subscriptionTable[wireTopic]
     if (other === undefined) return `this member reads ${topic}, and another does not`
     if (Filter.isSame(filter, other)) continue
-    return `this member filters ${topic} by ${JSON.stringify(filter.expression)}, and another by ${JSON.stringify(other.subString)}`
+    return `this member filters ${topic} by ${quote(filter.expression)}, and another by ${quote(other.subString)}`
   }
   return undefined
 }
@@ -139,8 +140,12 @@ export const join = Effect.fnUntraced(function* (member: Member): Effect.fn.Retu
   for (const { filter, topic, wireTopic } of bindings.values()) {
     const setExists = missingTopic(problems, who, topic)
     const badFilter = problems.flag("ConsumeFailing", `the filter of ${who} on ${topic}`)
+    const unreadable = problems.flag("ConsumeFailing", `${topic} for ${who}`)
     yield* Stream.runForEach(routes.changes(wireTopic), (route) => {
       setExists(route !== undefined)
+      const error = route && unreadableError(route)
+      if (error === undefined) unreadable.lower()
+      else unreadable.raise(`The ${who} cannot read ${topic}. ${error.message}`)
       if (route === undefined) return Effect.void
       return Effect.match(checkFilter(route, wireGroup, filter), {
         onSuccess: badFilter.lower,

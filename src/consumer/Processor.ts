@@ -7,11 +7,14 @@ import { ClientConfig } from "../model/ClientConfig.ts"
 import { InvalidMessageError } from "../model/errors.ts"
 import type { ReceivedMessage } from "../model/Message.ts"
 import * as Metrics from "../model/Metrics.ts"
+import { redact, redactCause } from "../model/redact.ts"
+import { printable, quote } from "../model/text.ts"
 import { deadLetterTopic } from "../protocol/names.ts"
 import { type Origin, receivedAsStored, toPlainReceived } from "../protocol/Received.ts"
 import { DeadLetter, failureOf, RetryLater } from "./Failure.ts"
-import { printable, throttled } from "./FailureLog.ts"
+import { bodiesOf, throttled } from "./FailureLog.ts"
 import * as Inflater from "./Inflater.ts"
+import { waitLeft } from "./retryCopy.ts"
 import type { Settings } from "./Settings.ts"
 import type { Delivery, Job, Member } from "./Source.ts"
 import * as Telemetry from "./Telemetry.ts"
@@ -22,6 +25,8 @@ export interface Call extends Inflater.Holder {
   deliveries: ReadonlyArray<Delivery>
   /** Why the runner interrupted it. */
   cutShort: "timeout" | "returned" | undefined
+  /** What its handler was given. */
+  messages: ReadonlyArray<ReceivedMessage>
 }
 
 /** Decodes a job's messages, runs its handler, and settles, counts and logs the result. */
@@ -36,15 +41,18 @@ export interface Processor {
 const describeMessage = ({ stored }: Delivery, origin: Origin): string => {
   const { messageId, queue, queueOffset, topic } = receivedAsStored(stored, origin)
   const via = queue.topic === topic ? "" : `${queue.topic} on `
-  // The sender chooses the id, so it is quoted.
-  return `message ${JSON.stringify(messageId.slice(0, 100))} of ${topic} (${via}${queue.brokerName}, queue ${queue.queueId}, offset ${queueOffset})`
+  // The sender chooses the id, and can choose the topic that a retry names.
+  return `message ${quote(messageId, 100)} of ${printable(topic.slice(0, 255))} (${via}${queue.brokerName}, queue ${queue.queueId}, offset ${queueOffset})`
 }
+
+const none: ReadonlyArray<never> = []
 
 const notSubscribed = (): Effect.Effect<never, InvalidMessageError> =>
   new InvalidMessageError({ field: "topic", reason: "it is a retry of a topic that this member does not subscribe to" })
 
 export const make = Effect.fnUntraced(function* (
   settings: Settings,
+  ownRetryTopic: string,
   background: Background,
 ): Effect.fn.Return<Processor, never, ClientConfig | Telemetry.Services | Scope.Scope> {
   const { group } = settings
@@ -57,7 +65,12 @@ export const make = Effect.fnUntraced(function* (
   const warn = throttled(background, Effect.logWarning)
   const alert = throttled(background, Effect.logError)
 
-  const fail = (deliveries: ReadonlyArray<Delivery>, origin: Origin, cause: Cause.Cause<unknown>): void => {
+  const fail = (
+    deliveries: ReadonlyArray<Delivery>,
+    origin: Origin,
+    cause: Cause.Cause<unknown>,
+    messages: ReadonlyArray<ReceivedMessage> = none,
+  ): void => {
     const [first] = deliveries
     if (first === undefined) return
     countFailures(deliveries.length)
@@ -66,11 +79,18 @@ export const make = Effect.fnUntraced(function* (
       const others = deliveries.length > 1 ? ` and ${deliveries.length - 1} more` : ""
       warn(() => [
         `Group ${group} failed attempt ${first.attempt} at ${describeMessage(first, origin)}${others}`,
-        error instanceof DeadLetter ? error.reason : printable(cause),
+        error instanceof DeadLetter ? redact(error.reason, bodiesOf(messages)) : redactCause(cause, bodiesOf(messages)),
       ])
     }
     for (const delivery of deliveries) delivery.settle(failureOf(cause, delivery.attempt >= settings.maxAttempts))
   }
+
+  // In place, a message waits its whole time at once.
+  const isStillWaiting = ({ attempt, stored }: Delivery): boolean =>
+    stored.topic === ownRetryTopic && attempt === stored.reconsumeTimes + 1 && waitLeft(stored) > 0
+
+  const keepWaiting = (delivery: Delivery): void =>
+    delivery.settle({ deadLetter: false, delayMillis: waitLeft(delivery.stored), isOnlyWaiting: true })
 
   const decode = (
     { binding }: Job,
@@ -80,6 +100,7 @@ export const make = Effect.fnUntraced(function* (
 
   const handle = (call: Call, messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<unknown, unknown> => {
     const handler = call.job.binding?.handle ?? notSubscribed
+    call.messages = messages
     if (observe === undefined) return handler(messages)
     return observe(
       messages,
@@ -100,6 +121,7 @@ export const make = Effect.fnUntraced(function* (
     call.deliveries = deliveries.filter((delivery, index) => {
       const exit = exits[index]
       if (exit === undefined || index >= count) delivery.settle("returned")
+      else if (isStillWaiting(delivery)) keepWaiting(delivery)
       else if (Exit.isFailure(exit)) fail([delivery], origin, exit.cause)
       else return messages.push(exit.value) > 0
       return false
@@ -108,11 +130,15 @@ export const make = Effect.fnUntraced(function* (
   })
 
   return {
-    begin: (job) => ({ job, deliveries: job.deliveries, cutShort: undefined, inflated: 0 }),
+    begin: (job) => ({ job, deliveries: job.deliveries, cutShort: undefined, messages: none, inflated: none }),
     run: (call) =>
       Effect.suspend(() => {
         const { binding, deliveries, origin } = call.job
         const only = deliveries.length === 1 ? deliveries[0] : undefined
+        if (only !== undefined && isStillWaiting(only)) {
+          call.deliveries = none
+          return Effect.sync(() => keepWaiting(only))
+        }
         const plain = only && toPlainReceived(only.stored, origin, only.attempt)
         if (plain === undefined) return runBatch(call)
         if (binding?.decode === undefined) return handle(call, [plain])
@@ -130,7 +156,7 @@ export const make = Effect.fnUntraced(function* (
         const timeout = new Cause.TimeoutError(`the handler passed its handlerTimeout of ${settings.handlerTimeout} ms`)
         fail(deliveries, job.origin, Cause.fail(timeout))
       } else {
-        fail(deliveries, job.origin, exit.cause)
+        fail(deliveries, job.origin, exit.cause, call.messages)
       }
     },
     describe: ({ job }) =>

@@ -17,13 +17,14 @@ import type { Health } from "../model/Health.ts"
 import { type MessageQueue, queueKey, type ReceivedMessage, type TypedMessage } from "../model/Message.ts"
 import { choiceOption, integerOption } from "../model/options.ts"
 import * as Topic from "../model/Topic.ts"
+import { finished } from "../model/userEffect.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
 import { toolsGroup } from "../protocol/names.ts"
 import { receivedAsStored, toReceived } from "../protocol/Received.ts"
 import type { StoredMessage } from "../protocol/StoredMessage.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
-import { checkFilter } from "./admission.ts"
+import { checkFilter, unreadableError } from "./admission.ts"
 import * as Filter from "./Filter.ts"
 import * as Problems from "./Problems.ts"
 import * as Puller from "./pull/Puller.ts"
@@ -97,6 +98,11 @@ const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | s
   const problems = yield* Problems.make(`reader of ${name}`)
   const makePuller = yield* Puller.make(yield* Background.make)
   const route = yield* routes.refresh(topic).pipe(Effect.mapError((error) => withPlainName(error, name)))
+  const unreadable = unreadableError(
+    route,
+    options.queues?.map(({ brokerName }) => brokerName),
+  )
+  if (unreadable !== undefined) return yield* unreadable
   yield* checkFilter(route, group, filter)
 
   const rangeOf = Effect.fnUntraced(function* ({ brokerName, offset = fromOffset, queueId }: QueueStart) {
@@ -121,7 +127,10 @@ const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | s
   const count = follows ? Math.max(1, Math.min(32, Math.floor(bufferedMessages / chosen.size))) : 32
 
   const read = ({ end, queue, start }: Range): Stream.Stream<readonly [StoredMessage, string], Offsets.OffsetError> => {
-    const pull = makePuller(queue, group, filter)
+    const puller = makePuller(queue, group, filter)
+    // A reset of the group is not meant for a reader. Its members find it in their stored offset.
+    const pull: Puller.Puller = (offset, wanted) =>
+      Effect.repeat(puller(offset, wanted), { while: ({ moved }) => moved === "reset" })
     const failing = problems.failing("read from", queue.brokerName)
     const persist = (offset: number): ReturnType<Puller.Puller> =>
       Effect.matchEffect(pull(offset, count), {
@@ -157,7 +166,10 @@ const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | s
     const decoded = typeof typed === "string" ? received : Effect.flatMap(received, (raw) => Topic.decode(typed, raw))
     if (onInvalid === undefined) return decoded
     return Effect.catch(decoded, (error) =>
-      Effect.as(onInvalid(error, receivedAsStored(stored, { brokerName, unwrap })), undefined),
+      Effect.as(
+        finished({ name: "onInvalid function" }, onInvalid(error, receivedAsStored(stored, { brokerName, unwrap }))),
+        undefined,
+      ),
     )
   }
 

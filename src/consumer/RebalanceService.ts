@@ -11,7 +11,9 @@ import * as Wakeup from "../cluster/Wakeup.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { BrokerError, type CallError, describe } from "../model/errors.ts"
 import { Health } from "../model/Health.ts"
+import { oncePer } from "../model/layers.ts"
 import { type MessageQueue, queueKey } from "../model/Message.ts"
+import { quote } from "../model/text.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { GetMembers, MembersChanged } from "../protocol/requests/membership.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
@@ -117,7 +119,7 @@ const make = Effect.gen(function* () {
       twin = ids.toSorted().find((id, index, sorted) => id !== clientId && id === sorted[index + 1])
       if (twin === undefined || twin === known) return Effect.void
       return Effect.logWarning(
-        `The client id ${JSON.stringify(twin.slice(0, 200))} is listed twice in ${subject}. If two processes have it, some queues are read by nobody: give each an instance name of its own.`,
+        `The client id ${quote(twin)} is listed twice in ${subject}. If two processes have it, some queues are read by nobody: give each an instance name of its own.`,
       )
     }
 
@@ -164,5 +166,5 @@ export class RebalanceService extends Context.Service<RebalanceService, Rebalanc
     RebalanceService,
     never,
     ClientConfig | Health | Heartbeat | Namespace | RemotingClient | RouteCache
-  > = Layer.effect(RebalanceService, make)
+  > = oncePer([ClientConfig], Layer.effect(RebalanceService, make))
 }

@@ -5,15 +5,16 @@ import { RouteCache } from "../cluster/RouteCache.ts"
 import type { ClientConfig } from "../model/ClientConfig.ts"
 import { BrokerError } from "../model/errors.ts"
 import type { MessageQueue } from "../model/Message.ts"
-import { delayLevelMillis } from "../protocol/delayLevels.ts"
 import { retryTopic } from "../protocol/names.ts"
 import { Property } from "../protocol/Properties.ts"
 import { SendBack as Request } from "../protocol/requests/pull.ts"
+import { Send } from "../protocol/requests/send.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { propertyOf, type StoredMessage } from "../protocol/StoredMessage.ts"
 import { makeCall } from "../remoting/call.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import type { Failure } from "./Failure.ts"
+import { levelFor, longestLevelMillis, toDelayedRetry } from "./retryCopy.ts"
 import type { Member } from "./Source.ts"
 
 /** Has a queue's master copy a message to the group's retry or dead-letter topic. Success means that the copy is stored. */
@@ -25,11 +26,9 @@ export type SendBack = (
 
 const noLimit = 2 ** 31 - 1
 
-const levelOf = ({ deadLetter, delayMillis }: Failure): number => {
-  if (deadLetter) return -1
-  if (delayMillis === undefined) return 0
-  return delayLevelMillis.findIndex((millis) => millis >= delayMillis) + 1 || delayLevelMillis.length
-}
+// 0 lets the broker choose.
+const levelOf = ({ deadLetter, delayMillis }: Failure): number =>
+  deadLetter ? -1 : delayMillis === undefined ? 0 : levelFor(delayMillis)
 
 export const make = Effect.fnUntraced(function* ({
   background,
@@ -52,17 +51,26 @@ export const make = Effect.fnUntraced(function* ({
         "the group has no retry queue there, so the broker would discard the message; set its retryQueueNums to 1"
       return yield* new BrokerError({ address, code: ResponseCode.NoPermission, remark })
     }
-    yield* call(address, Request, {
-      group: wireGroup,
-      brokerName,
-      offset: stored.commitLogOffset,
-      delayLevel: levelOf(failure),
-      // We count the attempts and say when they are over, so that every dead letter is logged.
-      maxReconsumeTimes: noLimit,
-      originMsgId: propertyOf(stored, Property.Id),
-      originTopic: propertyOf(stored, Property.RetryTopic) ?? topic,
-      unitMode: false,
-    })
+    const originTopic = topic === retries ? (propertyOf(stored, Property.RetryTopic) ?? topic) : topic
+    const { deadLetter, delayMillis = 0, isOnlyWaiting } = failure
+    // The broker's own copy cannot carry the rest of a long wait.
+    if (!deadLetter && (isOnlyWaiting || delayMillis > longestLevelMillis)) {
+      const source = { consumerGroup: wireGroup, topic: originTopic, brokerName }
+      const count = stored.reconsumeTimes + (isOnlyWaiting ? 0 : 1)
+      const { code, remark } = yield* call(address, Send, toDelayedRetry(stored, source, delayMillis, count))
+      if (code !== ResponseCode.Success) return yield* new BrokerError({ address, code, remark })
+    } else
+      yield* call(address, Request, {
+        group: wireGroup,
+        brokerName,
+        offset: stored.commitLogOffset,
+        delayLevel: levelOf(failure),
+        // We count the attempts and say when they are over, so that every dead letter is logged.
+        maxReconsumeTimes: noLimit,
+        originMsgId: propertyOf(stored, Property.Id),
+        originTopic,
+        unitMode: false,
+      })
     if (isUnseen(brokerName)) background.fork(lookAgain)
   })
 })

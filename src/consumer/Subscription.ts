@@ -1,6 +1,9 @@
-import type * as Effect from "effect/Effect"
+import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
 import type { Topic } from "../model/Topic.ts"
+import { type Finished, finished } from "../model/userEffect.ts"
+import { handlerRole } from "./Failure.ts"
 import type { FilterOptions } from "./Filter.ts"
 import { describeSubscription, type Subscription } from "./Binding.ts"
 
@@ -18,7 +21,12 @@ export interface BatchOptions extends Options {
 /** What a subscription's handler needs. */
 export type Services<S> = S extends Subscription<infer R> ? R : never
 
-type Handler<In, R> = (input: In) => Effect.Effect<unknown, unknown, R>
+type Handling = Effect.Effect<unknown, unknown, unknown>
+
+type Handler<In, Result extends Handling> = (input: In) => Result & NoInfer<Finished<Result>>
+
+/** Each run of a handler has a Scope of its own. */
+type Needs<Result extends Handling> = Exclude<Effect.Services<Result>, Scope.Scope>
 
 /** What a handler gets: with a `Topic`, the decoded `value` too. */
 export type MessageOf<T> = T extends Topic<infer A> ? TypedMessage<A> : ReceivedMessage
@@ -26,20 +34,25 @@ export type MessageOf<T> = T extends Topic<infer A> ? TypedMessage<A> : Received
 /** A `Topic` of any value, or a topic's name. */
 type Source = string | Pick<Topic<never>, "name" | "encode">
 
+const run = <Result extends Handling>(result: Result): Effect.Effect<unknown, unknown, Needs<Result>> =>
+  Effect.scoped(finished(handlerRole, result as Effect.Effect<unknown, unknown, Effect.Services<Result>>))
+
 /** Runs a handler on each message. Success acknowledges it; a failure or defect has it retried, then dead-lettered. */
-export const make = <T extends Source, R = never>(
+export const make = <T extends Source, Result extends Handling>(
   topic: T,
-  handler: Handler<MessageOf<T>, R>,
+  handler: Handler<MessageOf<T>, Result>,
   options: Options = {},
-): Subscription<R> =>
-  describeSubscription(topic as Topic<unknown> | string, options, 1, (messages) => handler(messages[0] as MessageOf<T>))
+): Subscription<Needs<Result>> =>
+  describeSubscription(topic as Topic<unknown> | string, options, 1, (messages) =>
+    run<Result>(handler(messages[0] as MessageOf<T>)),
+  )
 
 /** Runs a handler on several messages at once, which succeed or fail together. */
-export const batch = <T extends Source, R = never>(
+export const batch = <T extends Source, Result extends Handling>(
   topic: T,
-  handler: Handler<ReadonlyArray<MessageOf<T>>, R>,
+  handler: Handler<ReadonlyArray<MessageOf<T>>, Result>,
   options: BatchOptions,
-): Subscription<R> =>
+): Subscription<Needs<Result>> =>
   describeSubscription(topic as Topic<unknown> | string, options, options.size, (messages) =>
-    handler(messages as ReadonlyArray<MessageOf<T>>),
+    run<Result>(handler(messages as ReadonlyArray<MessageOf<T>>)),
   )

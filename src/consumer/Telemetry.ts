@@ -7,11 +7,13 @@ import * as Random from "effect/Random"
 import type * as Tracer from "effect/Tracer"
 import { ClientConfig, type ClientSettings } from "../model/ClientConfig.ts"
 import type { ReceivedMessage } from "../model/Message.ts"
+import { redactCause } from "../model/redact.ts"
+import { printable } from "../model/text.ts"
 import { fromTraceParent, isTracing, traceParentProperty } from "../model/Tracing.ts"
 import { defaultRegion, MessageTrace } from "../producer/MessageTrace.ts"
 import { Property } from "../protocol/Properties.ts"
 import { ConsumeOutcome } from "../protocol/Trace.ts"
-import { printable } from "./FailureLog.ts"
+import { bodiesOf } from "./FailureLog.ts"
 
 export type Services = ClientConfig | MessageTrace
 
@@ -76,21 +78,25 @@ export const make = Effect.fnUntraced(function* (
     const [first] = messages
     if (first === undefined) return handling
     const senders = messages.flatMap((message) => senderOf(message) ?? [])
-    return Effect.withSpan(
-      Effect.catchCause(handling, (cause) =>
-        Effect.andThen(
+    const options: Tracer.SpanOptions = {
+      kind: "consumer",
+      parent: messages.length === 1 ? senders[0] : undefined,
+      links: senders.map((span) => ({ span, attributes: {} })),
+      attributes: attributesOf(config, group, first, messages.length),
+      captureStackTrace: false,
+    }
+    // The span gets a redacted copy of a failure, and the consumer gets the failure itself.
+    let failure: Cause.Cause<unknown> | undefined
+    return handling.pipe(
+      Effect.catchCause((cause) => {
+        failure = cause
+        return Effect.andThen(
           Effect.annotateCurrentSpan("error.type", errorType(cause, timedOut())),
-          Effect.failCause(printable(cause)),
-        ),
-      ),
-      `process ${first.topic}`,
-      {
-        kind: "consumer",
-        parent: messages.length === 1 ? senders[0] : undefined,
-        links: senders.map((span) => ({ span, attributes: {} })),
-        attributes: attributesOf(config, group, first, messages.length),
-        captureStackTrace: false,
-      },
+          Effect.failCause(redactCause(cause, bodiesOf(messages))),
+        )
+      }),
+      Effect.withSpan(`process ${printable(first.topic)}`, options),
+      Effect.catchCause((cause) => Effect.failCause(failure ?? cause)),
     )
   }
 

@@ -3,12 +3,7 @@ import * as Offsets from "../cluster/Offsets.ts"
 import { mastersOf, type Route } from "../cluster/Route.ts"
 import { RouteCache } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import {
-  type AccessDeniedError,
-  type BrokerError,
-  InvalidConfigError,
-  UnsupportedFeatureError,
-} from "../model/errors.ts"
+import { type AccessDeniedError, BrokerError, InvalidConfigError, UnsupportedFeatureError } from "../model/errors.ts"
 import { CheckFilter } from "../protocol/requests/membership.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { makeCall } from "../remoting/call.ts"
@@ -33,6 +28,30 @@ const filterFault = (error: BrokerError): InvalidConfigError | UnsupportedFeatur
   if (error.code !== ResponseCode.SystemError) return undefined
   const advice = "Set enablePropertyFilter=true on it, or filter by tags."
   return new UnsupportedFeatureError({ feature: "SQL filters", address: error.address, advice })
+}
+
+/** A static topic's offsets and send-backs belong to whichever broker had the queue at the time. */
+export const staticTopicError = ({ brokers, isStatic }: Route): UnsupportedFeatureError | undefined =>
+  isStatic
+    ? new UnsupportedFeatureError({
+        feature: "reading a static topic with this client",
+        address: [...brokers.values()][0]?.master ?? "",
+        advice: "Use an ordinary topic, or read this one with the Java client.",
+      })
+    : undefined
+
+/** Why a topic cannot be read whole, or on these brokers. A route only leaves such queues out. */
+export const unreadableError = (
+  route: Route,
+  brokerNames: ReadonlyArray<string> = [...route.brokers.keys()],
+): UnsupportedFeatureError | BrokerError | undefined => {
+  const closed = route.closedToReads?.find((name) => brokerNames.includes(name))
+  if (closed === undefined) return staticTopicError(route)
+  return new BrokerError({
+    address: route.brokers.get(closed)?.master ?? closed,
+    code: ResponseCode.NoPermission,
+    remark: `the topic has no read permission on ${closed}. Give it the permission read-write, and check brokerPermission`,
+  })
 }
 
 /** Asks every master whether it can run an SQL filter. A pull would not say: with bad SQL it gives every message. */
@@ -69,6 +88,8 @@ export const admit = Effect.fnUntraced(function* (
   const offsets = yield* Offsets.make
   const route = yield* Effect.orElseSucceed((yield* RouteCache).get(topic), () => undefined)
   if (route === undefined) return undefined
+  const isStatic = staticTopicError(route)
+  if (isStatic !== undefined) return yield* isStatic
   const oneEach = route.readQueues.filter(({ queueId }) => queueId === 0)
   yield* Effect.forEach(oneEach, (queue) => onlyDenial(offsets.committed(group, queue)), { concurrency: "unbounded" })
   yield* checkFilter(route, group, filter)

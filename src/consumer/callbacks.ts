@@ -1,9 +1,8 @@
-import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Scope from "effect/Scope"
 import { RouteCache } from "../cluster/RouteCache.ts"
-import { describe } from "../model/errors.ts"
+import { summarize } from "../model/redact.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Property } from "../protocol/Properties.ts"
 import { toReceived } from "../protocol/Received.ts"
@@ -12,7 +11,6 @@ import * as Requests from "../protocol/requests/callbacks.ts"
 import { MembersChanged } from "../protocol/requests/membership.ts"
 import { propertyOf, type StoredMessage } from "../protocol/StoredMessage.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
-import { printable } from "./FailureLog.ts"
 import type { Membership } from "./Membership.ts"
 import type { Member, Source } from "./Source.ts"
 
@@ -106,7 +104,7 @@ export const serve = Effect.fnUntraced(function* (
           order: settings.ordered,
           autoCommit: true,
           consumeResult: Exit.isSuccess(exit) ? "CR_SUCCESS" : Exit.hasDies(exit) ? "CR_THROW_EXCEPTION" : "CR_LATER",
-          remark: Exit.isSuccess(exit) ? undefined : describe(Cause.squash(printable(exit.cause))).slice(0, 1000),
+          remark: Exit.isSuccess(exit) ? undefined : summarize(exit.cause).slice(0, 1000),
           spentTimeMills: Math.round(background.now() - began),
         },
       }

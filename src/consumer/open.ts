@@ -17,6 +17,7 @@ import * as Metrics from "../model/Metrics.ts"
 import { finishWithin } from "../model/shutdown.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
+import { retryTopic } from "../protocol/names.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { bind, type Subscription } from "./Binding.ts"
 import { Budget } from "./Budget.ts"
@@ -97,7 +98,7 @@ const acquire = Effect.fnUntraced(function* (
   const background = yield* Background.make
   const budget = new Budget(settings.maxBufferedBytes)
   const stuck = problems.flag("HandlerStuck", `group ${group}`)
-  const processor = yield* Processor.make(settings, background)
+  const processor = yield* Processor.make(settings, retryTopic(wireGroup), background)
   const runner = new Runner({
     settings,
     background,

@@ -26,6 +26,12 @@ export interface Background {
   readonly alarm: (ring: () => void) => Alarm
 }
 
+/** Milliseconds since it was made. Every wait uses this, because the wall clock can jump. */
+export const monotonicClock: Effect.Effect<() => number> = Effect.map(Clock.Clock, (clock) => {
+  const origin = clock.monotonicTimeNanosUnsafe()
+  return () => Number(clock.monotonicTimeNanosUnsafe() - origin) / 1e6
+})
+
 /** A FiberSet on a Roster, since every send request has a fiber. */
 const makeFork: Effect.Effect<Background["fork"], never, Scope.Scope> = Effect.gen(function* () {
   // Background work outlives the span that happened to be open at startup.
@@ -50,8 +56,7 @@ export const make: Effect.Effect<Background, never, Scope.Scope> = Effect.gen(fu
   const clock = yield* Clock.Clock
   const dispatcher = (yield* Scheduler.Scheduler).makeDispatcher()
   const fork = yield* makeFork
-  const origin = clock.monotonicTimeNanosUnsafe()
-  const now = (): number => Number(clock.monotonicTimeNanosUnsafe() - origin) / 1e6
+  const now = yield* monotonicClock
 
   const alarm = (ring: () => void): Alarm => {
     let setAt = Infinity

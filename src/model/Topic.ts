@@ -31,6 +31,11 @@ export const make = <A, I>(name: string, schema: Schema.Codec<A, I>, options: Op
 /** Marks a message whose value its Schema refused, so that the send fails by tag instead of `message` throwing. */
 export const refusal: unique symbol = Symbol.for("effect-rocketmq/Topic/refusal")
 
+/** Why a value was refused, for a message that `message` made from it. */
+export const refusalOf = (
+  made: Message & { readonly [refusal]?: InvalidMessageError },
+): InvalidMessageError | undefined => made[refusal]
+
 /** The message for a value, for any form of send. `fields` win over those that the topic derives. */
 export const message = <A>(topic: Topic<A>, value: NoInfer<A>, fields: Fields = {}): Message => {
   const body = topic.encode(value)

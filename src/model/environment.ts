@@ -2,11 +2,13 @@ import * as Config from "effect/Config"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
+import * as Predicate from "effect/Predicate"
 import * as Redacted from "effect/Redacted"
 import { readFile } from "node:fs/promises"
 import type { ClientOptions, Credentials, TlsOptions } from "./ClientConfig.ts"
-import { describe, InvalidConfigError } from "./errors.ts"
+import { InvalidConfigError } from "./errors.ts"
 import { invalid } from "./options.ts"
+import { quote } from "./text.ts"
 
 type Read<A> = Effect.Effect<A | undefined, InvalidConfigError>
 
@@ -17,13 +19,17 @@ const text = (name: string): Read<string> =>
     onFailure: (cause) => new InvalidConfigError({ field: name, reason: "it cannot be read", cause }),
   })
 
+// A key or a token in the wrong variable.
+const mayBeSecret = (value: string): boolean => /-----|[\w+/=-]{24}/.test(value)
+
 const parsed =
   <A>(expected: string, parse: (value: string) => A | undefined) =>
   (name: string): Read<A> =>
     Effect.flatMap(text(name), (value) => {
       const result = value === undefined ? undefined : parse(value)
       const understood = value === undefined || result !== undefined
-      return understood ? Effect.succeed(result) : invalid(name, `${JSON.stringify(value)} is not ${expected}`)
+      if (understood) return Effect.succeed(result)
+      return invalid(name, `${mayBeSecret(value) ? "its value" : quote(value)} is not ${expected}`)
     })
 
 const flag = parsed("true or false", (value) =>
@@ -61,7 +67,12 @@ const file = (name: string): Read<string> =>
       ? Effect.undefined
       : Effect.tryPromise({
           try: () => readFile(path, "utf8"),
-          catch: (cause) => new InvalidConfigError({ field: name, reason: describe(cause), cause }),
+          // Node's error quotes the path, which may be the key itself.
+          catch: (cause) => {
+            const code = Predicate.hasProperty(cause, "code") ? String(cause.code) : "it cannot be read"
+            const reason = `${code}. Set it to the path of a PEM file that this process can read, not to the file's text`
+            return new InvalidConfigError({ field: name, reason })
+          },
         }),
   )
 

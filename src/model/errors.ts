@@ -1,5 +1,6 @@
 import * as Schema from "effect/Schema"
 import type { SendResult } from "./Message.ts"
+import { printable, quote } from "./text.ts"
 
 const maxDescription = 2000
 
@@ -10,7 +11,7 @@ export const describe = (cause: unknown): string => {
   // OpenSSL's message buries its reason among addresses and file names.
   if (cause instanceof Error && "library" in cause && "reason" in cause) return describe(cause.reason)
   const text = (cause instanceof Error ? cause.message : String(cause)).slice(0, maxDescription)
-  return text.replace(/[\s\p{Cc}]+/gu, " ").trim()
+  return printable(text.replace(/[\s\p{Cc}]+/gu, " ").trim())
 }
 
 const cause = Schema.optional(Schema.Unknown)
@@ -36,7 +37,7 @@ export class InvalidNameError extends Schema.TaggedError<InvalidNameError>()("In
   reason: Schema.String,
 }) {
   override get message(): string {
-    return `Invalid ${this.field} name ${JSON.stringify(this.value.slice(0, 300))}: ${this.reason}`
+    return `Invalid ${this.field} name ${quote(this.value, 300)}: ${this.reason}`
   }
 }
 
@@ -47,7 +48,7 @@ export class InvalidMessageError extends Schema.TaggedError<InvalidMessageError>
   cause,
 }) {
   override get message(): string {
-    return `Invalid message ${this.field}: ${this.reason}`
+    return printable(`Invalid message ${this.field}: ${this.reason}`)
   }
 }
 

@@ -2,6 +2,7 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { ClientConfig } from "../model/ClientConfig.ts"
+import { oncePer } from "../model/layers.ts"
 import { deadLetterPrefix, isSystemName, retryPrefix } from "../protocol/names.ts"
 
 /** What `Namespace` provides. */
@@ -36,8 +37,11 @@ const make = (namespace: string): NamespaceService => {
 /** Turns the user's topic and group names into wire names and back, as the Java client does. */
 export class Namespace extends Context.Service<Namespace, NamespaceService>()("effect-rocketmq/Namespace") {
   /** Uses the namespace of ClientConfig. */
-  static readonly layer: Layer.Layer<Namespace, never, ClientConfig> = Layer.effect(
-    Namespace,
-    Effect.map(ClientConfig, (config) => make(config.namespace)),
+  static readonly layer: Layer.Layer<Namespace, never, ClientConfig> = oncePer(
+    [ClientConfig],
+    Layer.effect(
+      Namespace,
+      Effect.map(ClientConfig, (config) => make(config.namespace)),
+    ),
   )
 }

@@ -3,6 +3,7 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { type InvalidMessageError, InvalidNameError } from "../model/errors.ts"
+import { oncePer } from "../model/layers.ts"
 import type { Message } from "../model/Message.ts"
 import { internalTopics, retryPrefix } from "../protocol/names.ts"
 import { messageFault } from "./messageFault.ts"
@@ -57,8 +58,11 @@ const make = (maxMessageSize: number): ValidatorsService => ({
 /** Refuses names and messages that a broker would refuse, corrupt or misread, before any I/O. */
 export class Validators extends Context.Service<Validators, ValidatorsService>()("effect-rocketmq/Validators") {
   /** Applies RocketMQ's rules, and the size limit of ClientConfig. */
-  static readonly layer: Layer.Layer<Validators, never, ClientConfig> = Layer.effect(
-    Validators,
-    Effect.map(ClientConfig, (config) => make(config.maxMessageSize)),
+  static readonly layer: Layer.Layer<Validators, never, ClientConfig> = oncePer(
+    [ClientConfig],
+    Layer.effect(
+      Validators,
+      Effect.map(ClientConfig, (config) => make(config.maxMessageSize)),
+    ),
   )
 }

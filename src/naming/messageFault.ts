@@ -1,7 +1,7 @@
 import * as DateTime from "effect/DateTime"
 import { InvalidMessageError } from "../model/errors.ts"
 import type { Message } from "../model/Message.ts"
-import { refusal } from "../model/Topic.ts"
+import { refusalOf } from "../model/Topic.ts"
 import { delayLevelMillis } from "../protocol/delayLevels.ts"
 import { isSystemProperty, maxPropertiesSize } from "../protocol/Properties.ts"
 import { javaTrim } from "../protocol/Tags.ts"
@@ -85,5 +85,5 @@ const deliveryFault = ({ delayLevel, deliverAt, flag, orderKey, queue }: Message
 }
 
 /** What is wrong with a message to send, apart from its topic. */
-export const messageFault = (message: Message & { readonly [refusal]?: InvalidMessageError }, maxSize: number): Fault =>
-  message[refusal] ?? bodyFault(message, maxSize) ?? propertiesFault(message) ?? deliveryFault(message)
+export const messageFault = (message: Message, maxSize: number): Fault =>
+  refusalOf(message) ?? bodyFault(message, maxSize) ?? propertiesFault(message) ?? deliveryFault(message)

@@ -1,7 +1,7 @@
-import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import { Heartbeat } from "../cluster/Heartbeat.ts"
 import * as Address from "../model/Address.ts"
+import { monotonicClock } from "../model/Background.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { isVersion5 } from "../model/Command.ts"
 import {
@@ -47,7 +47,7 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
   const heartbeat = yield* Heartbeat
   const remoting = yield* RemotingClient
   const call = yield* makeCall
-  const clock = yield* Clock.Clock
+  const now = yield* monotonicClock
   const wait = encodeProperty(Property.Wait, String(settings.waitForStore))
   const pool = new BufferPool()
   const knownVersion5 = new Set<string>()
@@ -70,8 +70,7 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
       defaultTopicQueueNums: settings.autoCreateQueues,
       queueId: target.queue.queueId,
       sysFlag: first.sysFlag,
-      // A transaction's check immunity counts from this, so time spent waiting here must not use it up.
-      bornTimestamp: Math.floor(first.plan.special === undefined ? first.bornAt : clock.currentTimeMillisUnsafe()),
+      bornTimestamp: Math.floor(first.bornAt),
       flag: batch ? 0 : first.flag,
       // RocketMQ 4 lays a batch's header properties over every item's own.
       properties: batch ? wait : first.properties + wait,
@@ -141,10 +140,8 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
     if (parcel.first.message.deliverAt === undefined && parcel.first.plan.special?.kind !== "request") {
       return send(parcel, timeout)
     }
-    const deadline = clock.currentTimeMillisUnsafe() + timeout
-    return Effect.flatMap(prepareBroker(parcel, timeout), () =>
-      send(parcel, deadline - clock.currentTimeMillisUnsafe()),
-    )
+    const deadline = now() + timeout
+    return Effect.flatMap(prepareBroker(parcel, timeout), () => send(parcel, deadline - now()))
   }
   return courier
 })

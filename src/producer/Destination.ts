@@ -2,6 +2,7 @@ import * as Effect from "effect/Effect"
 import type { Route } from "../cluster/Route.ts"
 import type { RouteCacheService, RouteError } from "../cluster/RouteCache.ts"
 import { compareQueues, type MessageQueue } from "../model/Message.ts"
+import { MergeProof } from "./MergeProof.ts"
 import type { ProducerSettings } from "./ProducerOptions.ts"
 
 /** A queue that takes sends, and how to reach it. */
@@ -11,6 +12,8 @@ export interface Target {
   readonly plainQueue: MessageQueue
   readonly address: string
   readonly cluster: string
+  /** Shared by the topic's queues on this broker. */
+  readonly mergeProof: MergeProof
 }
 
 /** Where one topic's messages can go now. */
@@ -123,6 +126,7 @@ export class Destination {
         plainQueue: { ...queue, topic },
         address: broker.master,
         cluster: broker.cluster,
+        mergeProof: targets[0]?.mergeProof ?? new MergeProof(),
       }
     }
     const held = this.#heldQueues(byBroker, this.#context.now())

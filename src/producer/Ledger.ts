@@ -69,7 +69,8 @@ export class Ledger {
 
   fail(message: Outgoing, cause: Cause.Cause<SendFailure>): void {
     if (message.state === "Done") return
-    const followers = message.notDurable === undefined ? this.#followersOf(message) : []
+    // One that is stored, or that its caller no longer wants, leaves no gap in the order.
+    const followers = message.notDurable === undefined && !message.abandoned ? this.#followersOf(message) : []
     // All leave before any caller hears, since a caller may send again at once.
     for (const ended of [message, ...followers]) {
       this.#remove(ended)

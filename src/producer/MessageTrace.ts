@@ -5,6 +5,7 @@ import * as Layer from "effect/Layer"
 import * as Result from "effect/Result"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { Fifo } from "../model/Fifo.ts"
+import { oncePer } from "../model/layers.ts"
 import { finishWithin } from "../model/shutdown.ts"
 import { encodeTrace, type TraceRecord } from "../protocol/Trace.ts"
 import { checkOptions } from "./ProducerOptions.ts"
@@ -88,5 +89,8 @@ const make = Effect.gen(function* () {
 /** RocketMQ's own message trace, which its dashboard and `mqadmin queryMsgTraceById` show. Off unless `messageTrace` is set. */
 export class MessageTrace extends Context.Service<MessageTrace, MessageTraceService>()("effect-rocketmq/MessageTrace") {
   /** Sends the records in the background, as ClientConfig asks. */
-  static readonly layer: Layer.Layer<MessageTrace, never, Sender.SenderServices> = Layer.effect(MessageTrace, make)
+  static readonly layer: Layer.Layer<MessageTrace, never, Sender.SenderServices> = oncePer(
+    [ClientConfig],
+    Layer.effect(MessageTrace, make),
+  )
 }

@@ -141,8 +141,6 @@ export class Outbox implements Line {
 
   #enterLane(message: Outgoing, targets: Targets): void {
     if (targets.keyQueues.length === 0 && message.message.queue === undefined) {
-      // With no place to keep, it cannot wait for a retry.
-      message.abandoned = true
       return this.#owner.noBroker(message, "any broker")
     }
     const queue = this.#select(message, targets.keyQueues, targets)
@@ -227,9 +225,10 @@ export class Outbox implements Line {
       line.shift()
     }
     for (const parcel of parcels) {
-      this.#unorderedInFlight += parcel.messages.length
+      const count = parcel.messages.length
+      this.#unorderedInFlight += count
       this.#owner.dispatch(parcel, () => {
-        this.#unorderedInFlight -= parcel.messages.length
+        this.#unorderedInFlight -= count
         // The selector may have a free broker to offer next time, even if the one it chose is still full.
         if (this.#retries.size + this.#unordered.size > 0) windows.wake(this)
       })

@@ -10,6 +10,7 @@ import { encodeProperty, Property } from "../protocol/Properties.ts"
 import { storedOverhead } from "../protocol/StoredMessage.ts"
 import { SysFlag } from "../protocol/SysFlag.ts"
 import type { SendFailure } from "./errors.ts"
+import { kindOf, neverMerged } from "./MergeProof.ts"
 import type { Outbox } from "./Outbox.ts"
 import type { ProducerSettings } from "./ProducerOptions.ts"
 import type { CommunicationMode, FailedTry } from "./SendPolicy.ts"
@@ -70,6 +71,8 @@ export class Outgoing {
   readonly properties: string
   readonly sequence: string | undefined
   readonly bornAt: number
+  /** See `kindOf`. */
+  readonly kind: number
   body: Uint8Array
   sysFlag: number
   mergeable: boolean
@@ -126,6 +129,7 @@ export class Outgoing {
     this.plan = plan
     this.resume = resume
     this.bornAt = bornAt
+    this.kind = alone ? neverMerged : kindOf(message)
     this.flag = message.flag ?? 0
     this.properties = properties + (plan.special?.properties ?? "")
     this.sequence = sequenceOf(message)

@@ -7,12 +7,16 @@ const maxMessages = 256
 // The request gets the shortest time of its messages, so they must have about the same.
 const deadlineSlack = 50
 
+const none: ReadonlyArray<Outgoing> = []
+
 /** The messages of one send request: one, or several that are merged. */
 export class Parcel {
   readonly target: Target
   readonly first: Outgoing
   readonly messages: Array<Outgoing>
   bytes: number
+  /** Those that were to go along, and now wait to see how the others end. */
+  heldBack: ReadonlyArray<Outgoing> = none
 
   constructor(target: Target, first: Outgoing) {
     this.target = target
@@ -35,6 +39,12 @@ export class Parcel {
       message.attempts.length === first.attempts.length &&
       (message.deadline === first.deadline || Math.abs(message.deadline - first.deadline) <= deadlineSlack)
     )
+  }
+
+  /** Holds back the messages from the first whose kind the broker has not stored alone. The very first always goes. */
+  keepProven(now: number): void {
+    const unproven = this.messages.findIndex(({ kind }) => !this.target.mergeProof.has(kind, now))
+    if (unproven !== -1) this.heldBack = this.messages.splice(Math.max(unproven, 1))
   }
 
   add(message: Outgoing): void {

@@ -4,6 +4,7 @@ import * as Fiber from "effect/Fiber"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { ClientClosedError, InvalidMessageError, type InvalidNameError } from "../model/errors.ts"
 import type { Message, SendResult } from "../model/Message.ts"
+import { refusalOf } from "../model/Topic.ts"
 import { isTracing } from "../model/Tracing.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
@@ -66,7 +67,7 @@ export const make = Effect.fnUntraced(function* (
 
   const check = (message: Message): Check =>
     Effect.mapErrorEager(
-      Effect.flatMapEager(validators.checkMessage(message), () => wire(message)),
+      refusalOf(message) ?? Effect.flatMapEager(validators.checkMessage(message), () => wire(message)),
       counted,
     )
 

@@ -12,12 +12,14 @@ import {
   type InvalidNameError,
 } from "../model/errors.ts"
 import type { Health } from "../model/Health.ts"
+import { oncePer } from "../model/layers.ts"
 import type { Message, SendResult } from "../model/Message.ts"
 import * as Metrics from "../model/Metrics.ts"
 import { finishWithin } from "../model/shutdown.ts"
 import * as Topic from "../model/Topic.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
+import { RemotingClient } from "../remoting/RemotingClient.ts"
 import { type Accepted, AsyncBuffer } from "./AsyncBuffer.ts"
 import * as CheckBacks from "./CheckBacks.ts"
 import { BatchSendError, type RefusedError, type SendFailure } from "./errors.ts"
@@ -162,9 +164,9 @@ export class Producer extends Context.Service<Producer, ProducerService>()("effe
     options: ProducerOptions<C>,
   ) => Effect.Effect<ProducerService, ProducerStartError, ProducerServices | Scope.Scope | CheckServices<C>>
 
-  /** Provides one producer, for as long as the layer lasts. */
+  /** Provides one producer for each client that it is provided with, for as long as the layer lasts. */
   static readonly layer = <C extends Transaction.Check<unknown> = never>(
     options: ProducerOptions<C>,
   ): Layer.Layer<Producer, ProducerStartError, ProducerServices | Exclude<CheckServices<C>, Scope.Scope>> =>
-    Layer.effect(Producer, Producer.make(options))
+    oncePer([ClientConfig, Namespace, RemotingClient], Layer.effect(Producer, Producer.make(options)))
 }

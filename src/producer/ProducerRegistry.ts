@@ -4,6 +4,7 @@ import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import { Heartbeat } from "../cluster/Heartbeat.ts"
 import type { DuplicateGroupError } from "../model/errors.ts"
+import { oncePer } from "../model/layers.ts"
 import { decodeProperties, Property } from "../protocol/Properties.ts"
 import type { Input } from "../protocol/Request.ts"
 import { PushReply } from "../protocol/requests/send.ts"
@@ -66,8 +67,8 @@ export class ProducerRegistry extends Context.Service<ProducerRegistry, Producer
   "effect-rocketmq/ProducerRegistry",
 ) {
   /** Registers groups through Heartbeat. */
-  static readonly layer: Layer.Layer<ProducerRegistry, never, Heartbeat | RemotingClient> = Layer.effect(
-    ProducerRegistry,
-    make,
+  static readonly layer: Layer.Layer<ProducerRegistry, never, Heartbeat | RemotingClient> = oncePer(
+    [Heartbeat],
+    Layer.effect(ProducerRegistry, make),
   )
 }

@@ -1,8 +1,8 @@
-import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Random from "effect/Random"
+import { monotonicClock } from "../model/Background.ts"
 import type { Message, MessageQueue } from "../model/Message.ts"
 import { javaHash } from "../protocol/hash.ts"
 
@@ -55,11 +55,11 @@ const make = Effect.fnUntraced(function* (
   start: (topic: string) => number,
   taken: (topic: string, index: number) => void,
 ) {
-  const clock = yield* Clock.Clock
+  const now = yield* monotonicClock
   const standings = new Map<string, Standing>()
 
   const isAvoided = (standing: Standing | undefined): boolean =>
-    standing !== undefined && clock.currentTimeMillisUnsafe() < Math.max(standing.avoidUntil, standing.unreachableUntil)
+    standing !== undefined && now() < Math.max(standing.avoidUntil, standing.unreachableUntil)
 
   const select = ({ failedBrokers, message, queues }: Selection): MessageQueue => {
     // The queue of Java's SelectMessageQueueByHash, so that producers in both languages agree.
@@ -84,13 +84,12 @@ const make = Effect.fnUntraced(function* (
       if (outcome === "Stored" && !isAvoided(standing)) standings.delete(queue.brokerName)
       return
     }
-    const now = clock.currentTimeMillisUnsafe()
     if (standing === undefined)
       standings.set(queue.brokerName, (standing = { avoidUntil: 0, unreachableUntil: 0, strikes: 0 }))
     // The other requests that were in flight fail too, and are the same strike.
     if (!isAvoided(standing))
-      standing.avoidUntil = now + Math.min(shortestAvoidance * 2 ** standing.strikes++, longestAvoidance)
-    if (outcome === "Unreachable") standing.unreachableUntil = now + longestAvoidance
+      standing.avoidUntil = now() + Math.min(shortestAvoidance * 2 ** standing.strikes++, longestAvoidance)
+    if (outcome === "Unreachable") standing.unreachableUntil = now() + longestAvoidance
   }
 
   return QueueSelector.of({ select, report, anyQueue: true })

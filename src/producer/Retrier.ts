@@ -11,8 +11,8 @@ import type { ProducerSettings } from "./ProducerOptions.ts"
 import type { FailedTry } from "./SendPolicy.ts"
 import { isRetryable, mayHaveStored } from "./verdicts.ts"
 
-/** Notes a failed try of some messages, then ends each or steps its Schedule. */
-export type Retrier = (messages: ReadonlyArray<Outgoing>, brokerName: string, cause: CallError) => void
+/** Notes a failed try of some messages, then ends each or steps its Schedule. Only the first `sent` left this process. */
+export type Retrier = (messages: ReadonlyArray<Outgoing>, brokerName: string, cause: CallError, sent?: number) => void
 
 /** Whether a message could move from this broker to one that it has not failed on. */
 export const hasOtherBroker = (message: Outgoing, brokerName: string): boolean => {
@@ -23,16 +23,21 @@ export const hasOtherBroker = (message: Outgoing, brokerName: string): boolean =
   return false
 }
 
+// An ordered message that has no queue cannot keep its place while it waits for a retry.
+const hasNoPlace = ({ lane, sequence }: Outgoing): boolean => sequence !== undefined && lane === undefined
+
 export const make = (
   settings: ProducerSettings,
   background: Background,
   ledger: Ledger,
   onRetry: () => void,
 ): Retrier => {
+  // A Schedule's time must not jump with the wall clock.
+  const epochOfStart = background.epochMillis() - background.now()
   const retry = Effect.fnUntraced(
     function* (message: Outgoing, failed: FailedTry) {
       message.step ??= yield* Schedule.toStep(settings.retry(message.plan.mode))
-      const delay = yield* message.step(background.epochMillis(), failed).pipe(
+      const delay = yield* message.step(epochOfStart + background.now(), failed).pipe(
         Effect.map(([, duration]) => Duration.toMillis(duration)),
         Pull.catchDone(() => Effect.undefined),
       )
@@ -50,15 +55,15 @@ export const make = (
       Effect.catchDefect(effect, (defect) => Effect.sync(() => ledger.fail(message, Cause.die(defect)))),
   )
 
-  return (messages, brokerName, cause) => {
+  return (messages, brokerName, cause, sent = messages.length) => {
     const attempt = { address: "address" in cause ? cause.address : brokerName, cause }
     const open = messages.filter((message) => message.state !== "Done")
     // All first, so that one that fails as another's follower already knows whether it may be stored.
+    for (const message of messages.slice(0, sent)) message.mayBeStored ||= mayHaveStored(cause)
     for (const message of open) {
       message.state = "Held"
       message.attempts = [...message.attempts.slice(-maxAttemptsKept), attempt]
       message.failedBrokers = new Set(message.failedBrokers).add(brokerName)
-      message.mayBeStored ||= mayHaveStored(cause)
       ledger.watch(message)
     }
     for (const message of open) {
@@ -67,7 +72,7 @@ export const make = (
         ledger.fail(message, Cause.fail(cause))
       else if (cause._tag === "BrokerError" && !isRetryable(cause, settings.retryCodes) && !message.notDurable) {
         ledger.fail(message, Cause.fail(cause))
-      } else if (message.abandoned) ledger.giveUp(message, "its try failed")
+      } else if (message.abandoned || hasNoPlace(message)) ledger.giveUp(message, "its try failed")
       else
         background.fork(
           retry(message, {

@@ -97,6 +97,7 @@ export const make = Effect.fnUntraced(function* (
         message.deadline = Math.min(message.deadline, started + message.plan.timeout)
         deadline = Math.min(deadline, message.deadline)
       }
+      if (messages.length > 1) parcel.keepProven(started)
       const attempt = Effect.suspend(() => courier(parcel, deadline - started))
       // Not as the fiber's result or by an observer: V8 lets what those refer to outlive the fiber.
       background.fork(
@@ -106,7 +107,7 @@ export const make = Effect.fnUntraced(function* (
             conclude(parcel, background.now() - started, exit)
           } catch (defect) {
             // From a swapped service. Nothing else would ever end these.
-            for (const message of messages) ledger.fail(message, Cause.die(defect))
+            for (const message of [...messages, ...parcel.heldBack]) ledger.fail(message, Cause.die(defect))
             throw defect
           } finally {
             done()

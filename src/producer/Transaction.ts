@@ -1,9 +1,11 @@
 import * as Data from "effect/Data"
 import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
 import * as Topic from "../model/Topic.ts"
+import { finished } from "../model/userEffect.ts"
 
-/** What became of a transaction's local work. The broker asks again after `"unknown"`, 15 times by default. */
+/** What became of a transaction's local work. The broker asks again after `"unknown"`. */
 export type Decision = "commit" | "rollback" | "unknown"
 
 /** How a producer answers the broker when it asks about one topic's transactions. */
@@ -12,20 +14,29 @@ export interface Check<out R = never> {
   readonly decide: (message: ReceivedMessage) => Effect.Effect<Decision, unknown, R>
 }
 
-/** Answers the check-backs for a topic, usually by looking in the database. A failure counts as `"unknown"`. */
+/** Answers the check-backs for a topic, usually by looking in the database. Each run has its own Scope, and a failure counts as `"unknown"`. */
 export const check: {
   <A, R = never>(
     topic: Topic.Topic<A>,
     decide: (message: TypedMessage<A>) => Effect.Effect<Decision, unknown, R>,
-  ): Check<R>
-  <R = never>(topic: string, decide: (message: ReceivedMessage) => Effect.Effect<Decision, unknown, R>): Check<R>
+  ): Check<Exclude<R, Scope.Scope>>
+  <R = never>(
+    topic: string,
+    decide: (message: ReceivedMessage) => Effect.Effect<Decision, unknown, R>,
+  ): Check<Exclude<R, Scope.Scope>>
 } = <A, R>(
   topic: Topic.Topic<A> | string,
   decide: (message: TypedMessage<A>) => Effect.Effect<Decision, unknown, R>,
-): Check<R> =>
-  typeof topic === "string"
-    ? { topic, decide: decide as Check<R>["decide"] }
-    : { topic: topic.name, decide: (message) => Effect.flatMap(Topic.decode(topic, message), decide) }
+): Check<Exclude<R, Scope.Scope>> => ({
+  topic: typeof topic === "string" ? topic : topic.name,
+  decide: (message) =>
+    Effect.scoped(
+      Effect.flatMap(
+        typeof topic === "string" ? Effect.succeed(message as TypedMessage<A>) : Topic.decode(topic, message),
+        (decoded) => finished({ name: "check" }, decide(decoded)),
+      ),
+    ),
+})
 
 /** The failure that `rollback` makes. `producer.transaction` takes it off again. */
 export class Rollback<E> extends Data.TaggedError("Rollback")<{ readonly error: E }> {}

@@ -8,6 +8,7 @@ import { BrokerError, type CallError, NotDurableError, type UnsupportedFeatureEr
 import * as BrokerWatch from "./BrokerWatch.ts"
 import type { Stored } from "./Courier.ts"
 import type { Ledger } from "./Ledger.ts"
+import type { Outgoing } from "./Outgoing.ts"
 import type { Parcel } from "./Parcel.ts"
 import type { ProducerSettings } from "./ProducerOptions.ts"
 import * as Retrier from "./Retrier.ts"
@@ -31,7 +32,10 @@ export const makeConclude = Effect.fnUntraced(function* (
   const watch = yield* BrokerWatch.make(settings, background)
 
   const onStored = ({ first, messages, target }: Parcel, { offsetIds, reply }: Stored): void => {
-    const { address, plainQueue: queue } = target
+    const { address, plainQueue } = target
+    // A broker puts a message with a priority in the queue of that priority.
+    const queue = reply.queueId === plainQueue.queueId ? plainQueue : { ...plainQueue, queueId: reply.queueId }
+    if (messages.length === 1) target.mergeProof.add(first.kind, reply.version, background.now())
     const receipt = { address, region: reply.region, traceOn: reply.traceOn ?? true }
     const status = settings.notDurable === "accept" ? undefined : durabilityStatus[reply.code]
     // So that this client's own consumers hear of a created topic at once.
@@ -51,20 +55,30 @@ export const makeConclude = Effect.fnUntraced(function* (
     })
   }
 
-  const onFailed = ({ first, messages, target }: Parcel, error: CallError): void => {
-    if (messages.length === 1 || !blamesContent(error)) {
-      first.outbox.startClocks(first.lane)
-      return retry(messages, target.queue.brokerName, error)
-    }
-    // Merging was our idea, so this try does not count, and one bad message must not fail the others.
+  // Merging was our idea, so this try does not count for them.
+  const sendAgain = (messages: ReadonlyArray<Outgoing>, isAlone: boolean): void => {
     for (const message of messages) {
       if (message.state === "Done") continue
-      message.mergeable = false
+      if (message.abandoned) {
+        ledger.giveUp(message, "its caller was interrupted")
+        continue
+      }
+      if (isAlone) message.mergeable = false
       message.state = "Ready"
       if (message.attempts.length === 0) message.deadline = Infinity
       else ledger.watch(message)
       message.outbox.resume(message)
     }
+  }
+
+  const onFailed = ({ first, heldBack, messages, target }: Parcel, error: CallError): void => {
+    target.mergeProof.clear()
+    // One bad message must not fail the others.
+    const alone = !blamesContent(error) ? [] : messages.length > 1 ? [...messages, ...heldBack] : heldBack
+    sendAgain(alone, true)
+    if (alone.includes(first)) return
+    first.outbox.startClocks(first.lane)
+    retry(alone.length > 0 ? messages : [...messages, ...heldBack], target.queue.brokerName, error, messages.length)
   }
 
   const conclude: Conclude = (parcel, latency, exit) => {
@@ -73,7 +87,11 @@ export const makeConclude = Effect.fnUntraced(function* (
       onRequest(latency)
       watch(parcel.target, latency)
       parcel.first.outbox.stopClocks(parcel.first.lane)
-      return onStored(parcel, exit.value)
+      onStored(parcel, exit.value)
+      const { first, heldBack, messages, target } = parcel
+      if (heldBack.length === 0) return
+      const refusesBatches = messages.length === 1 && !target.mergeProof.has(first.kind, background.now())
+      return sendAgain(heldBack, refusesBatches)
     }
     const error = Cause.findError(exit.cause)
     if (Result.isSuccess(error) && error.success._tag !== "UnsupportedFeatureError") {
@@ -81,7 +99,8 @@ export const makeConclude = Effect.fnUntraced(function* (
       return onFailed(parcel, error.success)
     }
     // What is left is a refusal of our own, or a defect in a swapped service.
-    for (const message of parcel.messages) ledger.fail(message, exit.cause as Cause.Cause<UnsupportedFeatureError>)
+    for (const message of [...parcel.messages, ...parcel.heldBack])
+      ledger.fail(message, exit.cause as Cause.Cause<UnsupportedFeatureError>)
   }
   return conclude
 })

@@ -1,6 +1,7 @@
 import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import type { Message } from "../model/Message.ts"
+import { printable } from "../model/text.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { EndTransaction } from "../protocol/requests/transaction.ts"
 import { SysFlag } from "../protocol/SysFlag.ts"
@@ -25,7 +26,7 @@ export interface Half {
 export type End = (half: Half, decision: "commit" | "rollback") => Effect.Effect<void>
 
 export const leaveToCheckBack = (messageId: string, why: string): Effect.Effect<void> =>
-  Effect.logWarning(`Could not end transaction ${messageId}, so the broker's check-back will. ${why}`)
+  Effect.logWarning(`Could not end transaction ${printable(messageId)}, so the broker's check-back will. ${why}`)
 
 export const makeEnd = Effect.fnUntraced(function* ({ group, wireGroup }: ProducerSettings) {
   const { wrap } = yield* Namespace

@@ -4,10 +4,11 @@ import * as Exit from "effect/Exit"
 import { RouteCache } from "../cluster/RouteCache.ts"
 import { InvalidConfigError, InvalidMessageError } from "../model/errors.ts"
 import type { Message, SendResult } from "../model/Message.ts"
+import { finished, type Role } from "../model/userEffect.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { decodeOffsetId } from "../protocol/OffsetId.ts"
 import { encodeProperties, Property } from "../protocol/Properties.ts"
-import type { CheckBacks } from "./CheckBacks.ts"
+import { type CheckBacks, localWorkMillis } from "./CheckBacks.ts"
 import { leaveToCheckBack, makeEnd } from "./endTransaction.ts"
 import { type SendFailure, TransactionTimeoutError } from "./errors.ts"
 import type { SendPlan } from "./Outgoing.ts"
@@ -22,8 +23,15 @@ export type RunTransaction = <A, E, R>(
   local: Local<A, E, R>,
 ) => Effect.Effect<A, Unwrapped<E> | SendFailure | InvalidConfigError | TransactionTimeoutError, R>
 
-// Covers the way of the commit to the broker, and some difference between clocks.
-const immunitySlack = 5000
+// A broker gives a transaction up after 15 checks, however early they come. Its count starts below 0, so that checks
+// this far apart use up none of the 15 while the local work may be running.
+const shortestCheckInterval = 100
+
+// A service's class is a function too.
+const isFunction = <A, E, R>(local: Local<A, E, R>): local is (half: SendResult) => Effect.Effect<A, E, R> =>
+  typeof local === "function" && !Effect.isEffect(local)
+
+const localRole: Role = { name: "transaction's local effect", isFailure: (value) => value instanceof Rollback }
 
 export const makeRunTransaction = Effect.fnUntraced(function* (
   settings: ProducerSettings,
@@ -38,8 +46,9 @@ export const makeRunTransaction = Effect.fnUntraced(function* (
   const properties = encodeProperties({
     [Property.Transactional]: "true",
     [Property.ProducerGroup]: settings.wireGroup,
-    // No member is asked, and so none can roll back, while the local effect may still be running.
-    [Property.CheckImmunity]: String(Math.ceil((timeout + transactionTimeout + immunitySlack) / 1000)),
+    // Not the broker's own check immunity: that counts from our clock, and uses up checks.
+    [Property.LocalWorkMillis]: String(localWorkMillis(settings)),
+    [Property.CheckTimes]: String(-Math.min(Math.ceil(localWorkMillis(settings) / shortestCheckInterval), 2 ** 30)),
   })
   const plan: SendPlan = { mode: "Sync", timeout, special: { kind: "transaction", properties } }
 
@@ -73,7 +82,7 @@ export const makeRunTransaction = Effect.fnUntraced(function* (
     const { messageId } = sent
     return yield* Effect.suspend(() => {
       running.add(messageId)
-      return Effect.isEffect(local) ? local : local(sent)
+      return finished(localRole, isFunction(local) ? local(sent) : local)
     }).pipe(
       Effect.timeoutOrElse({
         duration: transactionTimeout,

@@ -5,8 +5,7 @@ import { ResponseCode } from "../protocol/ResponseCode.ts"
 // Code 1 is also how brokers refuse a size or a name, and only the remark tells.
 const sizeRemark = /size exceed|too long|too large|length too|longer than|length of .* is|body size/i
 const nameRemark = /illegal characters|topic is blank|conflict with system|topic.* is not allowed/i
-const busyRemark =
-  /\[(?:PC_SYNCHRONIZED|REJECTREQUEST|TIMEOUT_CLEAN_QUEUE|PCBUSY_CLEAN_QUEUE|OVERLOAD)\]|queueId.* is illegal/
+const busyRemark = /\[(?:REJECTREQUEST|TIMEOUT_CLEAN_QUEUE|PCBUSY_CLEAN_QUEUE|OVERLOAD)\]|queueId.* is illegal/
 
 const isLasting = (code: number, remark: string): boolean =>
   code === ResponseCode.SystemError && (sizeRemark.test(remark) || nameRemark.test(remark))
@@ -18,7 +17,8 @@ export const isRetryable = ({ code, remark }: BrokerError, retryCodes: ReadonlyA
 export const mayHaveStored = (error: CallError): boolean => {
   if (error._tag === "AccessDeniedError") return false
   if (error._tag !== "BrokerError") return !("notSent" in error && error.notSent)
-  if (error.code in durabilityStatus) return true
+  // DLedger reports a message that it wrote, and could not replicate in time, as a busy page cache.
+  if (error.code in durabilityStatus || error.remark.includes("[PC_SYNCHRONIZED]")) return true
   // It stands for any exception, and a proxy also gives it when the broker behind is slow.
   return (
     error.code === ResponseCode.SystemError && !isLasting(error.code, error.remark) && !busyRemark.test(error.remark)

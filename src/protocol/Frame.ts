@@ -22,6 +22,9 @@ export const FrameFlag = { Request: 0, Reply: 1, Oneway: 2 } as const
 /** Servers close the connection on a longer frame. */
 export const maxFrameSize = 16 * 1024 * 1024
 
+/** A reply to a pop holds a message of any size from each of up to 32 queues. */
+export const maxReplySize = 32 * maxFrameSize
+
 export type HeaderKind = "binary" | "json"
 
 const languages: ReadonlyArray<string> =
@@ -48,7 +51,8 @@ export const encodeFrameParts = (
   const isSeparate = body.length >= separateBodySize
   const out = (binary ? startBinary : startJson)(command, opaque, flag, isSeparate ? 0 : body.length)
   const size = out.position + body.length
-  if (size > maxFrameSize) throw new Malformed(`a frame of ${size} bytes is over the 16 MiB limit`)
+  if (size > maxFrameSize && !(flag & FrameFlag.Reply))
+    throw new Malformed(`a frame of ${size} bytes is over the 16 MiB limit`)
   out.buffer.writeInt32BE(size - 4, 0)
   out.buffer.writeInt32BE((binary ? 1 << 24 : 0) | (out.position - 8), 4)
   if (isSeparate) return [out.done(), body]
@@ -161,9 +165,9 @@ const decodeFrame = (buffer: Buffer, start: number, end: number): Frame => {
   throw new Malformed(`header kind ${word >>> 24} is unknown`)
 }
 
-const frameSize = (buffer: Buffer, start: number): number => {
+const frameSize = (buffer: Buffer, start: number, maxSize: number): number => {
   const size = buffer.readUInt32BE(start) + 4
-  if (size >= 8 && size <= maxFrameSize) return size
+  if (size >= 8 && size <= maxSize) return size
   if (buffer.toString("latin1", start, start + 4) === "HTTP") throw new Malformed("it is an HTTP server, not RocketMQ")
   if (buffer[start] === 0x15 && buffer[start + 1] === 3) throw new Malformed("it expects TLS; set the tls option")
   throw new Malformed(`it announced a frame of ${size} bytes, so it is not RocketMQ`)
@@ -177,6 +181,8 @@ const adjoin = (first: Buffer, second: Uint8Array): Buffer | undefined =>
 
 /** Cuts a byte stream into frames, whose bodies may be views of the chunks given. After a throw it is of no further use. */
 export class FrameDecoder {
+  /** A frame that announces more is refused. */
+  maxSize: number = maxFrameSize
   /** The start of an unfinished frame, while it lies in one piece of memory. */
   #rest = noBytes
   /** Else room for the whole of it: holding its chunks instead would cost far more if they were tiny. */
@@ -196,7 +202,7 @@ export class FrameDecoder {
       this.#partial = undefined
     }
     while (buffer.length - start >= 4) {
-      const end = start + frameSize(buffer, start)
+      const end = start + frameSize(buffer, start, this.maxSize)
       if (end > buffer.length) break
       frames.push(decodeFrame(buffer, start, end))
       start = end
@@ -210,7 +216,7 @@ export class FrameDecoder {
     const rest = this.#rest
     const both = adjoin(rest, chunk)
     if (both !== undefined || rest.length < 4) return both ?? Buffer.concat([rest, chunk])
-    this.#partial = Buffer.allocUnsafe(frameSize(rest, 0))
+    this.#partial = Buffer.allocUnsafe(frameSize(rest, 0, this.maxSize))
     this.#filled = rest.copy(this.#partial)
     return asBuffer(chunk)
   }

@@ -28,6 +28,10 @@ export const Property = {
   MaxReconsumeTimes: "MAX_RECONSUME_TIMES",
   PopHandle: "POP_CK",
   InstanceId: "INSTANCE_ID",
+  /** Ours: for how many milliseconds after a half message is stored its local work may still be running. */
+  LocalWorkMillis: "__LOCAL_WORK_MS",
+  /** Ours: how much of a `retryAfter` is left when this copy comes back. */
+  RetryWaitMillis: "__RETRY_WAIT_MS",
 } as const
 
 const systemNames: ReadonlySet<string> = new Set([
@@ -36,7 +40,7 @@ const systemNames: ReadonlySet<string> = new Set([
       TRAN_PREPARED_QUEUE_OFFSET __transactionId__ ARRIVE_TIME PUSH_REPLY_TIME DUP_INFO EXTEND_UNIQ_INFO INNER_NUM INNER_BASE
       INNER_MULTI_QUEUE_OFFSET TIMER_DELAY_SEC TIMER_DELAY_MS TIMER_DELAY_LEVEL TIMER_ENQUEUE_MS TIMER_DEQUEUE_MS
       TIMER_ROLL_TIMES TIMER_OUT_MS TIMER_DEL_UNIQKEY __BORNHOST BORN_TIMESTAMP DLQ_ORIGIN_TOPIC DLQ_ORIGIN_MESSAGE_ID
-      __CRC32#`.split(/\s+/),
+      __CRC32# __LITE_TOPIC INNER_MULTI_DISPATCH TIMER_ROLL_LABEL TRANS_OFFSET`.split(/\s+/),
 ])
 
 /** Whether RocketMQ gives this name a meaning of its own. */

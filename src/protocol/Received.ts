@@ -85,10 +85,17 @@ export const receivedAsStored = (stored: StoredMessage, origin: Origin): Receive
 
 const isWhole = (stored: StoredMessage): boolean => bodyCrc(stored.body) === stored.bodyCrc
 
+// A handler may change its body, and a retry or a dead letter must still have the stored one.
+const ownBody = ({ body }: StoredMessage): Uint8Array => {
+  const copy = Buffer.allocUnsafe(body.length)
+  copy.set(body)
+  return copy
+}
+
 /** `toReceived` without an effect, for a message that is whole and not compressed. Undefined for any other. */
 export const toPlainReceived = (stored: StoredMessage, origin: Origin, attempt: number): ReceivedMessage | undefined =>
   !(stored.sysFlag & SysFlag.Compressed) && isWhole(stored)
-    ? new Received(stored, stored.body, origin, attempt)
+    ? new Received(stored, ownBody(stored), origin, attempt)
     : undefined
 
 /** A stored message as users see it: checksum verified, body inflated, names unwrapped. */
@@ -101,7 +108,8 @@ export const toReceived = (
   if (!isWhole(stored)) {
     return Effect.fail(new InvalidMessageError({ field: "body", reason: "its checksum is wrong, so it was damaged" }))
   }
-  if (!(stored.sysFlag & SysFlag.Compressed)) return Effect.succeed(new Received(stored, stored.body, origin, attempt))
+  if (!(stored.sysFlag & SysFlag.Compressed))
+    return Effect.succeed(new Received(stored, ownBody(stored), origin, attempt))
   return Effect.map(
     decompress(stored.sysFlag, stored.body, maxSize),
     (body) => new Received(stored, body, origin, attempt),

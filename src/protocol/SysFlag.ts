@@ -9,5 +9,6 @@ export const SysFlag = {
   BornHostV6: 0x10,
   StoreHostV6: 0x20,
   NeedsUnwrap: 0x40,
+  InnerBatch: 0x80,
   CodecMask: 0x700,
 } as const

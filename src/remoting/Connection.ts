@@ -11,7 +11,9 @@ import {
   RequestTimeoutError,
 } from "../model/errors.ts"
 import { Roster } from "../model/Roster.ts"
-import { encodeFrameParts, type Frame, FrameDecoder, FrameFlag } from "../protocol/Frame.ts"
+import { encodeFrameParts, type Frame, FrameDecoder, FrameFlag, maxReplySize } from "../protocol/Frame.ts"
+import { QueryMessages } from "../protocol/requests/adminMessages.ts"
+import { Pop } from "../protocol/requests/pop.ts"
 import { Call, Calls } from "./Calls.ts"
 import type { Link, TransportService } from "./Transport.ts"
 
@@ -35,6 +37,8 @@ const ownWriteSize = 16 * 1024
 // A server cannot answer what is still on its way, so silence is excused for as long as a slow link needs to carry it.
 const slowLinkBytesPerMilli = 200
 const probeAfter = 0.4
+// A broker does not limit the size of these replies.
+const hasLargeReply = (code: number): boolean => code === Pop.code || code === QueryMessages.code
 const written = Effect.succeed(Command.make({ code: 0 }))
 
 /** One multiplexed connection: requests wait here for their turn, their reply or their deadline. It never reopens. */
@@ -107,6 +111,7 @@ export class Connection {
       const id = this.#calls.freeId()
       const bytes = Result.try(() => encodeFrameParts(command, opaque ?? id, flag))
       if (Result.isFailure(bytes)) return resume(new ProtocolError({ address: this.address, cause: bytes.failure }))
+      if (hasLargeReply(command.code)) this.#decoder.maxSize = maxReplySize
       const deadline = this.#owner.background.now() + timeout
       const call = new Call(id, timeout, deadline, flag === FrameFlag.Request, resume)
       call.bytes = bytes.success

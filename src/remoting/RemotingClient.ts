@@ -1,3 +1,4 @@
+import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -8,14 +9,10 @@ import * as Stream from "effect/Stream"
 import * as Background from "../model/Background.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import type { Command } from "../model/Command.ts"
-import {
-  ClientClosedError,
-  ConnectionError,
-  describe,
-  type RemotingError,
-  RequestTimeoutError,
-} from "../model/errors.ts"
+import { ClientClosedError, ConnectionError, type RemotingError, RequestTimeoutError } from "../model/errors.ts"
+import { oncePer } from "../model/layers.ts"
 import * as Metrics from "../model/Metrics.ts"
+import { summarize } from "../model/redact.ts"
 import { FrameFlag } from "../protocol/Frame.ts"
 import { CheckFilter } from "../protocol/requests/membership.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
@@ -129,11 +126,11 @@ const make = Effect.gen(function* () {
     if (!Effect.isEffect(credentials)) return Effect.sync(() => sign(whole, credentials))
     return credentials.pipe(
       Effect.timeout(config.requestTimeout),
-      Effect.mapBoth({
-        onSuccess: (account) => sign(whole, account),
-        onFailure: (cause) =>
-          new ConnectionError({ address, notSent: true, cause: `the credentials did not load: ${describe(cause)}` }),
-      }),
+      Effect.map((account) => sign(whole, account)),
+      Effect.catchCause(
+        (cause) =>
+          new ConnectionError({ address, notSent: true, cause: `the credentials did not load: ${summarize(cause)}` }),
+      ),
     )
   }
 
@@ -162,10 +159,24 @@ const make = Effect.gen(function* () {
     command: Command,
     flag: number,
     timeout: number,
-  ): Effect.Effect<Command, RemotingError> =>
-    config.requestHook === undefined
-      ? transmit(address, command, flag, timeout)
-      : config.requestHook(address, command, (changed) => transmit(address, changed, flag, timeout))
+  ): Effect.Effect<Command, RemotingError> => {
+    const { requestHook } = config
+    if (requestHook === undefined) return transmit(address, command, flag, timeout)
+    return Effect.suspend(() => {
+      let notSent = true
+      const next = (changed: Command): Effect.Effect<Command, RemotingError> =>
+        Effect.suspend(() => {
+          notSent = false
+          return transmit(address, changed, flag, timeout)
+        })
+      return Effect.suspend(() => requestHook(address, command, next)).pipe(
+        Effect.catchCauseIf(
+          (cause) => !Cause.hasFails(cause),
+          (cause) => new ConnectionError({ address, notSent, cause: `the requestHook threw: ${summarize(cause)}` }),
+        ),
+      )
+    })
+  }
 
   const invoke: RemotingClientService["invoke"] = (address, command, { timeout }) =>
     request(address, command, FrameFlag.Request, toMillis(timeout))
@@ -184,9 +195,9 @@ export class RemotingClient extends Context.Service<RemotingClient, RemotingClie
   "effect-rocketmq/RemotingClient",
 ) {
   /** The real one, on whichever Transport is provided. */
-  static readonly layer: Layer.Layer<RemotingClient, never, ClientConfig | Transport> = Layer.effect(
-    RemotingClient,
-    make,
+  static readonly layer: Layer.Layer<RemotingClient, never, ClientConfig | Transport> = oncePer(
+    [ClientConfig],
+    Layer.effect(RemotingClient, make),
   )
 
   /** A fake from one function. Deadlines still apply. Startup asks code 106, and any success will do. */

@@ -9,6 +9,7 @@ import { markAsUntransferable } from "node:worker_threads"
 import * as Address from "../model/Address.ts"
 import { ClientConfig, type TlsOptions } from "../model/ClientConfig.ts"
 import { ConnectionError } from "../model/errors.ts"
+import { oncePer } from "../model/layers.ts"
 import { finishWithin } from "../model/shutdown.ts"
 import { forgetful } from "./BufferPool.ts"
 
@@ -142,13 +143,16 @@ const make = (dial: Dial): TransportService => ({
 /** Bytes to and from an address, over TCP or TLS. */
 export class Transport extends Context.Service<Transport, TransportService>()("effect-rocketmq/Transport") {
   /** Uses Node's sockets, with TLS if ClientConfig asks for it. */
-  static readonly layer: Layer.Layer<Transport, never, ClientConfig> = Layer.effect(
-    Transport,
-    Effect.gen(function* () {
-      const { tls } = yield* ClientConfig
-      const transport = make(tls === undefined ? net.connect : yield* Effect.promise(() => tlsDial(tls)))
-      forgetful.add(transport.connect)
-      return transport
-    }),
+  static readonly layer: Layer.Layer<Transport, never, ClientConfig> = oncePer(
+    [ClientConfig],
+    Layer.effect(
+      Transport,
+      Effect.gen(function* () {
+        const { tls } = yield* ClientConfig
+        const transport = make(tls === undefined ? net.connect : yield* Effect.promise(() => tlsDial(tls)))
+        forgetful.add(transport.connect)
+        return transport
+      }),
+    ),
   )
 }

@@ -75,11 +75,13 @@ export class FakeCluster extends Context.Service<FakeCluster, FakeClusterService
     )
 
   /** A client's connections to the cluster, in memory. */
-  static readonly layerTransport: Layer.Layer<Transport, never, FakeCluster | ClientConfig> = Layer.effect(
-    Transport,
-    Effect.gen(function* () {
-      return (yield* FakeCluster).transport((yield* ClientConfig).clientId)
-    }),
+  static readonly layerTransport: Layer.Layer<Transport, never, FakeCluster | ClientConfig> = Layer.fresh(
+    Layer.effect(
+      Transport,
+      Effect.gen(function* () {
+        return (yield* FakeCluster).transport((yield* ClientConfig).clientId)
+      }),
+    ),
   )
 
   /** The real RemotingClient on `layerTransport`. Each client needs its own. */

@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type { ClientOptions } from "../model/ClientConfig.ts"
+import { oncePer } from "../model/layers.ts"
 import * as RocketMQ from "../RocketMQ.ts"
 import { FakeCluster } from "./FakeCluster.ts"
 import type { FakeClusterOptions } from "./options.ts"
@@ -22,12 +23,15 @@ export const layerClient = <O extends RocketMQ.Overrides = Record<never, never>>
   RocketMQ.StartError | RocketMQ.OverrideError<O>,
   FakeCluster | RocketMQ.OverrideServices<O>
 > =>
-  Layer.unwrap(
-    Effect.map(FakeCluster, ({ nameServers }) =>
-      RocketMQ.layer({ nameServers, shutdownTimeout: "1 second", ...options }, {
-        Transport: FakeCluster.layerTransport,
-        ...overrides,
-      } as unknown as O),
+  oncePer(
+    [FakeCluster],
+    Layer.unwrap(
+      Effect.map(FakeCluster, ({ nameServers }) =>
+        RocketMQ.layer({ nameServers, shutdownTimeout: "1 second", ...options }, {
+          Transport: FakeCluster.layerTransport,
+          ...overrides,
+        } as unknown as O),
+      ),
     ),
   )
 

@@ -1,8 +1,11 @@
 import { assert, describe } from "@effect/vitest"
 import { Effect, Exit, Schema } from "effect"
-import { Producer, Topic, Transaction } from "effect-rocketmq"
+import { ConnectionError, Producer, Topic, Transaction } from "effect-rocketmq"
+import { Requests } from "../../src/testing/index.ts"
+import { texts } from "../consumer/support.ts"
 import { readAll } from "../producer/support.ts"
-import { behaviour, createTopic, eventually, unique } from "../support/target.ts"
+import { withWallClock } from "../support/clock.ts"
+import { behaviour, client, createTopic, eventually, unique } from "../support/target.ts"
 
 const Payment = Schema.Struct({ id: Schema.String })
 
@@ -41,18 +44,48 @@ describe.concurrent("transactions", () => {
     }),
   )
 
-  behaviour("any other end leaves it to the check-back, which waits out the local effect's deadline", () =>
+  behaviour("any other end leaves it to the check-back", () =>
     Effect.gen(function* () {
       const { asked, run, visible } = yield* setUp
-      const started = Date.now()
       assert.strictEqual(yield* Effect.flip(run("unpaid", Effect.fail("connection lost"))), "connection lost")
       assert.isTrue(Exit.hasDies(yield* Effect.exit(run("paid-defect", Effect.die("bug")))))
       assert.isTrue(Exit.hasInterrupts(yield* Effect.exit(run("paid-interrupted", Effect.interrupt))))
       assert.strictEqual((yield* Effect.flip(run("paid-slow", Effect.never)))._tag, "TransactionTimeoutError")
-      yield* eventually(Effect.succeed(asked), (ids) => ids.length > 0)
-      assert.isAbove(Date.now() - started, 7000)
       const ids = yield* eventually(visible, (all) => new Set(all).size >= 3 && asked.includes("unpaid"))
       assert.sameMembers([...new Set(ids)], ["paid-defect", "paid-interrupted", "paid-slow"])
     }),
   )
+
+  // The test brokers check every second, so the local work outlasts their 15 checks.
+  for (const minutes of [0, -1, 60]) {
+    behaviour(
+      `with a clock ${minutes} minutes off, long work whose commit is lost is delivered by another member`,
+      () =>
+        Effect.gen(function* () {
+          const [group, topic] = [unique("payments"), yield* createTopic({ queues: 1, brokers: 1 })]
+          const paid = new Set<string>()
+          const check = Transaction.check(topic, ({ text }) =>
+            Effect.sync(() => (paid.has(text) ? "commit" : "rollback")),
+          )
+          yield* Producer.make({ group, transactions: [check] })
+          const losesCommits = client({
+            requestHook: (address, command, next) =>
+              command.code === Requests.EndTransaction.code ? new ConnectionError({ address }) : next(command),
+          })
+          yield* Effect.gen(function* () {
+            const producer = yield* Producer.make({ group, transactions: [check] })
+            const local = Effect.delay(
+              Effect.sync(() => paid.add("paid")),
+              "18 seconds",
+            )
+            yield* producer.transaction({ topic, body: "paid" }, local)
+          }).pipe(
+            Effect.scoped,
+            Effect.provide(losesCommits),
+            withWallClock(() => minutes * 60_000),
+          )
+          assert.deepEqual(texts(yield* eventually(readAll(topic), (all) => all.length > 0)), ["paid"])
+        }),
+    )
+  }
 })

@@ -28,3 +28,25 @@ const consumed = Consumer.stream({ group: "audit", topic: Orders })
 expectTypeOf<Stream.Success<typeof consumed>["message"]["value"]>().toEqualTypeOf<{ readonly cents: number }>()
 const read = Reader.stream({ topic: "orders" })
 expectTypeOf<Stream.Success<typeof read>>().not.toHaveProperty("value")
+
+// A handler that succeeds with unfinished work does not compile.
+const work = Effect.log("work")
+// @ts-expect-error It is never run.
+Subscription.make("orders", () => Effect.succeed(work))
+// @ts-expect-error Nothing waits for it.
+Subscription.make("orders", () => Effect.sync(() => Promise.resolve()))
+// @ts-expect-error Nothing waits for them.
+Subscription.batch("orders", (all) => Effect.sync(() => all.map(async () => {})), { size: 2 })
+// @ts-expect-error It must be the failure, not the value.
+Subscription.make("orders", ({ text }) => Effect.tryPromise(async () => (text ? Consumer.deadLetter("bad") : 1)))
+// @ts-expect-error It is not an Effect.
+Subscription.make("orders", async () => {})
+Subscription.make("orders", () => Effect.exit(work))
+Subscription.make("orders", () => Effect.forkChild(work))
+Subscription.make("orders", () => Effect.flip(Consumer.deadLetter("an ordinary error")))
+Subscription.make("orders", ({ text }) => Effect.try(() => JSON.parse(text)))
+Subscription.make("orders", ({ text }) => (text ? Effect.succeed(1) : text === "" ? work : Consumer.retryAfter(1)))
+export const wrap = <E, R>(handler: () => Effect.Effect<void, E, R>) => Subscription.make("orders", handler)
+
+const scoped = Subscription.make("orders", () => Effect.acquireRelease(Ledger, () => work))
+expectTypeOf<Subscription.Services<typeof scoped>>().toEqualTypeOf<Ledger>()

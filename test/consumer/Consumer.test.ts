@@ -168,7 +168,7 @@ describe("handlers", () => {
       ...names,
       handler: ({ text }) => (text === "usual" ? Effect.fail("no") : Consumer.retryAfter(Number(text))),
     })
-    yield* send(topic, ["usual", "0", "5000", "5001", "999999999"])
+    yield* send(topic, ["usual", "0", "5000", "5001", "7200000"])
     yield* settle
     expect((yield* cluster.requests(Requests.SendBack)).map(({ input }) => input.delayLevel)).toEqual([0, 1, 2, 3, 18])
   })

@@ -106,9 +106,11 @@ describe("merging", () => {
       const [producer, cluster] = yield* open({ merge: false })
       const error = yield* Effect.flip(producer.sendBatch([message, { topic, body: "" }]))
       assert.include(error.message, "in message 1 of the batch")
+      // Each broker must have stored one alone.
+      yield* Effect.forEach(range(4), () => producer.send(message))
       yield* producer.sendBatch(range(32).map(() => message))
-      assert.lengthOf(yield* cluster.requests(Requests.Send), 1)
-      assert.lengthOf(yield* texts(cluster), 32)
+      assert.lengthOf(yield* cluster.requests(Requests.Send), 4 + 1)
+      assert.lengthOf(yield* texts(cluster), 4 + 32)
     }))
 
   test("bodies are compressed from the threshold on", () =>
@@ -321,22 +323,6 @@ describe("transactions", () => {
       yield* TestClock.adjust("5 minutes")
       assert.isAbove((yield* cluster.requests(Requests.EndTransaction)).length, 2)
       assert.deepEqual(yield* texts(cluster), ["unknown"])
-    }))
-
-  test("have their whole immunity from when the half message leaves, however long it waited", () =>
-    Effect.gen(function* () {
-      const [producer, cluster] = yield* open({
-        transactions: [Transaction.check(topic, () => Effect.succeed("unknown"))],
-      })
-      yield* cluster.intercept(Requests.Send, { delay: 1000 })
-      yield* Effect.forkChild(
-        Effect.forEach(range(3), () => producer.transaction({ ...message, orderKey: "k" }, Effect.void), together),
-      )
-      yield* TestClock.adjust("3 seconds")
-      assert.deepEqual(
-        (yield* cluster.requests(Requests.Send)).map(({ input }) => input.bornTimestamp),
-        [0, 1000, 2000],
-      )
     }))
 
   test("commit at once on a topic that they create", () =>

@@ -28,7 +28,9 @@ const overTcp = <A, E>(
     const { nameServers } = yield* (yield* FakeCluster).listen({ port: 0 })
     const client = RocketMQ.layer({ nameServers, ...options }, overrides) as Layer.Layer<RocketMQ.Services>
     const producer = Producer.layer({ group: "g", retry: () => Schedule.recurs(0) })
-    return yield* Effect.provide(use, Layer.provideMerge(producer, client))
+    // A batch is one request only once the broker has stored a lone message.
+    const warmUp = Producer.use(({ send }) => send({ topic, body: "first" }))
+    return yield* Effect.provide(Effect.andThen(warmUp, use), Layer.provideMerge(producer, client))
   }).pipe(
     Effect.scoped,
     Effect.provide(Logger.layer([])),
@@ -38,7 +40,8 @@ const overTcp = <A, E>(
 const sendAll = Producer.use((producer) => Effect.forEach(letters, (letter) => producer.sendBatch(batchOf(letter))))
 
 type Keep = (bytes: Uint8Array) => void
-const keepSend = (keep: Keep, command: Command.Command) => command.code === Requests.Send.code && keep(command.body)
+const keepSend = (keep: Keep, command: Command.Command) =>
+  command.code === Requests.Send.code && command.body.length > 1000 && keep(command.body)
 
 const keepers: Record<string, (keep: Keep) => Effect.Effect<unknown, unknown>> = {
   "a request hook": (keep) =>

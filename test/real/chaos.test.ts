@@ -10,5 +10,7 @@ it("keeps every promise through a short round of faults", { timeout: 600_000 }, 
   })
   expect(violations).toEqual([])
   expect(tally.acknowledged).toBeGreaterThan(50)
-  expect(Math.max(...recoveries.flatMap(({ recovery }) => Object.values(recovery)))).toBeLessThan(Infinity)
+  const times = recoveries.flatMap(({ recovery }) => Object.values(recovery))
+  expect(times).not.toEqual([])
+  expect(Math.max(...times)).toBeLessThan(Infinity)
 })

@@ -49,6 +49,10 @@ export const behaviour = <E>(
     timeout,
   )
 
+/** Waits until a list that a test keeps adding to has this many items. */
+export const until = <A>(list: ReadonlyArray<A>, length: number) =>
+  eventually(Effect.succeed(list), (items) => items.length >= length)
+
 /** A topic or group name that no other test has. */
 export const unique = (prefix: string): string => `${prefix}-${randomBytes(5).toString("hex")}`
 

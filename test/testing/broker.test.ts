@@ -69,7 +69,7 @@ it.effect("a lock outlives its connection, but not 60 s or a restart", () =>
   }).pipe(on()),
 )
 
-it.effect("an open transaction is checked after its immunity, 15 times, and never delivered", () =>
+it.effect("an open transaction gets 15 passes, of which those in its immunity ask nobody, and is never delivered", () =>
   Effect.gen(function* () {
     const client = yield* rawClient()
     const checks: Array<number> = []
@@ -79,7 +79,7 @@ it.effect("an open transaction is checked after its immunity, 15 times, and neve
     yield* client.join("one")
     yield* client.send("half", { TRAN_MSG: "true", PGROUP: "p", CHECK_IMMUNITY_TIME_IN_SECONDS: "9" })
     yield* TestClock.adjust("100 seconds")
-    expect(checks).toEqual(Array.from({ length: 15 }, (_, index) => 10 + 2 * index))
+    expect(checks).toEqual(Array.from({ length: 11 }, (_, index) => 10 + 2 * index))
     expect([yield* texts(), yield* texts("TRANS_CHECK_MAX_TIME_TOPIC")]).toEqual([[], ["half"]])
   }).pipe(on({ transactionCheckInterval: 2000 })),
 )

@@ -13,11 +13,13 @@ import { AckBatch, ChangeInvisibility } from "../../protocol/requests/pop.ts"
 import { Send } from "../../protocol/requests/send.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { StoredMessage } from "../../protocol/StoredMessage.ts"
+import { SysFlag } from "../../protocol/SysFlag.ts"
 import type { Call } from "../../remoting/call.ts"
 import { sizeOf } from "../Budget.ts"
+import type { Failure } from "../Failure.ts"
 import type { Failing } from "../Problems.ts"
+import { longestLevelMillis, toDeadLetter, toDelayedRetry } from "../retryCopy.ts"
 import type { Delivery, Member, Outcome } from "../Source.ts"
-import { toDeadLetter } from "./deadLetter.ts"
 import { changed, type Place, type Popped, type Receipt, toAckBatch, toChange } from "./Receipt.ts"
 
 export interface ClaimsOptions {
@@ -40,14 +42,27 @@ interface Claim {
   /** The earliest that the broker may hand the message out again. */
   expiresAt: number
   extension: Fiber.Fiber<void> | undefined
+  /** How many of its messages are not settled. There is more than one only for a batch that is stored whole. */
+  unsettled: number
+  /** Handled, unless one of its messages must come again. */
+  outcome: Outcome
 }
 
 const maxAcks = 512
 const requestsAtOnce = 32
-const longestDelay = Math.max(...delayLevelMillis)
+// Inside the 3 days that a stock broker's timers reach.
+const longestHiding = 48 * 3_600_000
 // A broker tells checkpoints apart by their millisecond. A change made within that of the old one would be cancelled
 // along with it, and the message lost.
 const tickMillis = 2
+
+// A broker cannot bring back a batch that it stored whole, or hide a message for any length of time.
+const needsCopy = ({ sysFlag }: StoredMessage, outcome: Failure | "returned"): boolean =>
+  (sysFlag & SysFlag.InnerBatch) !== 0 ||
+  (outcome !== "returned" && (outcome.deadLetter || (outcome.delayMillis ?? 0) > longestLevelMillis))
+
+const delayOf = ({ reconsumeTimes }: StoredMessage, outcome: Failure | "returned"): number =>
+  outcome === "returned" ? 0 : (outcome.delayMillis ?? delayLevelMillis[reconsumeTimes + 2] ?? longestLevelMillis)
 
 /**
  * The messages that a member has popped from one topic on one broker, each kept hidden until it is settled. Whatever
@@ -67,6 +82,7 @@ export class Claims {
   readonly #alarm: Alarm
   readonly #failing: Failing
   readonly #failingDeadLetters: Failing
+  #last: Claim | undefined
   #isAcking = false
   #burying = 0
 
@@ -82,16 +98,21 @@ export class Claims {
   add({ receipt, stored }: Popped, askedAt: number): Delivery {
     const { background, settings } = this.#options.member
     const expiresAt = askedAt + settings.invisibleFor
-    const claim: Claim = { receipt, receivedAt: background.now(), expiresAt, extension: undefined }
+    const isNew = this.#last?.receipt !== receipt
+    const claim: Claim = (this.#last =
+      isNew || this.#last === undefined
+        ? { receipt, receivedAt: background.now(), expiresAt, extension: undefined, unsettled: 0, outcome: "handled" }
+        : this.#last)
     const delivery: Delivery = {
       stored,
       attempt: stored.reconsumeTimes + 1,
       settle: (outcome) => {
         this.settling++
-        if (outcome !== "handled" && outcome !== "returned" && outcome.deadLetter) this.#bury(claim, delivery)
+        if (outcome !== "handled" && needsCopy(stored, outcome)) this.#copy(claim, delivery, outcome)
         else this.#settle(claim, stored, outcome)
       },
     }
+    claim.unsettled++
     this.count++
     this.#hidden.add(claim)
     this.#alarm.setFor(expiresAt - settings.invisibleFor / 2)
@@ -166,30 +187,40 @@ export class Claims {
     }
   }
 
-  #settle(claim: Claim, stored: StoredMessage, outcome: Outcome): void {
+  #settle(claim: Claim, stored: StoredMessage, own: Outcome): void {
     const { background, budget } = this.#options.member
-    const { extension } = claim
-    this.#hidden.delete(claim)
     budget.release(sizeOf(stored))
+    if (own !== "handled" && typeof claim.outcome === "string") claim.outcome = own
+    if (--claim.unsettled > 0) return this.#end(1)
+    const { extension, outcome } = claim
+    this.#hidden.delete(claim)
     // An extension that is under way is about to replace the receipt.
     if (outcome === "handled") {
       if (extension === undefined) this.#ack(claim)
       else extension.addObserver(() => this.#ack(claim))
       return
     }
-    const backoff = delayLevelMillis[stored.reconsumeTimes + 2] ?? longestDelay
-    const delay = outcome === "returned" ? 0 : Math.min(outcome.delayMillis ?? backoff, longestDelay)
+    const delay = Math.min(delayOf(stored, outcome), longestHiding)
     const hide = this.#hide(claim, background.now() + delay, outcome === "returned")
     background.fork(extension ? Effect.andThen(Fiber.await(extension), hide) : hide).addObserver(() => this.#end(1))
   }
 
-  /** The message stays hidden while its dead letter is stored, and is acknowledged only then. */
-  #bury(claim: Claim, delivery: Delivery): void {
+  /** The message stays hidden while its dead letter or retry is stored, and is acknowledged only then. */
+  #copy(claim: Claim, delivery: Delivery, outcome: Failure | "returned"): void {
     const { call, member, origin, place } = this.#options
     const { stored } = delivery
-    const giveUpAt = member.background.now() + member.settings.invisibleFor
+    const deadLetter = outcome !== "returned" && outcome.deadLetter
+    const delayMillis = delayOf(stored, outcome)
+    const attempts = outcome === "returned" ? stored.reconsumeTimes : delivery.attempt
+    const giveUpAt =
+      stored.sysFlag & SysFlag.InnerBatch ? Infinity : member.background.now() + member.settings.invisibleFor
     const store = this.#insist(
-      (address) => call(address, Send, toDeadLetter(stored, place)),
+      (address) =>
+        call(
+          address,
+          Send,
+          deadLetter ? toDeadLetter(stored, place) : toDelayedRetry(stored, place, delayMillis, attempts),
+        ),
       () => giveUpAt,
       this.#failingDeadLetters,
     )
@@ -199,7 +230,7 @@ export class Claims {
         const reply = yield* store
         if (--this.#burying === 0) this.#failingDeadLetters.drop()
         if (reply?.code === ResponseCode.Success) {
-          member.deadLettered(delivery, origin)
+          if (deadLetter) member.deadLettered(delivery, origin)
           return this.#settle(claim, stored, "handled")
         }
         // Sending it again at once would only pile up copies that are no safer.
@@ -210,10 +241,10 @@ export class Claims {
             remark: reply.remark,
           })
           yield* Effect.logWarning(
-            `Group ${member.settings.group} stored a dead letter that was not flushed or replicated, so its message will come again. ${message}`,
+            `Group ${member.settings.group} stored a ${deadLetter ? "dead letter" : "retry"} that was not flushed or replicated, so its message will come again. ${message}`,
           )
         }
-        this.#settle(claim, stored, { deadLetter: false, delayMillis: undefined })
+        this.#settle(claim, stored, { deadLetter: false, delayMillis: deadLetter ? undefined : delayMillis })
       }),
     )
   }

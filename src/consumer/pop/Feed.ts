@@ -178,7 +178,7 @@ export class Feed implements Lane {
     const { filter } = this.#binding
     const affordable = Math.max(Math.floor(share() / this.#size), 1)
     const maxMsgNums = Math.min(this.#window - this.#waiting.size, maxPopCount, affordable)
-    const wanted = Number.isFinite(this.#size) ? maxMsgNums * this.#size : Math.ceil(share())
+    const wanted = Math.min(maxMsgNums * this.#size, Math.floor(share()))
     let reserved = 0
     return Effect.gen({ self: this }, function* () {
       if (budget.tryTake(wanted)) reserved = wanted
@@ -211,8 +211,9 @@ export class Feed implements Lane {
       this.#rest = Math.max(reply.restNum, 0)
       const sizes = popped.success.map(({ stored }) => sizeOf(stored))
       if (sizes.length > 0) this.#size = Math.max(...sizes)
-      // Below 0 if they are larger than the last ones. They are here already, so the budget must know of them.
-      budget.release(reserved - sizes.reduce((sum, size) => sum + size, 0))
+      // They may be larger than the last ones. They are here already, so the budget must know of them.
+      for (const size of sizes) budget.force(size)
+      budget.release(reserved)
       reserved = 0
       this.#accept(popped.success, askedAt)
       return sizes.length

@@ -62,18 +62,21 @@ export const readPopped = (reply: Output<typeof Pop>, place: Place): Array<Poppe
     },
     offsets: new Set(offsets.split(",").map(Number)),
   }))
-  return reply.body.map((stored) => {
+  const receiptOf = (stored: StoredMessage): Receipt => {
     const offset = stored.queueOffset
     const found = queues.find((queue) => queue.checkpoint.queueId === stored.queueId && queue.offsets.delete(offset))
     const span = offset - (found?.checkpoint.start ?? NaN)
     if (found === undefined || !Number.isInteger(span) || span < 0 || span > maxSpan) {
       throw new Malformed("a popped message is not listed in the reply's header")
     }
-    const { checkpoint } = found
-    return {
-      stored: checkpoint.retry === "0" ? stored : asRetry(stored, place, checkpoint.retry),
-      receipt: { checkpoint, offset },
-    }
+    return { checkpoint: found.checkpoint, offset }
+  }
+  let last: Popped | undefined
+  return reply.body.map((stored) => {
+    // A batch that is stored whole has one receipt for all of its messages.
+    const receipt = last?.stored.commitLogOffset === stored.commitLogOffset ? last.receipt : receiptOf(stored)
+    const { checkpoint } = receipt
+    return (last = { stored: checkpoint.retry === "0" ? stored : asRetry(stored, place, checkpoint.retry), receipt })
   })
 }
 

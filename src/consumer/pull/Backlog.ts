@@ -24,6 +24,7 @@ class Entry implements Delivery {
   readonly stored: StoredMessage
   readonly size: number
   attempt: number
+  isRunning = false
   previous: Entry | undefined = undefined
   next: Entry | undefined = undefined
 
@@ -71,6 +72,11 @@ export class Backlog implements Lane {
     this.next = start
   }
 
+  /** How many wait for a handler, or for the broker to take them back. Those that wait for their retry time do not. */
+  get waitingCount(): number {
+    return this.count - this.runningCount - this.#timers.size
+  }
+
   /** The offset to commit. */
   get position(): number {
     return this.#head === undefined ? this.next : this.#head.stored.queueOffset
@@ -116,12 +122,14 @@ export class Backlog implements Lane {
   #start(entry: Entry): Entry {
     if (entry === this.#cursor) this.#cursor = entry.next
     else this.#again.delete(entry)
+    entry.isRunning = true
     this.runningCount++
     this.runningBytes += entry.size
     return entry
   }
 
   settle(entry: Entry, outcome: Outcome): void {
+    entry.isRunning = false
     this.runningCount--
     this.runningBytes -= entry.size
     if (this.#dropped) this.#member.budget.release(entry.size)
@@ -172,6 +180,7 @@ export class Backlog implements Lane {
       }),
     )
     this.#timers.add(timer)
+    this.#owner.onTaken()
   }
 
   #checkIdle(): void {
@@ -195,9 +204,9 @@ export class Backlog implements Lane {
     for (let entry = this.#head; entry !== undefined;) {
       const { next }: Entry = entry
       entry.previous = entry.next = undefined
+      if (!entry.isRunning) this.#member.budget.release(entry.size)
       entry = next
     }
     this.#head = this.#tail = this.#cursor = undefined
-    this.#member.budget.release(this.bytes - this.runningBytes)
   }
 }

@@ -25,6 +25,9 @@ export class Committer {
   #saved: number | undefined
   #acknowledged: number | undefined
   #savedAt: number
+  /** Whether only someone else can have changed what the store acknowledged. */
+  #isCertain = false
+  #isUrgent = false
   #isDue = false
   #isSaving = false
   #savesAgain = false
@@ -32,7 +35,12 @@ export class Committer {
   #isFinished = false
 
   /** `position` gives undefined while this member may not commit. */
-  constructor(context: StartContext, queue: MessageQueue, position: () => number | undefined) {
+  constructor(
+    context: StartContext,
+    queue: MessageQueue,
+    position: () => number | undefined,
+    findReset: (acknowledged: number) => Effect.Effect<void, SaveError>,
+  ) {
     const { background, problems } = context.member
     this.#context = context
     this.#position = position
@@ -40,14 +48,22 @@ export class Committer {
     this.#savedAt = background.now()
     this.#failing = problems.failing("save its offsets for", queue.brokerName)
     this.#alarm = background.alarm(() => this.flush())
+    const lookFirst = Effect.suspend(() => {
+      const isChanging = position() !== undefined && position() !== this.#saved
+      const mustLook = isChanging && this.#isCertain && !this.#isUrgent
+      this.#isUrgent = false
+      return mustLook && this.#acknowledged !== undefined ? findReset(this.#acknowledged) : Effect.void
+    })
     this.#save = Semaphore.makeUnsafe(1).withPermit(
-      Effect.suspend(() => {
+      Effect.flatMap(lookFirst, () => {
         const offset = position()
         if (offset === undefined || offset === this.#saved) return Effect.void
         if (this.#saved !== undefined) this.advancedAt = background.epochMillis()
         // A save that fails may still have been applied.
         this.#saved = undefined
+        this.#isCertain = false
         return Effect.map(context.store.save(queue, offset), () => {
+          this.#isCertain = true
           this.#saved = this.#acknowledged = offset
           this.#savedAt = background.now()
         })
@@ -58,6 +74,7 @@ export class Committer {
   /** Starts from what the store is known to hold. A start that it does not hold is saved at once. */
   begin(stored: number | undefined): void {
     this.#saved = this.#acknowledged = stored
+    this.#isCertain = true
     this.flush()
   }
 
@@ -77,13 +94,20 @@ export class Committer {
   }
 
   /** Saves again, even if nothing has changed here. */
-  refresh(): void {
+  refresh(isCertain: boolean = false): void {
+    this.#isCertain &&= isCertain
     this.#saved = undefined
     this.touch()
   }
 
   refreshIfOld(): void {
-    if (this.#context.member.background.now() - this.#savedAt >= refreshMillis) this.refresh()
+    if (this.#context.member.background.now() - this.#savedAt >= refreshMillis) this.refresh(true)
+  }
+
+  /** Another member is about to read it. */
+  flushNow(): void {
+    this.#isUrgent = true
+    this.flush()
   }
 
   flush(): void {

@@ -8,6 +8,7 @@ import type { Backlog } from "./Backlog.ts"
 import { Committer } from "./Committer.ts"
 import { labelOf, type QueueContext } from "./context.ts"
 import type { Lease } from "./Locks.ts"
+import type { SaveError } from "./OffsetStore.ts"
 import { Reading, type Tenure } from "./Reading.ts"
 
 interface Start {
@@ -37,7 +38,12 @@ export class OwnedQueue implements Tenure {
   /** `previous` ends when this member's last tenure of the queue has. */
   constructor(context: QueueContext, queue: MessageQueue, previous: Effect.Effect<void>) {
     this.queue = queue
-    this.committer = new Committer(context, queue, () => this.#reading?.backlog.position)
+    this.committer = new Committer(
+      context,
+      queue,
+      () => this.#reading?.backlog.position,
+      (offset) => this.#findReset(offset),
+    )
     this.failing = context.member.problems.failing("read from", queue.brokerName)
     this.#context = context
     this.#previous = previous
@@ -95,6 +101,17 @@ export class OwnedQueue implements Tenure {
     )
   }
 
+  // RocketMQ 5 tells of a reset in one pull, which may be a former owner's or a reader's. Then only the offset shows it.
+  #findReset(acknowledged: number): Effect.Effect<void, SaveError> {
+    const reading = this.#reading
+    if (!reading?.resetsInBroker || this.#context.member.settings.delivery !== "cluster") return Effect.void
+    return Effect.map(this.#context.store.load(this.queue), (stored) => {
+      if (this.#reading !== reading || stored === undefined || stored === acknowledged) return
+      if (stored !== reading.backlog.position && (this.#lease !== undefined || !reading.mayBeFormerOwners(stored)))
+        this.restart(stored)
+    })
+  }
+
   #endReading(): void {
     const reading = this.#reading
     this.#reading = undefined
@@ -119,7 +136,7 @@ export class OwnedQueue implements Tenure {
     const { closing, member } = this.#context
     return Effect.gen({ self: this }, function* () {
       this.stop()
-      this.committer.flush()
+      this.committer.flushNow()
       yield* Fiber.await(this.#fiber)
       yield* this.#previous
       const drained = this.#backlog?.stop() ?? Effect.void

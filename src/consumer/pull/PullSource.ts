@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as Latch from "effect/Latch"
+import * as Schedule from "effect/Schedule"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import * as SubscriptionRef from "effect/SubscriptionRef"
@@ -9,6 +10,7 @@ import { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import type { InvalidConfigError } from "../../model/errors.ts"
 import { compareQueues, type MessageQueue, queueKey } from "../../model/Message.ts"
+import { redactCause } from "../../model/redact.ts"
 import { finishWithin } from "../../model/shutdown.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { retryTopic } from "../../protocol/names.ts"
@@ -29,7 +31,7 @@ type Services = ClientConfig | Namespace | RebalanceService | RemotingClient | R
 const openStore = (
   { settings, wireGroup }: Member,
   offsets: Offsets.Offsets,
-): Effect.Effect<OffsetStore.OffsetStore, InvalidConfigError> => {
+): Effect.Effect<OffsetStore.OffsetStore, InvalidConfigError, Scope.Scope> => {
   if (settings.offsetFile !== undefined) return OffsetStore.inFile(settings.offsetFile, settings.group)
   return Effect.succeed(
     settings.delivery === "broadcast" ? OffsetStore.inMemory() : OffsetStore.onBroker(offsets, wireGroup),
@@ -108,7 +110,18 @@ export const make = Effect.fnUntraced(function* (
     { concurrency: 8 },
   )
   const followers = topics.map((topic) =>
-    background.fork(Stream.runForEach(queuesOf(topic), (queues) => Effect.suspend(() => assign(topic, queues)))),
+    background.fork(
+      Stream.runForEach(
+        Stream.suspend(() => queuesOf(topic)),
+        (queues) => Effect.suspend(() => assign(topic, queues)),
+      ).pipe(
+        Effect.sandbox,
+        Effect.tapError((cause) =>
+          Effect.logError(`Group ${settings.group} could not rebalance, and tries again`, redactCause(cause)),
+        ),
+        Effect.retry(Schedule.spaced(100)),
+      ),
+    ),
   )
 
   const stop = (): void => {
@@ -139,6 +152,6 @@ export const make = Effect.fnUntraced(function* (
         for (const [queue, offset] of table) if (offset >= 0) owned.get(queueKey(queue))?.restart(offset)
       }),
     // Whoever gains a queue is about to ask for its offset.
-    membersChanged: () => owned.forEach((queue) => queue.committer.flush()),
+    membersChanged: () => owned.forEach((queue) => queue.committer.flushNow()),
   }
 })

@@ -5,7 +5,8 @@ import type { Route } from "../../cluster/Route.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { Background } from "../../model/Background.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
-import { type CallError, ConnectionError } from "../../model/errors.ts"
+import { isVersion5 } from "../../model/Command.ts"
+import { BrokerError, type CallError, ConnectionError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import type { Output, ReplyInfo } from "../../protocol/Request.ts"
 import { Pull, PullFlag } from "../../protocol/requests/pull.ts"
@@ -23,6 +24,8 @@ export interface Pulled {
   /** Where to pull next. */
   readonly next: number
   readonly max: number
+  /** Whether the broker tells of a reset in the reply to one pull, which may be another member's. */
+  readonly resetsInBroker: boolean
   /** Why `next` does not follow on: an admin reset the group, the messages expired, the queue is shorter, or it is not said. */
   readonly moved: "reset" | "expired" | "pastEnd" | "elsewhere" | undefined
 }
@@ -64,12 +67,13 @@ const join = (first: Page, second: Page, secondOffset: number): Page => {
 
 const interpret = (reply: Reply, offset: number, filter: Filter.Filter, fromSlave: boolean): Pulled => {
   const { maxOffset: max, nextBeginOffset: next } = reply
-  const nothing = { messages: [], max, next: offset, moved: undefined }
+  const resetsInBroker = isVersion5(reply.version) && !fromSlave
+  const nothing = { messages: [], max, resetsInBroker, next: offset, moved: undefined }
   if (reply.code !== ResponseCode.PullOffsetMoved) {
     if (reply.body.length === 0) return { ...nothing, next: Math.max(next, offset) }
     // A batch that is stored whole can begin before the offset.
     const messages = reply.body.filter((message) => message.queueOffset >= offset && Filter.accepts(filter, message))
-    return { messages, next, max, moved: undefined }
+    return { messages, next, max, resetsInBroker, moved: undefined }
   }
   if (reply.remark.includes("OFFSET_RESET")) return { ...nothing, next, moved: "reset" }
   // A slave's ends are not the queue's: it may be behind, or have joined late.
@@ -175,8 +179,11 @@ export const make = Effect.fnUntraced(function* (
 
     return (offset, count) =>
       Effect.suspend(() => {
+        // A static topic's messages carry other offsets than its pulls do, so they would be skipped.
         const pages = (route: Route): ReturnType<Puller> =>
-          askPages(route.brokers.get(brokerName)?.addresses ?? new Map(), offset, count)
+          route.isStatic
+            ? new BrokerError({ address: brokerName, code: ResponseCode.NotSupported, remark: "it is a static topic" })
+            : askPages(route.brokers.get(brokerName)?.addresses ?? new Map(), offset, count)
         const pull = Effect.flatMap(routes.get(topic), (route) =>
           // The route can change during the wait at the gate.
           caughtUp || isFailing ? pages(route) : gate.pass(() => pages(routes.peek(topic) ?? route)),

@@ -27,6 +27,8 @@ export interface Tenure {
 // Enough to keep handlers busy during a pull. More would only cost memory.
 const prefetchCount = 128
 const pullCount = 256
+// An idle queue first looks at its stored offset after one long poll.
+const lateCommitMillis = 30_000
 
 /** An unbroken run through one queue, from one offset on. A reset, or a lost lock, ends it and begins another. */
 export class Reading implements BacklogOwner {
@@ -37,6 +39,10 @@ export class Reading implements BacklogOwner {
   /** The queue's end at the last pull, and that pull's time in epoch milliseconds. */
   max: number = 0
   pulledAt: number = 0
+  resetsInBroker: boolean = false
+  readonly #start: number
+  readonly #startedAt: number
+  #firstMax: number | undefined
   readonly #context: QueueContext
   readonly #tenure: Tenure
   /** Undefined for the group's retry topic, whose messages each name their own. */
@@ -52,6 +58,8 @@ export class Reading implements BacklogOwner {
 
   constructor(context: QueueContext, tenure: Tenure, start: number) {
     this.#context = context
+    this.#start = start
+    this.#startedAt = context.member.background.now()
     this.#tenure = tenure
     this.#binding = context.member.bindings.get(tenure.queue.topic)
     this.#retries = Retries.make(context, tenure.queue)
@@ -94,6 +102,8 @@ export class Reading implements BacklogOwner {
     if (this.#isOver) return Effect.undefined
     const { moved, next } = pulled
     this.#tenure.failing.succeeded()
+    this.resetsInBroker = pulled.resetsInBroker
+    this.#firstMax ??= pulled.max
     if (moved === "reset" || moved === "elsewhere") return Effect.succeed(next)
     if (moved === "pastEnd") return this.#stepBack(next)
     if (moved === "expired") {
@@ -120,8 +130,10 @@ export class Reading implements BacklogOwner {
     for (const stored of messages) {
       const size = (this.#lastSize = sizeOf(stored))
       const isInShare = this.#isInShare(size)
-      if (isInShare && size <= this.#credit) this.#credit -= size
-      else if (!isInShare || !(hasBudget = budget.tryTake(size))) {
+      if (isInShare && size <= this.#credit) {
+        budget.force(size)
+        this.#refund()
+      } else if (!isInShare || !(hasBudget = budget.tryTake(size))) {
         backlog.next = stored.queueOffset
         break
       }
@@ -168,15 +180,22 @@ export class Reading implements BacklogOwner {
     return count === runningCount || bytes - runningBytes + size <= this.#context.share()
   }
 
-  /** Whether to pull, which brings up to half a share. */
+  /** Whether to pull, which brings up to half a share. With nothing else to do, room for one message is enough. */
   #hasRoom(): boolean {
-    const { count, runningCount } = this.backlog
-    return count - runningCount < this.#prefetch && this.#isInShare(Math.max(this.#lastSize, this.#context.share() / 2))
+    const { waitingCount } = this.backlog
+    const wanted = waitingCount === 0 ? this.#lastSize : Math.max(this.#lastSize, this.#context.share() / 2)
+    return waitingCount < this.#prefetch && this.#isInShare(wanted)
   }
 
   #noteProgress(): void {
     if (this.backlog.count === 0 && this.backlog.next >= this.max) this.#tenure.committer.caughtUp()
     else this.#tenure.committer.touch()
+  }
+
+  /** Whether this offset can be the late commit of the queue's former owner, who had only what was there when we began. */
+  mayBeFormerOwners(offset: number): boolean {
+    const isRecent = this.#context.member.background.now() - this.#startedAt < lateCommitMillis
+    return isRecent && offset > this.#start && offset <= (this.#firstMax ?? Infinity)
   }
 
   onTaken(): void {

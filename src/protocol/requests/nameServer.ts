@@ -37,6 +37,8 @@ export const RouteData = Schema.Struct({
       writeQueueNums: QueueCount,
     }),
   ),
+  /** By broker name. Only a static topic has it. */
+  topicQueueMappingByBroker: Schema.optional(Schema.Record(Schema.String, Schema.Unknown)),
 }).check(
   Schema.makeFilter(({ brokerDatas, queueDatas }) => {
     if (sum(queueDatas.map((data) => data.readQueueNums)) > maxQueues) return `a route has over ${maxQueues} queues`

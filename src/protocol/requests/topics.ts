@@ -51,10 +51,33 @@ export const GetTopicGroups = Request.make(
   { body: Body.json(Schema.Struct({ groupList: Schema.Array(Schema.String) })) },
 )
 
+/** A topic's own settings on one broker. A route shows its permission masked by the broker's. */
+export const TopicConfig = Schema.Struct({
+  readQueueNums: Schema.Int,
+  writeQueueNums: Schema.Int,
+  perm: Schema.Int,
+  topicSysFlag: Schema.Int,
+  topicFilterType: Schema.String,
+  order: Schema.Boolean,
+  attributes: Schema.optional(Schema.Record(Schema.String, Schema.String)),
+})
+export type TopicConfig = typeof TopicConfig.Type
+
 /** RocketMQ 5 only. */
 export const GetTopicConfig = Request.make(
   "GetTopicConfig",
   351,
   { header: { topic: string } },
-  { body: Body.json(Schema.Struct({ attributes: Schema.optional(Schema.Record(Schema.String, Schema.String)) })) },
+  { body: Body.json(TopicConfig) },
 )
+
+/** Every topic of a broker, which is the only way to read one's settings on RocketMQ 4. */
+export const GetAllTopicConfigs = Request.make(
+  "GetAllTopicConfigs",
+  21,
+  {},
+  { body: Body.json(Schema.Struct({ topicConfigTable: Schema.Record(Schema.String, TopicConfig) })) },
+)
+
+/** Changes a running broker's settings. The body is lines such as `brokerPermission=4`. */
+export const UpdateBrokerConfig = Request.make("UpdateBrokerConfig", 25, { body: Body.bytes })

@@ -31,6 +31,7 @@ export const topicConfig = (queues: number, perm: number = readWrite): TopicConf
   writeQueueNums: queues,
   perm,
   topicSysFlag: 0,
+  topicFilterType: "SINGLE_TAG",
   order: false,
   attributes: {},
 })
@@ -59,6 +60,8 @@ export class Broker extends Server {
   readonly locks: Locks
   /** The messages that wait for a delay, a time or the end of a transaction, by commit-log offset. */
   readonly waiting = new Map<bigint, Cancel>()
+  /** `brokerPermission`, which masks that of each topic in the routes. */
+  permission: number = readWrite
   readonly #nameServers: ReadonlyArray<NameServer>
   #cancelRegistration: Cancel | undefined
   #host: { readonly address: string; readonly bytes: Uint8Array } | undefined

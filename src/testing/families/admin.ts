@@ -3,10 +3,12 @@ import { QueryMessages, ViewMessage } from "../../protocol/requests/adminMessage
 import {
   DeleteRoute,
   DeleteTopic,
+  GetAllTopicConfigs,
   GetTopicConfig,
   GetTopicGroups,
   GetTopicStats,
   ListTopics,
+  UpdateBrokerConfig,
 } from "../../protocol/requests/topics.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { Broker } from "../broker/Broker.ts"
@@ -47,8 +49,21 @@ const topicAdmin: Family<Broker> = (broker) => [
 
   handle(GetTopicConfig, ({ topic }) => {
     if (!broker.is5) throw new Refusal(ResponseCode.NotSupported, `request type ${GetTopicConfig.code} not supported`)
-    return GetTopicConfig.encodeReply({ body: { attributes: broker.requireTopic(topic).attributes } })
+    return GetTopicConfig.encodeReply({ body: broker.requireTopic(topic) })
   }),
+
+  handle(UpdateBrokerConfig, ({ body }) => {
+    const [, permission] = /^brokerPermission=(\d)$/.exec(Buffer.from(body).toString().trim()) ?? []
+    if (permission === undefined)
+      throw new Refusal(ResponseCode.SystemError, "the fake can change only brokerPermission")
+    broker.permission = Number(permission)
+    broker.register()
+    return UpdateBrokerConfig.encodeReply({})
+  }),
+
+  handle(GetAllTopicConfigs, () =>
+    GetAllTopicConfigs.encodeReply({ body: { topicConfigTable: Object.fromEntries(broker.topics) } }),
+  ),
 ]
 
 const messageAdmin: Family<Broker> = (broker) => [

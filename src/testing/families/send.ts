@@ -117,14 +117,24 @@ export const sendOne = (broker: Broker, sent: Draft, maxReconsumeTimes?: number)
   const id = properties[Property.Id] ?? (broker.is5 ? `${broker.world.next()}`.padStart(32, "0") : undefined)
   const level = Number(properties[Property.DelayLevel] ?? 0)
   const isHalf = properties[Property.Transactional] === "true" && !(sent.reconsumeTimes > 0 && level > 0)
-  const draft = withProperties(sent, {
-    [Property.Id]: id,
-    [Property.Cluster]: clusterName,
-    ...(broker.is5 ? { [Property.Region]: region, [Property.TraceOn]: "true" } : {}),
-    ...(broker.is5 && isHalf ? { __transactionId__: id } : {}),
-    // 4.x strips it from what goes straight to its queue.
-    ...(broker.is5 || isHalf || level > 0 ? {} : { [Property.Wait]: undefined }),
-  })
+  const { attributes, writeQueueNums } = broker.requireTopic(sent.topic)
+  if (attributes["cleanup.policy"] === "COMPACTION" && !properties[Property.Keys]?.trim()) {
+    throw new Refusal(ResponseCode.MessageIllegal, "Required message key is missing")
+  }
+  const isPlain = !isHalf && !(level > 0) && properties[Property.DeliverAt] === undefined
+  const priority = broker.is5 && isPlain ? /^\d{1,9}$/.exec(properties["_SYS_MSG_PRIORITY_"] ?? "")?.[0] : undefined
+  const queueId = priority === undefined ? sent.queueId : Math.min(Number(priority), writeQueueNums - 1)
+  const draft = withProperties(
+    { ...sent, queueId },
+    {
+      [Property.Id]: id,
+      [Property.Cluster]: clusterName,
+      ...(broker.is5 ? { [Property.Region]: region, [Property.TraceOn]: "true" } : {}),
+      ...(broker.is5 && isHalf ? { __transactionId__: id } : {}),
+      // 4.x strips it from what goes straight to its queue.
+      ...(broker.is5 || isHalf || level > 0 ? {} : { [Property.Wait]: undefined }),
+    },
+  )
   if (broker.is5 && draft.body.length === 0)
     throw new Refusal(ResponseCode.SystemError, "java.lang.NullPointerException")
   if (isOverlong(draft)) throw illegal(`its properties are over ${maxPropertiesSize} bytes`)

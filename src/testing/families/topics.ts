@@ -24,18 +24,22 @@ const alter = (attributes: Readonly<Record<string, string>>, changes: string): R
 
 /** Creating a topic, or changing it. */
 export const topics: Family<Broker> = (broker) => [
-  handle(CreateTopic, ({ attributes = "", order, perm, readQueueNums, topic, topicSysFlag = 0, writeQueueNums }) => {
-    const isSystem = isSystemName(topic) || topic === clusterName || topic === broker.brokerName
-    const fault = isSystem ? `The topic[${topic}] is conflict with system topic.` : topicNameFault(topic)
-    if (fault !== undefined) throw new Refusal(broker.invalidParameter, fault)
-    broker.setTopic(topic, {
-      readQueueNums,
-      writeQueueNums,
-      perm,
-      topicSysFlag,
-      order,
-      attributes: broker.is5 ? alter(broker.topics.get(topic)?.attributes ?? {}, attributes) : {},
-    })
-    return CreateTopic.encodeReply({})
-  }),
+  handle(
+    CreateTopic,
+    ({ attributes = "", order, perm, readQueueNums, topic, topicFilterType, topicSysFlag = 0, writeQueueNums }) => {
+      const isSystem = isSystemName(topic) || topic === clusterName || topic === broker.brokerName
+      const fault = isSystem ? `The topic[${topic}] is conflict with system topic.` : topicNameFault(topic)
+      if (fault !== undefined) throw new Refusal(broker.invalidParameter, fault)
+      broker.setTopic(topic, {
+        readQueueNums,
+        writeQueueNums,
+        perm,
+        topicSysFlag,
+        topicFilterType,
+        order,
+        attributes: broker.is5 ? alter(broker.topics.get(topic)?.attributes ?? {}, attributes) : {},
+      })
+      return CreateTopic.encodeReply({})
+    },
+  ),
 ]

@@ -25,11 +25,14 @@ const check = (broker: Broker, previous: Entry): void => {
     broker.ensureTopic(givenUpTopic, 1)
     return void broker.append({ ...previous, topic: givenUpTopic, queueId: 0 })
   }
+  // A pass during the immunity, which counts from the sender's clock, asks nobody and still uses up a check.
+  const isImmune = broker.now() - previous.bornTimestamp < (immunityOf(previous) ?? -Infinity)
   // Each check stores the half message again, without its flag, and only the new offsets end the checking.
   const half = broker.append(
     withProperties({ ...previous, flag: 0 }, { [Property.CheckTimes]: `${checks + 1}`, [Property.Wait]: "false" }),
   )
   broker.hold(half, broker.world.settings.transactionCheckInterval, () => check(broker, half))
+  if (isImmune) return
   const producers = [...(broker.members.producers.get(properties[Property.ProducerGroup] ?? "")?.keys() ?? [])]
   producers[broker.world.random(producers.length)]?.push(
     CheckTransaction.encode({
@@ -51,7 +54,9 @@ export const storeHalf = (broker: Broker, draft: Draft): Entry => {
   const half = park(broker, { ...draft, sysFlag: draft.sysFlag & ~SysFlag.TransactionMask }, halfTopic, 0)
   const now = background.now()
   const period = settings.transactionCheckInterval
-  const firstCheck = Math.ceil((now + (immunityOf(draft) ?? settings.transactionTimeout)) / period) * period
+  const age = broker.now() - draft.bornTimestamp
+  const wait = immunityOf(draft) !== undefined || age < 0 ? 0 : Math.max(settings.transactionTimeout - age, 0)
+  const firstCheck = Math.ceil((now + Math.max(wait, 1)) / period) * period
   broker.hold(half, firstCheck - now, () => check(broker, half))
   return half
 }

@@ -1,3 +1,4 @@
+import { Perm } from "../../protocol/requests/nameServer.ts"
 import { Server } from "./Server.ts"
 
 /** A topic's settings on one broker. */
@@ -6,6 +7,7 @@ export interface TopicConfig {
   readonly writeQueueNums: number
   readonly perm: number
   readonly topicSysFlag: number
+  readonly topicFilterType: string
   readonly order: boolean
   readonly attributes: Readonly<Record<string, string>>
 }
@@ -16,6 +18,7 @@ export interface Registrant extends Server {
   readonly brokerName: string
   /** 0 for a master. */
   readonly brokerId: number
+  readonly permission: number
 }
 
 const expiryMillis = 120_000
@@ -39,7 +42,8 @@ export class NameServer extends Server {
     if (!this.isActive) return
     this.#heardAt.set(broker, this.world.background.now())
     if (broker.brokerId !== 0) return
-    for (const [topic, config] of topics) {
+    for (const [topic, own] of topics) {
+      const config = { ...own, perm: own.perm & (broker.permission | Perm.Inherit) }
       this.topics.set(topic, (this.topics.get(topic) ?? new Map<string, TopicConfig>()).set(broker.brokerName, config))
     }
   }
