@@ -58,3 +58,4 @@ export {
 export { Health, type HealthReport, type Problem } from "./model/Health.ts"
 export type { Message, MessageQueue, ReceivedMessage, SendResult, TypedMessage } from "./model/Message.ts"
 export * as Topic from "./model/Topic.ts"
+export { printable } from "./model/text.ts"

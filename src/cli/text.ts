@@ -1,5 +1,5 @@
 import { displayWidth } from "effect/cli/CliOutput"
-import { printable } from "../model/text.ts"
+import { printable } from "../index.ts"
 
 export { printable }
 
