@@ -1,6 +1,6 @@
 import * as Schema from "effect/Schema"
-import type { NameServerError } from "../cluster/NameServers.ts"
-import type { OffsetError } from "../cluster/Offsets.ts"
+import type { NameServerError } from "../cluster/nameServers.ts"
+import type { OffsetError } from "../cluster/offsets.ts"
 import type { AccessDeniedError } from "../model/errors.ts"
 import { quote } from "../model/text.ts"
 

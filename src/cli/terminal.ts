@@ -1,7 +1,7 @@
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { createInterface } from "node:readline"
-import { CommandError, OutputClosed } from "./CommandError.ts"
+import { CommandError, OutputClosed } from "./commandError.ts"
 import { printable } from "./text.ts"
 
 /** What writing to standard output can fail with. */

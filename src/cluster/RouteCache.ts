@@ -7,7 +7,7 @@ import * as Order from "effect/Order"
 import * as Stream from "effect/Stream"
 import * as SubscriptionRef from "effect/SubscriptionRef"
 import { isDeepStrictEqual } from "node:util"
-import * as Background from "../model/Background.ts"
+import * as Background from "../runtime/background.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import {
   type CallError,
@@ -16,15 +16,15 @@ import {
   TopicNotFoundError,
 } from "../model/errors.ts"
 import { Health } from "../model/Health.ts"
-import { oncePer } from "../model/layers.ts"
+import { oncePer } from "../runtime/layers.ts"
 import { GetClusterInfo, GetRoute } from "../protocol/requests/nameServer.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { makeCall, orNone } from "../remoting/call.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
-import * as BrokersInUse from "./BrokersInUse.ts"
-import * as NameServers from "./NameServers.ts"
+import * as BrokersInUse from "./brokersInUse.ts"
+import * as NameServers from "./nameServers.ts"
 import { addressesOf, type Broker, type Route, toBroker, toRoute } from "./Route.ts"
-import * as Wakeup from "./Wakeup.ts"
+import * as Wakeup from "../runtime/wakeup.ts"
 
 /** What looking up a route can fail with. */
 export type RouteError = NameServerUnavailableError | TopicNotFoundError | ClientClosedError

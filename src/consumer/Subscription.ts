@@ -2,10 +2,10 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
 import type { Topic } from "../model/Topic.ts"
-import { type Finished, finished } from "../model/userEffect.ts"
-import { handlerRole } from "./Failure.ts"
-import type { FilterOptions } from "./Filter.ts"
-import { describeSubscription, type Subscription } from "./Binding.ts"
+import { type Finished, finished } from "../runtime/userEffect.ts"
+import { handlerRole } from "./handling/failure.ts"
+import type { FilterOptions } from "./filter.ts"
+import { describeSubscription, type Subscription } from "./group/subscriptions.ts"
 
 export type { Subscription }
 

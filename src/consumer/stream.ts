@@ -2,10 +2,10 @@ import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
 import type { Topic } from "../model/Topic.ts"
-import { describeSubscription } from "./Binding.ts"
-import type { FilterOptions } from "./Filter.ts"
-import { open, type Services, type StartError } from "./open.ts"
-import type { Options } from "./Settings.ts"
+import { describeSubscription } from "./group/subscriptions.ts"
+import type { FilterOptions } from "./filter.ts"
+import { open, type Services, type StartError } from "./start.ts"
+import type { Options } from "./options.ts"
 
 /** The options of `Consumer.stream`. Here `concurrency` is how many messages may be unsettled; its default is 1,024. */
 export interface StreamOptions<T> extends Options, FilterOptions {

@@ -2,7 +2,7 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import { oncePer } from "../model/layers.ts"
+import { oncePer } from "../runtime/layers.ts"
 import { deadLetterPrefix, isSystemName, retryPrefix } from "../protocol/names.ts"
 
 /** What `Namespace` provides. */

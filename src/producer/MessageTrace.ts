@@ -4,12 +4,12 @@ import * as Latch from "effect/Latch"
 import * as Layer from "effect/Layer"
 import * as Result from "effect/Result"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import { Fifo } from "../model/Fifo.ts"
-import { oncePer } from "../model/layers.ts"
-import { finishWithin } from "../model/shutdown.ts"
+import { Fifo } from "../runtime/fifo.ts"
+import { oncePer } from "../runtime/layers.ts"
+import { finishWithin } from "../runtime/shutdown.ts"
 import { encodeTrace, type TraceRecord } from "../protocol/Trace.ts"
-import { checkOptions } from "./ProducerOptions.ts"
-import * as Sender from "./Sender.ts"
+import { checkOptions } from "./options.ts"
+import * as Sender from "./send/sender.ts"
 
 /** What `MessageTrace` provides. */
 export interface MessageTraceService {

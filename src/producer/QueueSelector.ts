@@ -2,7 +2,7 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Random from "effect/Random"
-import { monotonicClock } from "../model/Background.ts"
+import { monotonicClock } from "../runtime/background.ts"
 import type { Message, MessageQueue } from "../model/Message.ts"
 import { javaHash } from "../protocol/hash.ts"
 

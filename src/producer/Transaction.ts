@@ -3,7 +3,7 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
 import * as Topic from "../model/Topic.ts"
-import { finished } from "../model/userEffect.ts"
+import { finished } from "../runtime/userEffect.ts"
 
 /** What became of a transaction's local work. The broker asks again after `"unknown"`. */
 export type Decision = "commit" | "rollback" | "unknown"

@@ -5,7 +5,7 @@ import { type CallError, InvalidMessageError, UnsupportedFeatureError } from "..
 import { Recall } from "../protocol/requests/send.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { isRefusal, makeCall } from "../remoting/call.ts"
-import type { ProducerSettings } from "./ProducerOptions.ts"
+import type { ProducerSettings } from "./options.ts"
 
 /** Takes back a `deliverAt` message by its result's `recallHandle`. Too late is a `BrokerError` with code 604. */
 export type RecallMessage = (

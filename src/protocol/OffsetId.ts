@@ -1,5 +1,5 @@
 /** host = 4 or 16 address bytes | i32 port. An offset id is the upper-case hex of host | i64 commit-log offset. */
-import * as Address from "../model/Address.ts"
+import * as Address from "../model/address.ts"
 import { asBuffer, ByteWriter } from "./Bytes.ts"
 
 /** An IP address and port as RocketMQ stores them. */

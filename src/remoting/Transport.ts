@@ -6,12 +6,12 @@ import * as Redacted from "effect/Redacted"
 import type * as Scope from "effect/Scope"
 import * as net from "node:net"
 import { markAsUntransferable } from "node:worker_threads"
-import * as Address from "../model/Address.ts"
+import * as Address from "../model/address.ts"
 import { ClientConfig, type TlsOptions } from "../model/ClientConfig.ts"
 import { ConnectionError } from "../model/errors.ts"
-import { oncePer } from "../model/layers.ts"
-import { finishWithin } from "../model/shutdown.ts"
-import { forgetful } from "./BufferPool.ts"
+import { oncePer } from "../runtime/layers.ts"
+import { finishWithin } from "../runtime/shutdown.ts"
+import { forgetful } from "./bufferPool.ts"
 
 /** What a connection tells its owner. Plain callbacks, because they run for every chunk. */
 export interface LinkListener {

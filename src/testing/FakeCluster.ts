@@ -10,10 +10,10 @@ import { Transport, type TransportService } from "../remoting/Transport.ts"
 import { type Contents, makeContents } from "./contents.ts"
 import { type Faults, makeFaults } from "./faults.ts"
 import { listen, type Listening, type ListenOptions } from "./listen.ts"
-import { Network } from "./Network.ts"
+import { Network } from "./network.ts"
 import { checkOptions, type FakeClusterOptions, type Version } from "./options.ts"
-import { makeWorld } from "./server/World.ts"
-import { startServers } from "./Servers.ts"
+import { makeWorld } from "./server/world.ts"
+import { startServers } from "./servers.ts"
 import { settle, settling } from "./settle.ts"
 
 /** What `FakeCluster` provides. */

@@ -1,7 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type { ClientOptions } from "../model/ClientConfig.ts"
-import { oncePer } from "../model/layers.ts"
+import { oncePer } from "../runtime/layers.ts"
 import * as RocketMQ from "../RocketMQ.ts"
 import { FakeCluster } from "./FakeCluster.ts"
 import type { FakeClusterOptions } from "./options.ts"

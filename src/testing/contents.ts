@@ -13,13 +13,13 @@ import * as Topic from "../model/Topic.ts"
 import { deadLetterTopic, isSystemName } from "../protocol/names.ts"
 import { toReceived } from "../protocol/Received.ts"
 import type { Request } from "../protocol/Request.ts"
-import { topicConfig } from "./broker/Broker.ts"
-import { defaultGroupConfig } from "./broker/Group.ts"
+import { topicConfig } from "./broker/broker.ts"
+import { defaultGroupConfig } from "./broker/group.ts"
 import { topicNameFault } from "./families/topics.ts"
 import type { TopicOptions } from "./options.ts"
 import { put } from "./put.ts"
-import type { SeenRequest } from "./server/RequestLog.ts"
-import { named, type Servers } from "./Servers.ts"
+import type { SeenRequest } from "./server/requestLog.ts"
+import { named, type Servers } from "./servers.ts"
 
 /** How far a group has got in one queue. */
 export interface QueueProgress {

@@ -1,9 +1,9 @@
 import * as Effect from "effect/Effect"
 import type { Request } from "../protocol/Request.ts"
-import { type Between, isBetween, type Network } from "./Network.ts"
-import type { InterceptOptions } from "./server/Interceptions.ts"
-import type { Server } from "./server/Server.ts"
-import { named, type Servers } from "./Servers.ts"
+import { type Between, isBetween, type Network } from "./network.ts"
+import type { InterceptOptions } from "./server/interceptions.ts"
+import type { Server } from "./server/server.ts"
+import { named, type Servers } from "./servers.ts"
 
 /** A scripted fault that is in place. */
 export interface Interception {

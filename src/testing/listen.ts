@@ -1,11 +1,11 @@
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import * as net from "node:net"
-import * as Address from "../model/Address.ts"
+import * as Address from "../model/address.ts"
 import { describe, InvalidConfigError } from "../model/errors.ts"
 import { integerOption } from "../model/options.ts"
-import type { Server } from "./server/Server.ts"
-import type { Servers } from "./Servers.ts"
+import type { Server } from "./server/server.ts"
+import type { Servers } from "./servers.ts"
 
 /** Where to serve a cluster over TCP. */
 export interface ListenOptions {

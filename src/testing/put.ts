@@ -8,7 +8,7 @@ import { encodeProperties, Property } from "../protocol/Properties.ts"
 import { Send } from "../protocol/requests/send.ts"
 import { withProperties } from "./broker/delivery.ts"
 import { maxMessageSize, sendOne } from "./families/send.ts"
-import type { Servers } from "./Servers.ts"
+import type { Servers } from "./servers.ts"
 
 /** Stores a message in one of its topic's queues with no client: the one named, its order key's, or any. */
 export const put = Effect.fnUntraced(function* (

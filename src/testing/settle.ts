@@ -1,7 +1,7 @@
 import type * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import type { TestClock } from "effect/testing/TestClock"
-import type { World } from "./server/World.ts"
+import type { World } from "./server/world.ts"
 
 // A client takes a handful of turns to get from a reply to its next request.
 const quietTurns = 50

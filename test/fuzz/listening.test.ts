@@ -11,7 +11,7 @@ import {
   Subscription,
   Transaction,
 } from "../../src/index.ts"
-import * as Address from "../../src/model/Address.ts"
+import * as Address from "../../src/model/address.ts"
 import { encodeFrame, FrameFlag } from "../../src/protocol/Frame.ts"
 import { makeCall } from "../../src/remoting/call.ts"
 import { FakeCluster, Requests, TestRocketMQ } from "../../src/testing/index.ts"

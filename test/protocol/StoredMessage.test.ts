@@ -1,7 +1,7 @@
 import { DateTime, Effect } from "effect"
 import { createHash } from "node:crypto"
 import { expect, test } from "vitest"
-import * as Address from "../../src/model/Address.ts"
+import * as Address from "../../src/model/address.ts"
 import { decodeBatch, encodeBatch } from "../../src/protocol/Batch.ts"
 import { decodeHost, decodeOffsetId, encodeHost, encodeOffsetId } from "../../src/protocol/OffsetId.ts"
 import { decodeProperties, encodeProperties } from "../../src/protocol/Properties.ts"

@@ -14,7 +14,7 @@ import {
   RouteCache,
   Subscription,
 } from "../../src/index.ts"
-import * as Address from "../../src/model/Address.ts"
+import * as Address from "../../src/model/address.ts"
 import { Send } from "../../src/protocol/requests/send.ts"
 import { deadAddress, listening, relay } from "../remoting/loopback.ts"
 import { behaviour, client, createTopic, eventually, target, unique } from "../support/target.ts"

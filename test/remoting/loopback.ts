@@ -1,6 +1,6 @@
 import { Effect } from "effect"
 import * as net from "node:net"
-import * as Address from "../../src/model/Address.ts"
+import * as Address from "../../src/model/address.ts"
 
 /** Runs a server on a free loopback port while the scope lasts, and gives its address. */
 export const listening = (server: net.Server, host: string = "127.0.0.1") => {

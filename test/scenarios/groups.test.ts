@@ -4,7 +4,7 @@ import { Effect, Layer } from "effect"
 import { TestClock } from "effect/testing"
 import { toRoute } from "../../src/cluster/Route.ts"
 import { Command, Consumer, RemotingClient, Subscription } from "../../src/index.ts"
-import type { RequestHandler } from "../../src/remoting/RequestHandlers.ts"
+import type { RequestHandler } from "../../src/remoting/requestHandlers.ts"
 import { Requests, TestRocketMQ } from "../../src/testing/index.ts"
 import { collect, queueOn, scenario, texts, topic } from "./support.ts"
 

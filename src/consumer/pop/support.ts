@@ -8,7 +8,7 @@ import { retryPrefix } from "../../protocol/names.ts"
 import { GetTopicConfig } from "../../protocol/requests/topics.ts"
 import { makeCall } from "../../remoting/call.ts"
 import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
-import type { Binding } from "../Binding.ts"
+import type { Binding } from "../group/subscriptions.ts"
 
 // If this member died while it held such a batch, the broker would fail to hand it out again.
 const checkQueueType = Effect.fnUntraced(function* (address: string, topic: string) {

@@ -1,10 +1,10 @@
 import type * as Effect from "effect/Effect"
 import type { MessageQueue } from "../../model/Message.ts"
 import { deadLetterPrefix, retryPrefix } from "../../protocol/names.ts"
-import type { SendBack } from "../SendBack.ts"
-import type { Hold } from "./Locks.ts"
-import type { MakePuller } from "./Puller.ts"
-import type { StartContext } from "./start.ts"
+import type { SendBack } from "../handling/sendBack.ts"
+import type { Hold } from "./brokerLocks.ts"
+import type { MakePuller } from "./pullRequest.ts"
+import type { StartContext } from "./startOffsets.ts"
 
 /** What all the queues of one consumer share. */
 export interface QueueContext extends StartContext {

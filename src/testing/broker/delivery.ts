@@ -2,9 +2,9 @@
 import { deadLetterTopic } from "../../protocol/names.ts"
 import { decodeProperties, encodeProperties, Property } from "../../protocol/Properties.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import { Refusal } from "../server/Handler.ts"
-import { type Broker, scheduleTopic } from "./Broker.ts"
-import type { Draft, Entry } from "./Store.ts"
+import { Refusal } from "../server/handler.ts"
+import { type Broker, scheduleTopic } from "./broker.ts"
+import type { Draft, Entry } from "./store.ts"
 
 export const timerTopic = "rmq_sys_wheel_timer"
 const maxTimerMillis = 3 * 24 * 3_600_000

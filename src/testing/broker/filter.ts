@@ -3,10 +3,10 @@ import { decodeProperties, Property } from "../../protocol/Properties.ts"
 import type { SubscriptionData } from "../../protocol/requests/membership.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { parseTags } from "../../protocol/Tags.ts"
-import { Refusal } from "../server/Handler.ts"
-import type { Broker } from "./Broker.ts"
+import { Refusal } from "../server/handler.ts"
+import type { Broker } from "./broker.ts"
 import { compileSql } from "./sql.ts"
-import type { Entry } from "./Store.ts"
+import type { Entry } from "./store.ts"
 
 export type Filter = (entry: Entry) => boolean
 

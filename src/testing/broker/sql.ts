@@ -6,7 +6,7 @@
  * test      = BETWEEN number AND number | IN "(" string ("," string)* ")" | (CONTAINS | STARTSWITH | ENDSWITH) string
  */
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import { Refusal } from "../server/Handler.ts"
+import { Refusal } from "../server/handler.ts"
 
 type Properties = Readonly<Record<string, string>>
 /** Undefined is SQL's unknown, which a missing property gives. */

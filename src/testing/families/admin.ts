@@ -11,9 +11,9 @@ import {
   UpdateBrokerConfig,
 } from "../../protocol/requests/topics.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import type { Broker } from "../broker/Broker.ts"
-import { type Family, handle, Refusal } from "../server/Handler.ts"
-import type { NameServer } from "../server/NameServer.ts"
+import type { Broker } from "../broker/broker.ts"
+import { type Family, handle, Refusal } from "../server/handler.ts"
+import type { NameServer } from "../server/nameServer.ts"
 import { groupAdmin, queuesOf } from "./adminGroups.ts"
 
 const maxQueryResults = 64

@@ -9,9 +9,9 @@ import {
 } from "../../protocol/requests/adminGroups.ts"
 import { ResetConsumerOffsets } from "../../protocol/requests/callbacks.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import type { Broker } from "../broker/Broker.ts"
-import { defaultGroupConfig } from "../broker/Group.ts"
-import { type Family, handle, Refusal } from "../server/Handler.ts"
+import type { Broker } from "../broker/broker.ts"
+import { defaultGroupConfig } from "../broker/group.ts"
+import { type Family, handle, Refusal } from "../server/handler.ts"
 import { offsetAt } from "./offsets.ts"
 
 type Reset = Input<typeof ResetGroup>

@@ -1,6 +1,6 @@
 import { LockQueues, UnlockQueues } from "../../protocol/requests/locks.ts"
-import type { Broker } from "../broker/Broker.ts"
-import { type Family, handle } from "../server/Handler.ts"
+import type { Broker } from "../broker/broker.ts"
+import { type Family, handle } from "../server/handler.ts"
 
 /** Queue locks. They are advisory: pulls and commits ignore them. */
 export const locks: Family<Broker> = (broker) => [

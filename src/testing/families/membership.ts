@@ -7,9 +7,9 @@ import {
   Unregister,
 } from "../../protocol/requests/membership.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import type { Broker } from "../broker/Broker.ts"
+import type { Broker } from "../broker/broker.ts"
 import { filterOf } from "../broker/filter.ts"
-import { type Family, handle, Refusal } from "../server/Handler.ts"
+import { type Family, handle, Refusal } from "../server/handler.ts"
 
 /** Joining and leaving groups, and who is in them. */
 export const membership: Family<Broker> = (broker) => [

@@ -8,8 +8,8 @@ import {
   SearchOffset,
 } from "../../protocol/requests/offsets.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import type { Broker } from "../broker/Broker.ts"
-import { type Family, handle, Refusal } from "../server/Handler.ts"
+import type { Broker } from "../broker/broker.ts"
+import { type Family, handle, Refusal } from "../server/handler.ts"
 
 /** Stores a group's offset. What a slave is told is lost, as it is once a real one copies from its master again. */
 export const commit = (broker: Broker, group: string, topic: string, queueId: number, offset: number): void => {

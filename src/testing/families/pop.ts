@@ -12,12 +12,12 @@ import {
 } from "../../protocol/requests/pop.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { StoredMessage } from "../../protocol/StoredMessage.ts"
-import type { Broker } from "../broker/Broker.ts"
+import type { Broker } from "../broker/broker.ts"
 import { withProperties } from "../broker/delivery.ts"
 import { makeFilter } from "../broker/filter.ts"
-import type { Group } from "../broker/Group.ts"
-import { PopQueue } from "../broker/PopQueue.ts"
-import { type Call, type Family, handle, Refusal } from "../server/Handler.ts"
+import type { Group } from "../broker/group.ts"
+import { PopQueue } from "../broker/popQueue.ts"
+import { type Call, type Family, handle, Refusal } from "../server/handler.ts"
 import { scan } from "./pull.ts"
 
 type Reader = Input<typeof AwaitMessages>

@@ -3,10 +3,10 @@ import type { Input } from "../../protocol/Request.ts"
 import { Perm } from "../../protocol/requests/nameServer.ts"
 import { Pull, PullFlag } from "../../protocol/requests/pull.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import type { Broker } from "../broker/Broker.ts"
+import type { Broker } from "../broker/broker.ts"
 import { everything, type Filter, filterOf, makeFilter } from "../broker/filter.ts"
-import type { Entry, Queue } from "../broker/Store.ts"
-import { type Call, type Family, handle, Refusal } from "../server/Handler.ts"
+import type { Entry, Queue } from "../broker/store.ts"
+import { type Call, type Family, handle, Refusal } from "../server/handler.ts"
 import { commit } from "./offsets.ts"
 
 type PullInput = Input<typeof Pull>

@@ -1,10 +1,10 @@
 import { Property } from "../../protocol/Properties.ts"
 import { Recall } from "../../protocol/requests/send.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import type { Broker } from "../broker/Broker.ts"
+import type { Broker } from "../broker/broker.ts"
 import { timerTopic } from "../broker/delivery.ts"
 import { region } from "../options.ts"
-import { type Family, handle, Refusal } from "../server/Handler.ts"
+import { type Family, handle, Refusal } from "../server/handler.ts"
 
 export const recallHandle = (topic: string, brokerName: string, time: number, messageId: string): string =>
   Buffer.from(`v1 ${topic} ${brokerName} ${time} ${messageId}`)

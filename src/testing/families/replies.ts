@@ -1,10 +1,10 @@
 import { decodeProperties, Property } from "../../protocol/Properties.ts"
 import { PushReply, SendLongForm, SendReply } from "../../protocol/requests/send.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import type { Broker } from "../broker/Broker.ts"
+import type { Broker } from "../broker/broker.ts"
 import { withProperties } from "../broker/delivery.ts"
 import { region } from "../options.ts"
-import { type Call, type Family, handle, Refusal } from "../server/Handler.ts"
+import { type Call, type Family, handle, Refusal } from "../server/handler.ts"
 import { admit, type SendInput, storedReply } from "./send.ts"
 
 const SendReplyLongForm = { ...SendLongForm, code: 324 }

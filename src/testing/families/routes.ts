@@ -3,9 +3,9 @@ import { asBuffer } from "../../protocol/Bytes.ts"
 import { type BrokerData, GetClusterInfo, GetRoute } from "../../protocol/requests/nameServer.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { clusterName } from "../options.ts"
-import { type Family, handle, Refusal } from "../server/Handler.ts"
-import type { NameServer } from "../server/NameServer.ts"
-import type { Session } from "../server/Session.ts"
+import { type Family, handle, Refusal } from "../server/handler.ts"
+import type { NameServer } from "../server/nameServer.ts"
+import type { Session } from "../server/session.ts"
 
 // From this client version, a 5.x NameServer writes routes as standard JSON.
 const standardJsonVersion = 401

@@ -3,9 +3,9 @@ import { encodeOffsetId } from "../../protocol/OffsetId.ts"
 import { decodeProperties, Property } from "../../protocol/Properties.ts"
 import { SendBack } from "../../protocol/requests/pull.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import type { Broker } from "../broker/Broker.ts"
+import type { Broker } from "../broker/broker.ts"
 import { deadLetter, storeAtLevel, withProperties } from "../broker/delivery.ts"
-import { type Family, handle, Refusal } from "../server/Handler.ts"
+import { type Family, handle, Refusal } from "../server/handler.ts"
 
 // A first retry waits at this level, and each later one at the next.
 const firstLevel = 3

@@ -1,8 +1,8 @@
 import { isSystemName } from "../../protocol/names.ts"
 import { CreateTopic } from "../../protocol/requests/topics.ts"
-import type { Broker } from "../broker/Broker.ts"
+import type { Broker } from "../broker/broker.ts"
 import { clusterName } from "../options.ts"
-import { type Family, handle, Refusal } from "../server/Handler.ts"
+import { type Family, handle, Refusal } from "../server/handler.ts"
 
 /** Why RocketMQ would refuse this topic name, if it would. */
 export const topicNameFault = (topic: string): string | undefined => {

@@ -1,7 +1,7 @@
 import { DateTime, Effect, Stream } from "effect"
 import { fileURLToPath } from "node:url"
 import { describe, expect, inject } from "vitest"
-import * as Offsets from "../../../src/cluster/Offsets.ts"
+import * as Offsets from "../../../src/cluster/offsets.ts"
 import { ClientConfig, Command, Reader, RemotingClient, RouteCache } from "../../../src/index.ts"
 import { member, numbers, send, sorted, texts, toQueue } from "../../consumer/support.ts"
 import { behaviour, client, createTopic, eventually, unique } from "../../support/target.ts"

@@ -1,0 +1,149 @@
+import * as Effect from "effect/Effect"
+import * as Order from "effect/Order"
+import { RouteCache } from "../../cluster/RouteCache.ts"
+import type { InvalidConfigError, InvalidNameError } from "../../model/errors.ts"
+import { integerOption } from "../../model/options.ts"
+import { deadLetterTopic, retryTopic } from "../../protocol/names.ts"
+import { CreateGroup, DeleteGroup } from "../../protocol/requests/adminGroups.ts"
+import { GetConsumerConnections } from "../../protocol/requests/membership.ts"
+import { ResponseCode } from "../../protocol/ResponseCode.ts"
+import { makeCall, orNone } from "../../remoting/call.ts"
+import * as DeadLetters from "./deadLetters.ts"
+import { type AdminError, type GroupNotFoundError, UnsafeOperationError } from "../errors.ts"
+import * as GroupLookup from "./groupLookup.ts"
+import * as Names from "../names.ts"
+import { across, beforehand, brokersOf, changeTimeout, masterServer } from "../servers.ts"
+import * as Topics from "../topics/topics.ts"
+
+/** The settings that brokers keep for a group. */
+export interface CreateGroupOptions {
+  /** For members that state no limit of their own. Default: 17. */
+  readonly maxAttempts?: number | undefined
+  /** `false` makes brokers refuse the group's reads. Default: true. */
+  readonly enabled?: boolean | undefined
+  /** Needed when the NameServers know more than one. */
+  readonly cluster?: string | undefined
+}
+
+/** One running consumer. */
+export interface Member {
+  readonly clientId: string
+  /** Where one broker sees it connect from. */
+  readonly address: string
+  /** As it announces itself: `JAVA`, `GO`, or `OTHER` for this client. */
+  readonly language: string | undefined
+  /** The brokers that it is connected to. */
+  readonly brokers: ReadonlyArray<string>
+}
+
+/** A group's running members, and the filters that brokers hold for it. */
+export interface GroupMembers {
+  readonly group: string
+  readonly members: ReadonlyArray<Member>
+  readonly subscriptions: ReadonlyArray<{ readonly topic: string; readonly filter: string }>
+}
+
+export interface GroupOperations {
+  /** Creates a consumer group on every master of a cluster, or replaces its settings. */
+  readonly createGroup: (
+    group: string,
+    options?: CreateGroupOptions,
+  ) => Effect.Effect<void, InvalidNameError | InvalidConfigError | AdminError<void>>
+  /**
+   * Deletes a group with its offsets, retries and dead letters. Without `force`, refuses while it has members, or dead
+   * letters that were never redriven.
+   */
+  readonly deleteGroup: (
+    group: string,
+    options?: { readonly force?: boolean | undefined },
+  ) => Effect.Effect<void, InvalidNameError | GroupNotFoundError | UnsafeOperationError | AdminError<void>>
+  readonly members: (
+    group: string,
+  ) => Effect.Effect<GroupMembers, InvalidNameError | GroupNotFoundError | AdminError<GroupMembers>>
+}
+
+export const make = Effect.gen(function* () {
+  const routes = yield* RouteCache
+  const names = yield* Names.make
+  const call = yield* makeCall
+  const lookup = yield* GroupLookup.make
+  const deadLetters = yield* DeadLetters.make
+  const { deleteTopic } = yield* Topics.make
+
+  const connectionsAt = (address: string, consumerGroup: string) =>
+    call(address, GetConsumerConnections, { consumerGroup }).pipe(orNone(ResponseCode.ConsumerNotOnline))
+
+  const createGroup: GroupOperations["createGroup"] = Effect.fn("Admin.createGroup")(function* (name, options = {}) {
+    const body = {
+      groupName: yield* names.group(name),
+      retryMaxTimes: (yield* integerOption("maxAttempts", options.maxAttempts ?? 17, 1, 2 ** 31 - 1)) - 1,
+      consumeEnable: options.enabled ?? true,
+    }
+    yield* across(
+      `create the group ${name}`,
+      (yield* brokersOf(yield* routes.cluster, options.cluster)).map(masterServer),
+      (address) => call(address, CreateGroup, { body }, changeTimeout),
+      () => undefined,
+    )
+  })
+
+  const deleteGroup: GroupOperations["deleteGroup"] = Effect.fn("Admin.deleteGroup")(function* (name, options) {
+    const group = yield* names.group(name)
+    const operation = `delete the group ${name}`
+    const { masters } = yield* lookup.find(group)
+    const objections = yield* beforehand(
+      `check that the group ${name} is unused`,
+      options?.force ? [] : masters,
+      (address) =>
+        Effect.gen(function* () {
+          if ((yield* connectionsAt(address, group))?.body.connectionSet.length)
+            return ["it has running members. Stop them"]
+          return (yield* deadLetters.countAt(address, group)) > 0 ? ["it has dead letters. Redrive them"] : []
+        }),
+    )
+    const [objection] = objections.flat()
+    if (objection !== undefined)
+      return yield* new UnsafeOperationError({ operation, reason: `${objection}, or use force` })
+    // Topics first: the group must still be found when a failed deletion is run again.
+    for (const topic of [retryTopic(group), deadLetterTopic(group)]) {
+      yield* Effect.catchTag(deleteTopic(topic), "TopicNotFoundError", () => Effect.void)
+    }
+    yield* across(
+      operation,
+      masters,
+      (address) =>
+        call(address, DeleteGroup, { groupName: group, removeOffset: true, cleanOffset: true }, changeTimeout),
+      () => undefined,
+    )
+  })
+
+  const members: GroupOperations["members"] = Effect.fn("Admin.members")(function* (name) {
+    const group = yield* names.group(name)
+    return yield* across(
+      `list the members of ${name}`,
+      (yield* lookup.find(group)).masters,
+      (address, master) => Effect.map(connectionsAt(address, group), (reply) => ({ master, seen: reply?.body })),
+      (parts): GroupMembers => {
+        const byId = new Map<string, Member>()
+        const filters = new Map<string, string>()
+        for (const { master, seen } of parts) {
+          for (const { clientAddr, clientId, language } of seen?.connectionSet ?? []) {
+            const brokers = [...new Set(byId.get(clientId)?.brokers).add(master.name)]
+            byId.set(clientId, { clientId, address: clientAddr, language, brokers })
+          }
+          for (const { subString, topic } of Object.values(seen?.subscriptionTable ?? {})) filters.set(topic, subString)
+        }
+        filters.delete(retryTopic(group))
+        return {
+          group: name,
+          members: [...byId.values()].toSorted((a, b) => Order.String(a.clientId, b.clientId)),
+          subscriptions: [...filters]
+            .map(([topic, filter]) => ({ topic: names.unwrap(topic), filter }))
+            .toSorted((a, b) => Order.String(a.topic, b.topic)),
+        }
+      },
+    )
+  })
+
+  return { createGroup, deleteGroup, members } satisfies GroupOperations
+})

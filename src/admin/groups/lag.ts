@@ -1,0 +1,103 @@
+import type * as DateTime from "effect/DateTime"
+import * as Effect from "effect/Effect"
+import type { InvalidNameError, TopicNotFoundError } from "../../model/errors.ts"
+import { compareQueues, type MessageQueue } from "../../model/Message.ts"
+import { deadLetterTopic } from "../../protocol/names.ts"
+import { GetConsumeStats } from "../../protocol/requests/adminGroups.ts"
+import { GetMaxOffset, QueryOffset } from "../../protocol/requests/offsets.ts"
+import { ResponseCode } from "../../protocol/ResponseCode.ts"
+import { makeCall, orNone } from "../../remoting/call.ts"
+import * as DeadLetters from "./deadLetters.ts"
+import type { AdminError, GroupNotFoundError } from "../errors.ts"
+import * as GroupLookup from "./groupLookup.ts"
+import * as Names from "../names.ts"
+import { across, type Holder, makeLocate } from "../servers.ts"
+import { timeOrNone } from "../time.ts"
+
+/** How far a group is behind in one queue. */
+export interface QueueLag {
+  readonly queue: MessageQueue
+  readonly maxOffset: number
+  /** What the group last committed, or 0. */
+  readonly offset: number
+  readonly lag: number
+  /** When the last message that it finished was stored. */
+  readonly caughtUpTo: DateTime.Utc | undefined
+}
+
+/** How far a group is behind. */
+export interface GroupLag {
+  readonly group: string
+  /** The sum over `queues`. */
+  readonly lag: number
+  readonly queues: ReadonlyArray<QueueLag>
+  /** Those that have not been redriven. They are no part of `lag`. */
+  readonly deadLetters: number
+}
+
+export interface LagOperation {
+  /** In one topic, or in all in which the group has an offset, its retry topic included. */
+  readonly lag: (
+    group: string,
+    options?: { readonly topic?: string | undefined },
+  ) => Effect.Effect<GroupLag, InvalidNameError | GroupNotFoundError | TopicNotFoundError | AdminError<GroupLag>>
+}
+
+export const make = Effect.gen(function* () {
+  const names = yield* Names.make
+  const call = yield* makeCall
+  const locate = yield* makeLocate
+  const lookup = yield* GroupLookup.make
+  const deadLetters = yield* DeadLetters.make
+
+  const lagAt = Effect.fnUntraced(function* (address: string, consumerGroup: string, topic: string, holder?: Holder) {
+    const rows = [...(yield* call(address, GetConsumeStats, { consumerGroup, topic })).body.offsetTable]
+    // RocketMQ 4 says nothing of a topic to which the running members do not subscribe.
+    for (let queueId = rows.length; holder !== undefined && queueId < holder.queues.readQueueNums; queueId++) {
+      const max = yield* call(address, GetMaxOffset, { topic, queueId })
+      const stored = yield* call(address, QueryOffset, { consumerGroup, topic, queueId }).pipe(
+        orNone(ResponseCode.QueryNotFound),
+      )
+      const progress = { brokerOffset: max.offset, consumerOffset: stored?.offset ?? 0, lastTimestamp: 0 }
+      rows.push([{ topic, brokerName: holder.name, queueId }, progress])
+    }
+    return rows.map(([queue, { brokerOffset, consumerOffset, lastTimestamp }]): QueueLag => ({
+      queue: { ...queue, topic: names.unwrap(topic) },
+      maxOffset: brokerOffset,
+      offset: consumerOffset,
+      lag: Math.max(brokerOffset - consumerOffset, 0),
+      caughtUpTo: timeOrNone(lastTimestamp),
+    }))
+  })
+
+  const lag: LagOperation["lag"] = Effect.fn("Admin.lag")(function* (name, options) {
+    const group = yield* names.group(name)
+    const only = options?.topic === undefined ? undefined : yield* names.topic(options.topic)
+    const holders = only === undefined ? [] : yield* locate(only)
+    const found = yield* lookup.find(group)
+    // Each broker is asked for each topic, since one on which the group never committed would leave it out.
+    const topics = only === undefined ? [...found.topics].filter((topic) => topic !== deadLetterTopic(group)) : [only]
+    return yield* across(
+      `measure the lag of ${name}`,
+      only === undefined ? found.masters : holders,
+      Effect.fnUntraced(function* (address, master) {
+        const failure = found.failures.get(master.name)
+        if (failure !== undefined) return yield* failure
+        const holder = holders.find((candidate) => candidate.name === master.name)
+        const queues = yield* Effect.forEach(topics, (topic) => lagAt(address, group, topic, holder))
+        return { queues: queues.flat(), dead: yield* deadLetters.countAt(address, group) }
+      }),
+      (parts): GroupLag => {
+        const queues = parts.flatMap((part) => part.queues).toSorted((a, b) => compareQueues(a.queue, b.queue))
+        return {
+          group: name,
+          lag: queues.reduce((sum, queue) => sum + queue.lag, 0),
+          queues,
+          deadLetters: parts.reduce((sum, part) => sum + part.dead, 0),
+        }
+      },
+    )
+  })
+
+  return { lag } satisfies LagOperation
+})

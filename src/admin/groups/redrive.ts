@@ -1,0 +1,135 @@
+import * as Effect from "effect/Effect"
+import { plainPull } from "../../cluster/offsets.ts"
+import { ClientConfig } from "../../model/ClientConfig.ts"
+import type { InvalidConfigError, InvalidNameError } from "../../model/errors.ts"
+import type { MessageQueue } from "../../model/Message.ts"
+import { integerOption } from "../../model/options.ts"
+import { toolsGroup } from "../../protocol/names.ts"
+import { LockQueues, UnlockQueues } from "../../protocol/requests/locks.ts"
+import { CommitOffset } from "../../protocol/requests/offsets.ts"
+import { Pull, SendBack } from "../../protocol/requests/pull.ts"
+import { ResponseCode } from "../../protocol/ResponseCode.ts"
+import { makeCall } from "../../remoting/call.ts"
+import * as DeadLetters from "./deadLetters.ts"
+import { type AdminError, BrokerNotReadyError, type GroupNotFoundError, type ServerError } from "../errors.ts"
+import * as GroupLookup from "./groupLookup.ts"
+import * as Names from "../names.ts"
+import { across } from "../servers.ts"
+
+/** The options of `admin.redrive`. */
+export interface RedriveOptions {
+  /** The most to redrive, over all brokers. Default: all that are there at the start. */
+  readonly limit?: number | undefined
+  /** Runs after each one, with the count so far. */
+  readonly onProgress?: ((redriven: number) => Effect.Effect<void>) | undefined
+}
+
+export interface RedriveOperation {
+  /**
+   * Gives each dead letter one more attempt, in this group only, and counts them. One that fails again becomes a dead
+   * letter again.
+   */
+  readonly redrive: (
+    group: string,
+    options?: RedriveOptions,
+  ) => Effect.Effect<number, InvalidNameError | InvalidConfigError | GroupNotFoundError | AdminError<number>>
+}
+
+interface Run {
+  readonly group: string
+  /** Owns the locks, so that two runs exclude each other even on one client. */
+  readonly id: string
+  readonly onProgress: RedriveOptions["onProgress"]
+  allowance: number
+  redriven: number
+}
+
+// The lock lasts 60 seconds and is renewed for each page.
+const pageSize = 16
+
+export const make = Effect.gen(function* () {
+  const { clientId } = yield* ClientConfig
+  const names = yield* Names.make
+  const call = yield* makeCall
+  const lookup = yield* GroupLookup.make
+  const deadLetters = yield* DeadLetters.make
+  let runs = 0
+
+  // Not in the group's name: while that holds any lock, RocketMQ 5 dead-letters whatever is sent to its retry topic.
+  const lockBody = (run: Run, mqSet: ReadonlyArray<MessageQueue>) => ({
+    body: { consumerGroup: toolsGroup, clientId: run.id, mqSet },
+  })
+
+  const lock = Effect.fnUntraced(function* (address: string, run: Run, queues: ReadonlyArray<MessageQueue>) {
+    const { body } = yield* call(address, LockQueues, lockBody(run, queues))
+    if (body.lockOKMQSet.length === queues.length) return
+    return yield* new BrokerNotReadyError({
+      reason: "Another redrive of this group is running. If that one was killed, try again in a minute.",
+    })
+  })
+
+  const redriveQueue = Effect.fnUntraced(function* (address: string, run: Run, waiting: DeadLetters.Waiting) {
+    const { end, queue } = waiting
+    const { group } = run
+    for (let next = waiting.from; next < end && run.allowance > 0;) {
+      yield* lock(address, run, [queue])
+      const page = yield* call(address, Pull, {
+        ...queue,
+        ...plainPull,
+        consumerGroup: group,
+        queueOffset: next,
+        maxMsgNums: Math.min(pageSize, end - next),
+      })
+      if (page.code === ResponseCode.PullNotFound) return
+      for (const { commitLogOffset: offset, queueOffset } of page.body) {
+        if (run.allowance === 0) return
+        run.allowance--
+        // The offset moves only once the copy is stored, and an interruption cannot come between the two.
+        yield* Effect.gen(function* () {
+          const { brokerName } = queue
+          yield* call(address, SendBack, { group, offset, brokerName, delayLevel: 1, maxReconsumeTimes: 2 ** 31 - 1 })
+          run.redriven++
+          yield* call(address, CommitOffset, { ...queue, consumerGroup: group, commitOffset: queueOffset + 1 })
+        }).pipe(Effect.uninterruptible)
+        if (run.onProgress) yield* run.onProgress(run.redriven)
+      }
+      next = page.nextBeginOffset
+    }
+  })
+
+  const redriveAt = Effect.fnUntraced(function* (address: string, run: Run): Effect.fn.Return<void, ServerError> {
+    const queues = (yield* deadLetters.waitingAt(address, run.group)).map(({ queue }) => queue)
+    if (queues.length === 0) return
+    if ((yield* lookup.configAt(address, run.group))?.retryQueueNums === 0) {
+      return yield* new BrokerNotReadyError({
+        reason:
+          "The group has no retry queue here, so the broker would discard the messages. Set its retryQueueNums to 1.",
+      })
+    }
+    yield* Effect.gen(function* () {
+      yield* lock(address, run, queues)
+      // Read again: another run may have ended just before the lock was granted.
+      for (const waiting of yield* deadLetters.waitingAt(address, run.group)) {
+        if (queues.some(({ queueId }) => queueId === waiting.queue.queueId)) yield* redriveQueue(address, run, waiting)
+      }
+    }).pipe(Effect.ensuring(Effect.ignore(call(address, UnlockQueues, lockBody(run, queues)))))
+  })
+
+  const redrive: RedriveOperation["redrive"] = Effect.fn("Admin.redrive")(function* (name, options = {}) {
+    const run: Run = {
+      group: yield* names.group(name),
+      id: `${clientId}#redrive-${++runs}`,
+      onProgress: options.onProgress,
+      allowance: yield* integerOption("limit", options.limit ?? Number.MAX_SAFE_INTEGER),
+      redriven: 0,
+    }
+    return yield* across(
+      `redrive the dead letters of ${name}`,
+      (yield* lookup.find(run.group)).masters,
+      (address) => redriveAt(address, run),
+      () => run.redriven,
+    )
+  })
+
+  return { redrive } satisfies RedriveOperation
+})

@@ -1,0 +1,175 @@
+import type * as DateTime from "effect/DateTime"
+import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
+import type { NameServerError } from "../../cluster/nameServers.ts"
+import { RouteCache } from "../../cluster/RouteCache.ts"
+import { isVersion5 } from "../../model/Command.ts"
+import { type InvalidNameError, NameServerUnavailableError, type TopicNotFoundError } from "../../model/errors.ts"
+import type { MessageQueue } from "../../model/Message.ts"
+import { deadLetterPrefix, isSystemName, retryPrefix } from "../../protocol/names.ts"
+import { Perm } from "../../protocol/requests/nameServer.ts"
+import { CommitOffset, GetMaxOffset, GetMinOffset } from "../../protocol/requests/offsets.ts"
+import {
+  DeleteRoute,
+  DeleteTopic,
+  GetTopicConfig,
+  GetTopicGroups,
+  GetTopicStats,
+  ListTopics,
+} from "../../protocol/requests/topics.ts"
+import { makeCall } from "../../remoting/call.ts"
+import type { AdminError } from "../errors.ts"
+import * as Names from "../names.ts"
+import { across, changeTimeout, type Holder, makeLocate, queueIds, serversOf } from "../servers.ts"
+import { timeOrNone } from "../time.ts"
+
+/** What clients may do with a topic on a broker. */
+export type Permission = "read-write" | "read" | "write" | "none"
+
+export const permissionBits: Readonly<Record<Permission, number>> = {
+  "read-write": Perm.Read | Perm.Write,
+  read: Perm.Read,
+  write: Perm.Write,
+  none: 0,
+}
+
+const permissionOf = (perm: number): Permission =>
+  perm & Perm.Read ? (perm & Perm.Write ? "read-write" : "read") : perm & Perm.Write ? "write" : "none"
+
+/** A topic's settings on one broker. */
+export interface TopicSettings {
+  readonly brokerName: string
+  readonly readQueues: number
+  readonly writeQueues: number
+  readonly permission: Permission
+  readonly flags: number
+  /** Empty on RocketMQ 4. */
+  readonly attributes: Readonly<Record<string, string>>
+}
+
+/** What one queue holds: the offsets from `minOffset` up to, but not including, `maxOffset`. */
+export interface QueueState {
+  readonly queue: MessageQueue
+  readonly minOffset: number
+  readonly maxOffset: number
+  readonly lastStoredAt: DateTime.Utc | undefined
+}
+
+/** A topic as its brokers have it. */
+export interface TopicDescription {
+  readonly topic: string
+  readonly brokers: ReadonlyArray<TopicSettings>
+  readonly queues: ReadonlyArray<QueueState>
+  /** How many messages are stored. */
+  readonly messages: number
+  /** The groups that subscribe to it now, or have an offset in it. */
+  readonly groups: ReadonlyArray<string>
+}
+
+export interface TopicOperations {
+  /** The topics of this namespace, sorted. `all` adds retry, dead-letter and RocketMQ's own topics. */
+  readonly listTopics: (options?: { readonly all?: boolean }) => Effect.Effect<ReadonlyArray<string>, NameServerError>
+  readonly describeTopic: (
+    topic: string,
+  ) => Effect.Effect<TopicDescription, InvalidNameError | TopicNotFoundError | AdminError<TopicDescription>>
+  /** Deletes the topic, its messages and every group's offsets in it, from its brokers and then the NameServers. */
+  readonly deleteTopic: (topic: string) => Effect.Effect<void, InvalidNameError | TopicNotFoundError | AdminError<void>>
+}
+
+export const make = Effect.gen(function* () {
+  const routes = yield* RouteCache
+  const names = yield* Names.make
+  const call = yield* makeCall
+  const locate = yield* makeLocate
+
+  const listTopics: TopicOperations["listTopics"] = Effect.fn("Admin.listTopics")(function* (options) {
+    const brokers = yield* routes.cluster
+    // All of them, because one that has just restarted knows only some brokers.
+    const replies = yield* Effect.forEach(
+      yield* routes.nameServers,
+      (address) => Effect.result(Effect.mapError(call(address, ListTopics, {}), (cause) => ({ address, cause }))),
+      { concurrency: "unbounded" },
+    )
+    const attempts = replies.filter(Result.isFailure).map(({ failure }) => failure)
+    if (attempts.length === replies.length) return yield* new NameServerUnavailableError({ attempts })
+    const topics = replies.filter(Result.isSuccess).flatMap(({ success }) => success.body.topicList)
+    if (options?.all) return names.own(topics)
+    const builtIn = new Set(brokers.flatMap(({ cluster, name }) => [name, cluster, `${cluster}_REPLY_TOPIC`]))
+    const isInternal = (topic: string): boolean =>
+      isSystemName(topic) || builtIn.has(topic) || topic.startsWith(retryPrefix) || topic.startsWith(deadLetterPrefix)
+    return names.own(topics.filter((topic) => !isInternal(topic)))
+  })
+
+  const describeAt = Effect.fnUntraced(function* (topic: string, address: string, holder: Holder) {
+    const { body, version } = yield* call(address, GetTopicStats, { topic })
+    const stats = new Map([...body.offsetTable].map(([{ queueId }, state]) => [queueId, state]))
+    const queues: Array<QueueState> = []
+    for (const queueId of queueIds(holder)) {
+      const known = stats.get(queueId)
+      queues.push({
+        queue: { topic: names.unwrap(topic), brokerName: holder.name, queueId },
+        minOffset: known?.minOffset ?? Math.max((yield* call(address, GetMinOffset, { topic, queueId })).offset, 0),
+        maxOffset: known?.maxOffset ?? (yield* call(address, GetMaxOffset, { topic, queueId })).offset,
+        lastStoredAt: timeOrNone(known?.lastUpdateTimestamp ?? 0),
+      })
+    }
+    const settings: TopicSettings = {
+      brokerName: holder.name,
+      readQueues: holder.queues.readQueueNums,
+      writeQueues: holder.queues.writeQueueNums,
+      permission: permissionOf(holder.queues.perm),
+      flags: holder.queues.topicSysFlag ?? 0,
+      attributes: isVersion5(version) ? ((yield* call(address, GetTopicConfig, { topic })).body.attributes ?? {}) : {},
+    }
+    return { settings, queues, groups: (yield* call(address, GetTopicGroups, { topic })).body.groupList }
+  })
+
+  const describeTopic: TopicOperations["describeTopic"] = Effect.fn("Admin.describeTopic")(function* (name) {
+    const topic = yield* names.topic(name)
+    return yield* across(
+      `describe the topic ${name}`,
+      yield* locate(topic),
+      (address, holder) => describeAt(topic, address, holder),
+      (parts): TopicDescription => {
+        const queues = parts.flatMap((part) => part.queues)
+        return {
+          topic: name,
+          brokers: parts.map((part) => part.settings),
+          queues,
+          messages: queues.reduce((sum, { maxOffset, minOffset }) => sum + maxOffset - minOffset, 0),
+          groups: [...new Set(parts.flatMap((part) => part.groups))].map(names.unwrap).toSorted(),
+        }
+      },
+    )
+  })
+
+  const deleteAt = Effect.fnUntraced(function* (topic: string, address: string, holder: Holder) {
+    const { version } = yield* call(address, DeleteTopic, { topic }, changeTimeout)
+    if (isVersion5(version)) return
+    // RocketMQ 4 keeps the offsets, with which groups would skip the first messages of a new topic of this name.
+    for (const consumerGroup of (yield* call(address, GetTopicGroups, { topic })).body.groupList) {
+      for (const queueId of queueIds(holder)) {
+        yield* call(address, CommitOffset, { consumerGroup, topic, queueId, commitOffset: 0 })
+      }
+    }
+  })
+
+  const deleteTopic: TopicOperations["deleteTopic"] = Effect.fn("Admin.deleteTopic")(function* (name) {
+    const topic = yield* names.topic(name)
+    yield* across(
+      `delete the topic ${name}`,
+      (yield* locate(topic)).flatMap((holder) => serversOf(holder.broker).map((server) => ({ ...server, holder }))),
+      (address, { holder }) => deleteAt(topic, address, holder),
+      () => undefined,
+    )
+    yield* across(
+      `delete the route of ${name}`,
+      (yield* routes.nameServers).map((address) => ({ name: "NameServer", address })),
+      (address) => call(address, DeleteRoute, { topic }),
+      () => undefined,
+    )
+    yield* routes.forget(topic)
+  })
+
+  return { listTopics, describeTopic, deleteTopic } satisfies TopicOperations
+})

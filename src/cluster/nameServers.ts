@@ -1,0 +1,128 @@
+import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
+import type * as Scope from "effect/Scope"
+import { parseNameServers } from "../model/address.ts"
+import { monotonicClock } from "../runtime/background.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import {
+  type Attempt,
+  type CallError,
+  type ClientClosedError,
+  ConnectionError,
+  describe,
+  NameServerUnavailableError,
+} from "../model/errors.ts"
+import { Health } from "../model/Health.ts"
+import { RemotingClient } from "../remoting/RemotingClient.ts"
+import { greet } from "./greet.ts"
+
+/** What asking the NameServers can fail with. */
+export type NameServerError = NameServerUnavailableError | ClientClosedError
+
+/** The NameServers, which share nothing and of which any one will do. */
+export interface NameServers {
+  readonly addresses: () => ReadonlyArray<string>
+  /**
+   * Asks each in turn, from the one that last answered, until one gives something. Undefined if some answered and none
+   * did: one that has just restarted knows nothing yet.
+   */
+  readonly ask: <A>(
+    question: (address: string) => Effect.Effect<A | undefined, CallError>,
+  ) => Effect.Effect<A | undefined, NameServerError>
+}
+
+const urlRefreshInterval = "2 minutes"
+const maxListSize = 64 * 1024
+// While another answers, one that failed is left alone for this long, or each missing topic would wait on it.
+const restMillis = 30_000
+
+const fetchList = (url: URL, timeout: number): Effect.Effect<ReadonlyArray<string>, NameServerUnavailableError> =>
+  Effect.tryPromise({
+    try: async (signal) => {
+      const response = await fetch(url, { signal, headers: { connection: "close" } })
+      if (!response.ok) throw new Error(`HTTP status ${response.status}`)
+      const chunks: Array<Uint8Array> = []
+      let size = 0
+      for await (const chunk of (response.body ?? []) as AsyncIterable<Uint8Array>) {
+        if ((size += chunk.length) > maxListSize) throw new Error("the list is over 64 KiB")
+        chunks.push(chunk)
+      }
+      return Buffer.concat(chunks).toString()
+    },
+    // fetch says only "fetch failed", and keeps the reason in its cause.
+    catch: (error) => describe(error instanceof TypeError && error.cause !== undefined ? error.cause : error),
+  }).pipe(
+    Effect.timeout(timeout),
+    Effect.flatMap(parseNameServers),
+    Effect.mapError((cause) => {
+      // The query may hold a token.
+      const address = url.origin + url.pathname
+      return new NameServerUnavailableError({
+        attempts: [{ address, cause: new ConnectionError({ address, notSent: true, cause }) }],
+      })
+    }),
+  )
+
+/** Fails unless one of them answers. */
+export const make: Effect.Effect<
+  NameServers,
+  NameServerUnavailableError,
+  ClientConfig | Health | RemotingClient | Scope.Scope
+> = Effect.gen(function* () {
+  const { nameServers, requestTimeout } = yield* ClientConfig
+  const health = yield* Health
+  const clock = yield* monotonicClock
+  const failedAt = new Map<string, number>()
+  let addresses = nameServers instanceof URL ? yield* fetchList(nameServers, requestTimeout) : nameServers
+
+  if (nameServers instanceof URL) {
+    yield* fetchList(nameServers, requestTimeout).pipe(
+      Effect.matchEffect({
+        onFailure: ({ message }) =>
+          health.report({ kind: "NameServerUnreachable", subject: "the list's URL", message }),
+        onSuccess: (list) => {
+          addresses = list
+          failedAt.clear()
+          return health.clear("NameServerUnreachable", "the list's URL")
+        },
+      }),
+      Effect.delay(urlRefreshInterval),
+      Effect.forever,
+      Effect.forkScoped,
+    )
+  }
+
+  const ask = Effect.fnUntraced(function* <A>(
+    question: (address: string) => Effect.Effect<A | undefined, CallError>,
+  ): Effect.fn.Return<A | undefined, NameServerError> {
+    const now = clock()
+    const lastFailure = (address: string): number => failedAt.get(address) ?? -Number.MAX_VALUE
+    const attempts: Array<Attempt> = []
+    let answered = false
+    for (const address of addresses.toSorted((a, b) => lastFailure(a) - lastFailure(b))) {
+      if (answered && now - lastFailure(address) < restMillis) break
+      const result = yield* Effect.result(question(address))
+      if (Result.isSuccess(result)) {
+        answered = true
+        failedAt.delete(address)
+        yield* health.clear("NameServerUnreachable", "all NameServers")
+        if (result.success !== undefined) return result.success
+      } else if (result.failure._tag === "ClientClosedError") {
+        return yield* result.failure
+      } else {
+        failedAt.set(address, now)
+        attempts.push({ address, cause: result.failure })
+      }
+    }
+    if (answered) return undefined
+    return yield* new NameServerUnavailableError({ attempts })
+  })
+
+  const remoting = yield* RemotingClient
+  yield* Effect.catchTag(
+    ask((address) => greet(remoting, address, requestTimeout)),
+    "ClientClosedError",
+    Effect.die,
+  )
+  return { addresses: () => addresses, ask }
+})

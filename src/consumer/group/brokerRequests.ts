@@ -1,0 +1,113 @@
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import type * as Scope from "effect/Scope"
+import { RouteCache } from "../../cluster/RouteCache.ts"
+import { summarize } from "../../runtime/redact.ts"
+import { Namespace } from "../../naming/Namespace.ts"
+import { Property } from "../../protocol/Properties.ts"
+import { toReceived } from "../../protocol/Received.ts"
+import type { Request } from "../../protocol/Request.ts"
+import * as Requests from "../../protocol/requests/callbacks.ts"
+import { MembersChanged } from "../../protocol/requests/membership.ts"
+import { propertyOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
+import { RemotingClient } from "../../remoting/RemotingClient.ts"
+import type { Membership } from "./membership.ts"
+import type { Member, Source } from "../handling/delivery.ts"
+
+/** Runs a handler outside the group's progress. Undefined for a stream, which has no handler. */
+export type RunDirectly = ((handling: Effect.Effect<unknown, unknown>) => Effect.Effect<unknown, unknown>) | undefined
+
+/** Answers what brokers ask of a consumer, while the scope lasts. */
+export const serve = Effect.fnUntraced(function* (
+  { background, bindings, settings, wireGroup }: Member,
+  membership: Membership,
+  source: Source,
+  runDirectly: RunDirectly,
+): Effect.fn.Return<void, never, Namespace | RemotingClient | RouteCache | Scope.Scope> {
+  const { unwrap, wrap } = yield* Namespace
+  const remoting = yield* RemotingClient
+  const routes = yield* RouteCache
+  const startedAt = background.epochMillis()
+
+  const answer = <In, Out>(
+    request: Request<In, Out>,
+    handler: (input: In) => Effect.Effect<NoInfer<Out>>,
+  ): Effect.Effect<void, never, Scope.Scope> =>
+    remoting.serve(request.code, (command) =>
+      (command.extFields.group ?? command.extFields.consumerGroup) === wireGroup
+        ? Effect.map(handler(request.decode(command)), (output) => request.encodeReply(output))
+        : Effect.undefined,
+    )
+
+  const consume = Effect.fnUntraced(function* (stored: StoredMessage | undefined, brokerName: string) {
+    const binding =
+      stored && (bindings.get(stored.topic) ?? bindings.get(wrap(propertyOf(stored, Property.RetryTopic) ?? "")))
+    if (!stored || !binding) return yield* Effect.fail("this consumer does not subscribe to that topic")
+    if (!runDirectly) return yield* Effect.fail("this consumer is a stream, and has no handler to run")
+    const received = yield* toReceived(stored, { brokerName, unwrap })
+    const message = binding.decode ? yield* binding.decode(received) : received
+    yield* runDirectly(Effect.suspend(() => binding.handle([message])))
+  })
+
+  // It gives no answer, so that the others who listen for this notice hear it too.
+  yield* remoting.serve(MembersChanged.code, ({ extFields }) =>
+    Effect.sync(() => {
+      if (extFields.consumerGroup !== wireGroup) return undefined
+      source.membersChanged()
+      membership.membersChanged()
+      return undefined
+    }),
+  )
+
+  yield* answer(Requests.ResetConsumerOffsets, ({ body, topic }) =>
+    source
+      .reset(body.offsetTable)
+      .pipe(
+        Effect.andThen(Effect.logInfo(`An admin has reset the offsets of group ${settings.group} in ${unwrap(topic)}`)),
+        Effect.as({}),
+      ),
+  )
+
+  yield* answer(Requests.GetConsumerStatus, ({ topic }) => {
+    const offsets = [...source.progress()]
+      .filter(([queue]) => queue.topic === topic)
+      .map(([queue, { commitOffset }]) => [queue, commitOffset] as const)
+    return Effect.succeed({ body: { messageQueueTable: new Map(offsets) } })
+  })
+
+  yield* answer(Requests.GetRunningInfo, () =>
+    Effect.map(routes.nameServers, (nameServers) => ({
+      body: {
+        properties: {
+          PROP_CLIENT_VERSION: "effect-rocketmq",
+          PROP_CONSUME_TYPE: membership.data.consumeType,
+          PROP_CONSUMEORDERLY: String(settings.ordered),
+          PROP_CONSUMER_START_TIMESTAMP: String(startedAt),
+          PROP_NAMESERVER_ADDR: nameServers.join(";"),
+          PROP_THREADPOOL_CORE_SIZE: String(settings.concurrency),
+          consumerGroup: wireGroup,
+          messageModel: membership.data.messageModel,
+        },
+        subscriptionSet: membership.data.subscriptionDataSet,
+        mqTable: source.progress(),
+      },
+    })),
+  )
+
+  yield* answer(
+    Requests.ConsumeDirectly,
+    Effect.fnUntraced(function* ({ body, brokerName }) {
+      const began = background.now()
+      const exit = yield* Effect.exit(consume(body[0], brokerName ?? ""))
+      return {
+        body: {
+          order: settings.ordered,
+          autoCommit: true,
+          consumeResult: Exit.isSuccess(exit) ? "CR_SUCCESS" : Exit.hasDies(exit) ? "CR_THROW_EXCEPTION" : "CR_LATER",
+          remark: Exit.isSuccess(exit) ? undefined : summarize(exit.cause).slice(0, 1000),
+          spentTimeMills: Math.round(background.now() - began),
+        },
+      }
+    }),
+  )
+})

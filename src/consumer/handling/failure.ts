@@ -1,0 +1,50 @@
+import * as Cause from "effect/Cause"
+import * as Data from "effect/Data"
+import * as Duration from "effect/Duration"
+import type * as Effect from "effect/Effect"
+import type { Role } from "../../runtime/userEffect.ts"
+
+/** A handler's request to see its message again after a delay. */
+export class RetryLater extends Data.TaggedError("RetryLater")<{ readonly delay: Duration.Duration }> {
+  override get message(): string {
+    return `the handler asked for a retry after ${Duration.format(this.delay)}`
+  }
+}
+
+/** A handler's request to give up on its message. */
+export class DeadLetter extends Data.TaggedError("DeadLetter")<{ readonly reason: string }> {
+  override get message(): string {
+    return this.reason
+  }
+}
+
+/** Ends a handler and has its message retried after this delay, rounded up to the broker's delay levels. */
+export const retryAfter = (delay: Duration.Input): Effect.Effect<never, RetryLater> =>
+  new RetryLater({ delay: Duration.fromInputUnsafe(delay) })
+
+/** Ends a handler and moves its message to the group's dead-letter topic, with no more tries. The reason is logged. */
+export const deadLetter = (reason: string): Effect.Effect<never, DeadLetter> => new DeadLetter({ reason })
+
+/** A handler may also return one of the two as its value, as an async function must. */
+export const handlerRole: Role = {
+  name: "handler",
+  isFailure: (value) => value instanceof RetryLater || value instanceof DeadLetter,
+}
+
+/** What is to become of a message that failed. */
+export interface Failure {
+  /** Its handler gave up on it, or it has had all its attempts. */
+  readonly deadLetter: boolean
+  /** Undefined leaves the delay to the usual backoff. */
+  readonly delayMillis: number | undefined
+  /** No handler ran, so it uses no attempt. */
+  readonly isOnlyWaiting?: boolean
+}
+
+export const failureOf = (cause: Cause.Cause<unknown>, lastAttempt: boolean): Failure => {
+  const error = Cause.squash(cause)
+  return {
+    deadLetter: lastAttempt || error instanceof DeadLetter,
+    delayMillis: error instanceof RetryLater ? Duration.toMillis(error.delay) : undefined,
+  }
+}

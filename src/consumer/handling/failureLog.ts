@@ -1,0 +1,33 @@
+import type * as Effect from "effect/Effect"
+import type { Background } from "../../runtime/background.ts"
+import type { ReceivedMessage } from "../../model/Message.ts"
+
+/** The bodies that a handler's error could quote. */
+export const bodiesOf = (messages: ReadonlyArray<ReceivedMessage>): ReadonlyArray<string> =>
+  messages.map(({ text }) => text)
+
+const windowMillis = 10_000
+const linesPerWindow = 10
+
+/** Logs at most ten lines in ten seconds, and says in the next line how many it left out. */
+export const throttled = (
+  background: Background,
+  log: (...message: ReadonlyArray<unknown>) => Effect.Effect<void>,
+): ((line: () => readonly [string, ...ReadonlyArray<unknown>]) => void) => {
+  let windowEnd = 0
+  let lines = 0
+  let skipped = 0
+  return (line) => {
+    if (background.now() >= windowEnd) {
+      windowEnd = background.now() + windowMillis
+      lines = 0
+    }
+    if (++lines > linesPerWindow) {
+      skipped++
+      return
+    }
+    const [text, ...rest] = line()
+    background.fork(log(skipped > 0 ? `${text} (${skipped} more like it were not logged)` : text, ...rest))
+    skipped = 0
+  }
+}

@@ -1,0 +1,76 @@
+import { delayLevelMillis } from "../../protocol/delayLevels.ts"
+import { autoCreateKey, retryTopic } from "../../protocol/names.ts"
+import { encodeOffsetId } from "../../protocol/OffsetId.ts"
+import { decodeProperties, encodeProperties, Property } from "../../protocol/Properties.ts"
+import type { Input } from "../../protocol/Request.ts"
+import type { Send } from "../../protocol/requests/send.ts"
+import { propertyOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
+import { SysFlag } from "../../protocol/SysFlag.ts"
+
+/** A group, the topic that it read a message from, and that message's broker, by wire names. */
+export interface Source {
+  readonly consumerGroup: string
+  readonly topic: string
+  readonly brokerName: string
+}
+
+export const longestLevelMillis: number = Math.max(...delayLevelMillis)
+
+// These would delay the copy, hold it for a transaction, put it in a lite topic, or vouch for bytes that it no longer has.
+const leftBehind = /^(DELAY|TIMER_.*|TRAN_MSG|POP_CK.*|__CRC32#|WAIT|__LITE_TOPIC|INNER_MULTI_.*|__RETRY_WAIT_MS)$/
+
+/** The lowest delay level that is long enough, or else the highest. */
+export const levelFor = (millis: number): number =>
+  delayLevelMillis.findIndex((level) => level >= millis) + 1 || delayLevelMillis.length
+
+/** How much longer a message from the retry topic must wait, because its `retryAfter` was longer than any level. */
+export const waitLeft = (stored: StoredMessage): number => Number(propertyOf(stored, Property.RetryWaitMillis)) || 0
+
+const toCopy = (stored: StoredMessage, source: Source, added: Readonly<Record<string, string>>): Input<typeof Send> => {
+  const offsetId = encodeOffsetId(stored.storeHost, stored.commitLogOffset)
+  const kept = Object.entries(decodeProperties(stored.properties)).filter(([name]) => !leftBehind.test(name))
+  return {
+    producerGroup: source.consumerGroup,
+    topic: retryTopic(source.consumerGroup),
+    brokerName: source.brokerName,
+    defaultTopic: autoCreateKey,
+    defaultTopicQueueNums: 1,
+    queueId: 0,
+    sysFlag: stored.sysFlag & (SysFlag.Compressed | SysFlag.CodecMask),
+    bornTimestamp: stored.bornTimestamp,
+    flag: stored.flag,
+    properties: encodeProperties({
+      [Property.Id]: offsetId,
+      [Property.OriginMessageId]: offsetId,
+      ...Object.fromEntries(kept),
+      [Property.RetryTopic]: source.topic,
+      ...added,
+    }),
+    body: stored.body,
+  }
+}
+
+/**
+ * A send that the broker diverts to the group's dead-letter topic, which it creates if need be. `SendBack` will not do
+ * for POP: it would record the POP retry topic as the message's own, and a redrive would then reach no handler.
+ */
+export const toDeadLetter = (stored: StoredMessage, source: Source): Input<typeof Send> => ({
+  ...toCopy(stored, source, {}),
+  reconsumeTimes: stored.reconsumeTimes + 1,
+  maxReconsumeTimes: 0,
+})
+
+/** A send to the group's retry topic that waits as much of `millis` as one level can, and carries the rest. */
+export const toDelayedRetry = (
+  stored: StoredMessage,
+  source: Source,
+  millis: number,
+  reconsumeTimes: number,
+): Input<typeof Send> => ({
+  ...toCopy(stored, source, {
+    [Property.DelayLevel]: String(levelFor(millis)),
+    ...(millis > longestLevelMillis && { [Property.RetryWaitMillis]: String(millis - longestLevelMillis) }),
+  }),
+  reconsumeTimes,
+  maxReconsumeTimes: 2 ** 31 - 1,
+})

@@ -1,0 +1,138 @@
+import * as Clock from "effect/Clock"
+import * as Deferred from "effect/Deferred"
+import type * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import { type CallError, InvalidMessageError, SendError } from "../model/errors.ts"
+import type { Message, ReceivedMessage, SendResult } from "../model/Message.ts"
+import { Namespace } from "../naming/Namespace.ts"
+import { Validators } from "../naming/Validators.ts"
+import { autoCreateKey } from "../protocol/names.ts"
+import { encodeHost } from "../protocol/OffsetId.ts"
+import { decodeProperties, encodeProperties, Property } from "../protocol/Properties.ts"
+import { toReceived } from "../protocol/Received.ts"
+import type { Input } from "../protocol/Request.ts"
+import { type PushReply, SendReply } from "../protocol/requests/send.ts"
+import { bodyCrc, type StoredMessage } from "../protocol/StoredMessage.ts"
+import { makeCall } from "../remoting/call.ts"
+import { findMaster } from "../cluster/masterOf.ts"
+import { type RefusedError, ReplyTimeoutError, type SendFailure } from "./errors.ts"
+import type { SendPlan } from "./send/pendingMessage.ts"
+import { checkSendTimeout, type ProducerSettings } from "./options.ts"
+import type { ProducerCallbacks } from "./ProducerRegistry.ts"
+
+/** Sends a message and waits for the reply to it. `timeout` covers both, and defaults to the producer's. */
+export type SendRequest = (
+  message: Message,
+  options?: { readonly timeout?: Duration.Input | undefined },
+) => Effect.Effect<ReceivedMessage, SendFailure | ReplyTimeoutError>
+
+/** Answers a message that came from `request`. A requester that has gone gives a `BrokerError`. */
+export type SendAnswer = (
+  request: ReceivedMessage,
+  body: string | Uint8Array,
+) => Effect.Effect<void, RefusedError | RouteError | CallError>
+
+type Pushed = Input<typeof PushReply>
+
+const asStored = (pushed: Pushed): StoredMessage => {
+  // Java prints a socket address as name/ip:port.
+  const storeHost = encodeHost(pushed.storeHost.replace(/^.*\//, ""))
+  const unstored = { queueOffset: 0, commitLogOffset: 0n, preparedOffset: 0n, reconsumeTimes: 0 }
+  const { body, properties = "" } = pushed
+  return { ...pushed, ...unstored, storeHost, bornHost: storeHost, bodyCrc: bodyCrc(body), properties }
+}
+
+export const make = Effect.fnUntraced(function* (
+  settings: ProducerSettings,
+  nextId: () => string,
+  send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult, SendFailure>,
+) {
+  const { clientId } = yield* ClientConfig
+  const { unwrap, wrap } = yield* Namespace
+  const validators = yield* Validators
+  const call = yield* makeCall
+  const routes = yield* RouteCache
+  const waiting = new Map<string, Deferred.Deferred<Pushed | undefined>>()
+  yield* Effect.addFinalizer(() =>
+    Effect.forEach([...waiting.values()], (answer) => Deferred.succeed(answer, undefined)),
+  )
+
+  const request: SendRequest = Effect.fnUntraced(function* (message, options) {
+    const timeout = yield* checkSendTimeout(options?.timeout ?? settings.timeout)
+    const correlationId = nextId()
+    const properties = encodeProperties({
+      [Property.CorrelationId]: correlationId,
+      [Property.ReplyTo]: clientId,
+      [Property.Ttl]: String(Math.ceil(timeout)),
+    })
+    const { topic } = message
+    return yield* Effect.gen(function* () {
+      const answer = Deferred.makeUnsafe<Pushed | undefined>()
+      waiting.set(correlationId, answer)
+      const { messageId, queue } = yield* send(message, {
+        mode: "Sync",
+        timeout,
+        special: { kind: "request", properties },
+      })
+      const pushed = yield* Deferred.await(answer)
+      if (pushed !== undefined) return yield* toReceived(asStored(pushed), { brokerName: queue.brokerName, unwrap })
+      const reason = "the producer closed before the reply came"
+      return yield* new SendError({ topic, messageId, reason, attempts: [], mayBeStored: true })
+    }).pipe(
+      Effect.timeoutOrElse({
+        duration: timeout,
+        orElse: () => new ReplyTimeoutError({ topic, timeoutMillis: timeout }),
+      }),
+      Effect.ensuring(Effect.sync(() => waiting.delete(correlationId))),
+    )
+  })
+
+  const receive: ProducerCallbacks["receiveReply"] = (pushed) => {
+    const answer = waiting.get(decodeProperties(pushed.properties ?? "")[Property.CorrelationId] ?? "")
+    return answer === undefined ? Effect.void : Effect.asVoid(Deferred.succeed(answer, pushed))
+  }
+
+  const reply: SendAnswer = Effect.fnUntraced(function* ({ queue, systemProperties: asked }, body) {
+    const correlationId = asked[Property.CorrelationId]
+    const replyTo = asked[Property.ReplyTo]
+    if (correlationId === undefined || replyTo === undefined) {
+      return yield* new InvalidMessageError({
+        field: "request",
+        reason: "it was not sent with request, so nobody waits",
+      })
+    }
+    // The broker that took the request is the one that surely knows the requester.
+    const address = yield* findMaster(routes, wrap(queue.topic), queue.brokerName)
+    const cluster = routes.peek(wrap(queue.topic))?.brokers.get(queue.brokerName)?.cluster
+    const topic = `${asked[Property.Cluster] ?? cluster}_REPLY_TOPIC`
+    yield* validators.checkMessage({ topic, body })
+    yield* call(
+      address,
+      SendReply,
+      {
+        producerGroup: settings.wireGroup,
+        topic,
+        defaultTopic: autoCreateKey,
+        defaultTopicQueueNums: 1,
+        queueId: 0,
+        sysFlag: 0,
+        bornTimestamp: yield* Clock.currentTimeMillis,
+        flag: 0,
+        reconsumeTimes: 0,
+        properties: encodeProperties({
+          [Property.Id]: nextId(),
+          [Property.MessageType]: "reply",
+          [Property.CorrelationId]: correlationId,
+          [Property.ReplyTo]: replyTo,
+          [Property.Ttl]: asked[Property.Ttl] ?? "",
+        }),
+        body: Buffer.from(body),
+      },
+      settings.timeout,
+    )
+  })
+
+  return { request, receive, reply }
+})

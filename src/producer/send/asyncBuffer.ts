@@ -1,0 +1,156 @@
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Fiber from "effect/Fiber"
+import { ClientClosedError, describe, NotDurableError, SendError } from "../../model/errors.ts"
+import { Fifo } from "../../runtime/fifo.ts"
+import type { Message, SendResult } from "../../model/Message.ts"
+import { Roster } from "../../runtime/roster.ts"
+import type { SendFailure } from "../errors.ts"
+import { sequenceOf } from "./pendingMessage.ts"
+import type { ProducerSettings } from "../options.ts"
+import { UnseenFailures } from "./unseenFailures.ts"
+
+/** An accepted async send. */
+export interface PendingSend {
+  /** Its outcome. A failure that is seen here is not reported by `flush`. */
+  readonly await: Effect.Effect<SendResult, SendFailure>
+}
+
+/** The same, for callers that cannot afford a fiber to wait on it. */
+export interface Accepted extends PendingSend {
+  readonly fiber: Fiber.Fiber<SendResult, SendFailure>
+  readonly markSeen: () => void
+}
+
+/** A call that has not been accepted yet. */
+interface Waiter {
+  readonly topic: string
+  readonly size: number
+  readonly sequence: string | undefined
+  readonly run: <A, E>(effect: Effect.Effect<A, E>) => Fiber.Fiber<A, E>
+  readonly resume: (accepted: Effect.Effect<Accepted, ClientClosedError>) => void
+  send: Effect.Effect<SendResult, SendFailure>
+  cancelled: boolean
+}
+
+const sizeOf = ({ body, keys, properties, tag }: Message): number => {
+  let size = Buffer.byteLength(body) + (tag?.length ?? 0)
+  for (const key of keys ?? []) size += key.length
+  for (const name in properties) size += name.length + (properties[name]?.length ?? 0)
+  return size
+}
+
+/** The async sends that have not ended: bounded, admitted in call order, and with no failure left unheard. */
+export class AsyncBuffer {
+  bytes: number = 0
+  readonly #settings: ProducerSettings
+  readonly #running = new Roster<Fiber.Fiber<SendResult, SendFailure>>()
+  readonly #waiters = new Fifo<Waiter>()
+  readonly #waitersBySequence = new Map<string, Set<Waiter>>()
+  readonly #unseen = new UnseenFailures()
+  #admitting = false
+  #closed = false
+
+  constructor(settings: ProducerSettings) {
+    this.#settings = settings
+  }
+
+  /** Waits for room, then runs the message's send in the background, with the caller's span and log annotations. */
+  submit(message: Message, send: Effect.Effect<SendResult, SendFailure>): Effect.Effect<Accepted, ClientClosedError> {
+    return Effect.withFiber(({ context }) =>
+      Effect.callback((resume) => {
+        if (this.#closed) return resume(new ClientClosedError())
+        const { topic } = message
+        const sequence = sequenceOf(message)
+        const run = Effect.runForkWith(context)
+        const waiter: Waiter = { topic, size: sizeOf(message), sequence, run, resume, send, cancelled: false }
+        if (this.#waiters.size === 0 && this.#fits(waiter.size)) return this.#start(waiter)
+        this.#waiters.push(waiter)
+        if (sequence !== undefined) {
+          this.#waitersBySequence.set(sequence, (this.#waitersBySequence.get(sequence) ?? new Set()).add(waiter))
+        }
+        return Effect.sync(() => {
+          waiter.cancelled = true
+          this.#admitWaiters()
+        })
+      }),
+    )
+  }
+
+  /** Ends when those accepted so far have ended. */
+  readonly settled: Effect.Effect<void> = Effect.suspend(() => Effect.asVoid(Fiber.awaitAll(this.#running.toArray())))
+
+  /** Fails with the failures that nobody has seen. */
+  readonly flush: Effect.Effect<void, SendFailure> = Effect.flatMap(this.settled, () => this.#unseen.take())
+
+  /** Refuses those that still wait for room, and any that come later. */
+  close(): void {
+    this.#closed = true
+    this.#admitWaiters()
+  }
+
+  /** Stops those that outlasted the producer, which only an interceptor can make them do. */
+  readonly interrupt: Effect.Effect<void> = Effect.suspend(() => Fiber.interruptAll(this.#running.toArray()))
+
+  #fits(size: number): boolean {
+    const { bufferBytes, bufferMessages } = this.#settings
+    return this.#running.size === 0 || (this.#running.size < bufferMessages && this.bytes + size <= bufferBytes)
+  }
+
+  #start({ resume, run, send, sequence, size }: Waiter): void {
+    const fiber = run(send)
+    let listeners = 0
+    let forget: (() => void) | undefined
+    const markSeen = (): void => {
+      listeners++
+      forget?.()
+      forget = undefined
+    }
+    this.bytes += size
+    const place = this.#running.add(fiber)
+    fiber.addObserver((exit) => {
+      if (Exit.isFailure(exit)) {
+        const error = Cause.squash(exit.cause)
+        if (sequence !== undefined && !(error instanceof NotDurableError)) this.#failWaiters(sequence)
+        if (listeners === 0) {
+          forget = this.#unseen.add(exit.cause)
+          run(Effect.logError(`An async send failed: ${describe(error)}`))
+        }
+      }
+      this.bytes -= size
+      this.#running.remove(place)
+      this.#admitWaiters()
+    })
+    const outcome = Effect.suspend(() => {
+      markSeen()
+      return Effect.onInterrupt(Fiber.join(fiber), () => Effect.sync(() => listeners--))
+    })
+    resume(Effect.succeed({ fiber, markSeen, await: outcome }))
+  }
+
+  // Those that wait for room are behind a failed message just as those that have it are.
+  #failWaiters(sequence: string): void {
+    const reason = "a message before it in the same order failed"
+    for (const waiter of this.#waitersBySequence.get(sequence) ?? []) {
+      waiter.send = new SendError({ topic: waiter.topic, messageId: "", reason, attempts: [], mayBeStored: false })
+    }
+    this.#waitersBySequence.delete(sequence)
+  }
+
+  #admitWaiters(): void {
+    // A send that ends as it starts comes back here, and must not overtake or deepen the stack.
+    if (this.#admitting) return
+    this.#admitting = true
+    for (let waiter = this.#waiters.at(0); waiter !== undefined; waiter = this.#waiters.at(0)) {
+      if (!waiter.cancelled && !this.#closed && !this.#fits(waiter.size)) break
+      this.#waiters.shift()
+      const { sequence = "" } = waiter
+      const others = this.#waitersBySequence.get(sequence)
+      if (others?.delete(waiter) && others.size === 0) this.#waitersBySequence.delete(sequence)
+      if (this.#closed) waiter.resume(new ClientClosedError())
+      else if (!waiter.cancelled) this.#start(waiter)
+    }
+    this.#admitting = false
+  }
+}

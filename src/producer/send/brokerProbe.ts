@@ -1,0 +1,59 @@
+import * as Effect from "effect/Effect"
+import { RouteCache } from "../../cluster/RouteCache.ts"
+import type { Background } from "../../runtime/background.ts"
+import { ClientConfig } from "../../model/ClientConfig.ts"
+import type { CallError } from "../../model/errors.ts"
+import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
+import type { Target } from "./publishRoute.ts"
+import type { ProducerSettings } from "../options.ts"
+import { QueueSelector, type SendReport } from "../QueueSelector.ts"
+import { isRetryable } from "./failedTry.ts"
+
+/** Hears how each request went, with no error for one that was stored. */
+export type BrokerWatch = (target: Target, latency: number, error?: CallError) => void
+
+const probePause = "1 second"
+// After this the selector lets a message find out, which starts the probes again.
+const maxProbes = 120
+
+/** Tells the QueueSelector how brokers are doing, and probes a silent one so that no message has to. */
+export const make = Effect.fnUntraced(function* (settings: ProducerSettings, background: Background) {
+  const { requestTimeout } = yield* ClientConfig
+  const remoting = yield* RemotingClient
+  const routes = yield* RouteCache
+  const selector = yield* QueueSelector
+  const probing = new Set<string>()
+
+  const report = (sent: SendReport): void => {
+    try {
+      selector.report(sent)
+    } catch (defect) {
+      background.fork(Effect.logError("QueueSelector.report threw", defect))
+    }
+  }
+
+  const probeUntilBack = Effect.fnUntraced(function* ({ address, queue }: Target) {
+    for (let count = 0; count < maxProbes; count++) {
+      yield* Effect.sleep(probePause)
+      // It may come back on another address.
+      const current = routes.peek(queue.topic)?.brokers.get(queue.brokerName)?.master ?? address
+      const started = background.now()
+      const answered = yield* Effect.isSuccess(remoting.invoke(current, probe, { timeout: requestTimeout }))
+      report({ queue, latency: background.now() - started, outcome: answered ? "Reachable" : "Unreachable" })
+      if (answered) return
+    }
+  })
+
+  const watch: BrokerWatch = (target, latency, error) => {
+    const { address, queue } = target
+    if (error === undefined) return report({ queue, latency, outcome: "Stored" })
+    if (error._tag === "AccessDeniedError" || error._tag === "ClientClosedError") return
+    if (error._tag === "BrokerError" && !isRetryable(error, settings.retryCodes)) return
+    routes.suspect(address)
+    report({ queue, latency, outcome: error._tag === "BrokerError" ? "Refused" : "Unreachable" })
+    if (error._tag === "BrokerError" || probing.has(queue.brokerName)) return
+    probing.add(queue.brokerName)
+    background.fork(probeUntilBack(target)).addObserver(() => probing.delete(queue.brokerName))
+  }
+  return watch
+})

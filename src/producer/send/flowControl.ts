@@ -1,0 +1,92 @@
+import type { Background } from "../../runtime/background.ts"
+
+/** Something with messages to send. */
+export interface Line {
+  /** Sends what it can now. */
+  readonly pump: () => void
+}
+
+/** What one producer has in flight to one broker. */
+interface Window {
+  requests: number
+  bytes: number
+  readonly waiting: Set<Line>
+}
+
+// A broker refuses what has waited 200 ms in its queue, so a backlog is better kept here, where it also merges.
+const maxRequests = 256
+const maxBytes = 2 * 1024 * 1024
+const worthARequest = 16
+// Answers that come at once or in microtasks, as from a fake, would otherwise fill the stack or starve the event loop.
+const hurriesPerTurn = 16
+
+/** Decides when each line sends: once per tick, and only while its broker has room. */
+export class Windows {
+  readonly #background: Background
+  readonly #windows = new Map<string, Window>()
+  #due = new Set<Line>()
+  #isTurnDue = false
+  #hurries = 0
+
+  constructor(background: Background) {
+    this.#background = background
+  }
+
+  /** Pumps a line after the fibers that are runnable now have had their turn to add to it. */
+  wake(line: Line): void {
+    if (!this.#isTurnDue) this.#background.soon(this.#turn)
+    this.#isTurnDue = true
+    this.#due.add(line)
+  }
+
+  /**
+   * A reply has let this many callers send again. They go at once if they fill a request or are all that there is, so
+   * that the broker works on them while the other replies are read.
+   */
+  hurry(callers: number): void {
+    const isWorthIt = callers >= worthARequest || this.#windows.size === 0
+    if (isWorthIt && this.#due.size > 0 && this.#hurries++ < hurriesPerTurn) this.#pumpDue()
+  }
+
+  readonly #turn = (): void => {
+    this.#isTurnDue = false
+    this.#hurries = 0
+    this.#pumpDue()
+  }
+
+  #pumpDue(): void {
+    const due = this.#due
+    this.#due = new Set()
+    for (const line of due) line.pump()
+  }
+
+  /** If the broker has no room, the line is woken when it has. */
+  hasRoom(address: string, line: Line): boolean {
+    const window = this.#windows.get(address)
+    if (window === undefined || (window.requests < maxRequests && window.bytes < maxBytes)) return true
+    window.waiting.add(line)
+    return false
+  }
+
+  take(address: string, requests: number, bytes: number): void {
+    const window = this.#windows.get(address)
+    if (window === undefined) return void this.#windows.set(address, { requests, bytes, waiting: new Set() })
+    window.requests += requests
+    window.bytes += bytes
+  }
+
+  release(address: string, bytes: number): void {
+    const window = this.#windows.get(address)
+    if (window === undefined) return
+    window.requests--
+    window.bytes -= bytes
+    // A few at a time, or every reply would cost a pump of every waiting topic.
+    let turns = window.requests === 0 ? Infinity : 2
+    for (const line of window.waiting) {
+      if (turns-- === 0) break
+      window.waiting.delete(line)
+      this.wake(line)
+    }
+    if (window.requests === 0) this.#windows.delete(address)
+  }
+}

@@ -1,0 +1,155 @@
+import * as DateTime from "effect/DateTime"
+import type * as Duration from "effect/Duration"
+import type * as Exit from "effect/Exit"
+import type * as Pull from "effect/Pull"
+import type { Attempt, NotDurableError } from "../../model/errors.ts"
+import type { Fifo } from "../../runtime/fifo.ts"
+import type { Message, MessageQueue, SendResult } from "../../model/Message.ts"
+import { retryPrefix } from "../../protocol/names.ts"
+import { encodeProperty, Property } from "../../protocol/Properties.ts"
+import { storedOverhead } from "../../protocol/StoredMessage.ts"
+import { SysFlag } from "../../protocol/SysFlag.ts"
+import type { SendFailure } from "../errors.ts"
+import { kindOf, neverMerged } from "./mergeProof.ts"
+import type { Outbox } from "./sendQueue.ts"
+import type { ProducerSettings } from "../options.ts"
+import type { CommunicationMode, FailedTry } from "../SendPolicy.ts"
+import type { Line } from "./flowControl.ts"
+
+/** How one message is to be sent. */
+export interface SendPlan {
+  readonly mode: CommunicationMode
+  readonly timeout: number
+  /** Messages that share it came in one `sendBatch`, and share requests even with merging off. */
+  readonly batch?: object
+  /** What the broker must act on for this message alone. */
+  readonly special?: {
+    readonly kind: "transaction" | "request"
+    /** Encoded. */
+    readonly properties: string
+  }
+}
+
+/** What the broker that stored a message said of itself. */
+export interface Receipt {
+  readonly address: string
+  readonly region: string | undefined
+  readonly traceOn: boolean
+}
+
+/** The ordered messages of one queue. They stay in it until they end, so that a retry keeps its place. */
+export interface Lane extends Line {
+  readonly queue: MessageQueue
+  readonly messages: Fifo<Outgoing>
+  busy: boolean
+}
+
+/** How a send ended. A Oneway message that was only written has no result. */
+export type Outcome = Exit.Exit<SendResult | undefined, SendFailure>
+
+export type Resume = (outcome: Outcome) => void
+
+// A broker acts on these only for a message that comes alone.
+const soloProperties: ReadonlySet<string> = new Set(["_SYS_MSG_PRIORITY_", "__LITE_TOPIC", "INNER_MULTI_DISPATCH"])
+const noAttempts: ReadonlyArray<Attempt> = []
+const noBrokers: ReadonlySet<string> = new Set()
+
+/** What the messages that must keep their order share. Undefined for a message with no order. */
+export const sequenceOf = ({ orderKey, queue, topic }: Message): string | undefined =>
+  orderKey === undefined ? queue && `${topic}\x01${queue.brokerName}\x01${queue.queueId}` : `${topic} ${orderKey}`
+
+/** One message on its way, from the call to its outcome. */
+export class Outgoing {
+  /** With the wire name of its topic. */
+  readonly message: Message
+  readonly id: string
+  readonly outbox: Outbox
+  readonly plan: SendPlan
+  readonly resume: Resume
+  readonly flag: number
+  /** Encoded. */
+  readonly properties: string
+  readonly sequence: string | undefined
+  readonly bornAt: number
+  /** See `kindOf`. */
+  readonly kind: number
+  body: Uint8Array
+  sysFlag: number
+  mergeable: boolean
+  /** `Held` while it is being compressed, or waits to be retried. */
+  state: "Held" | "Ready" | "InFlight" | "Done" = "Ready"
+  /** Infinite until its time starts to count. */
+  deadline: number = Infinity
+  /** Its caller was interrupted, so it gets no further try. */
+  abandoned: boolean = false
+  /** Its place in the Ledger. */
+  slot: number = 0
+  /** The open messages before and after it in its sequence. */
+  previous: Outgoing | undefined = undefined
+  next: Outgoing | undefined = undefined
+  attempts: ReadonlyArray<Attempt> = noAttempts
+  failedBrokers: ReadonlySet<string> = noBrokers
+  mayBeStored: boolean = false
+  notDurable: NotDurableError | undefined = undefined
+  /** Where it waits its turn, once an ordered message has a queue. */
+  lane: Lane | undefined = undefined
+  receipt: Receipt | undefined = undefined
+  step: ((now: number, input: FailedTry) => Pull.Pull<[unknown, Duration.Duration], never, unknown>) | undefined =
+    undefined
+
+  constructor(
+    message: Message,
+    id: string,
+    outbox: Outbox,
+    plan: SendPlan,
+    settings: ProducerSettings,
+    bornAt: number,
+    resume: Resume,
+  ) {
+    const { body, delayLevel, deliverAt, keys, orderKey, tag } = message
+    let alone = plan.special !== undefined || delayLevel !== undefined || deliverAt !== undefined
+    let properties = encodeProperty(Property.Id, id)
+    if (tag !== undefined) properties += encodeProperty(Property.Tag, tag)
+    if (keys !== undefined && keys.length > 0) properties += encodeProperty(Property.Keys, keys.join(" "))
+    if (orderKey !== undefined) properties += encodeProperty(Property.OrderKey, orderKey)
+    if (delayLevel !== undefined) properties += encodeProperty(Property.DelayLevel, String(delayLevel))
+    if (deliverAt !== undefined) {
+      properties += encodeProperty(Property.DeliverAt, String(DateTime.toEpochMillis(DateTime.makeUnsafe(deliverAt))))
+    }
+    if (message.properties !== undefined) {
+      for (const [name, value] of Object.entries(message.properties)) {
+        properties += encodeProperty(name, value)
+        alone ||= soloProperties.has(name)
+      }
+    }
+
+    this.message = message
+    this.id = id
+    this.outbox = outbox
+    this.plan = plan
+    this.resume = resume
+    this.bornAt = bornAt
+    this.kind = alone ? neverMerged : kindOf(message)
+    this.flag = message.flag ?? 0
+    this.properties = properties + (plan.special?.properties ?? "")
+    this.sequence = sequenceOf(message)
+    this.body = typeof body === "string" ? Buffer.from(body) : body
+    this.sysFlag = plan.special?.kind === "transaction" ? SysFlag.TransactionPrepared : 0
+    // Nobody would hear that a broker refused a one-way batch, which it may do where it would take each message.
+    this.mergeable =
+      (settings.merge || plan.batch !== undefined) &&
+      !alone &&
+      this.awaitsReply &&
+      !message.topic.startsWith(retryPrefix)
+  }
+
+  /** Even a one-way message does, if it has an order to keep. */
+  get awaitsReply(): boolean {
+    return this.plan.mode !== "Oneway" || this.sequence !== undefined
+  }
+
+  /** No less than a broker takes to store it, leaving aside the few properties that the broker adds. */
+  get size(): number {
+    return storedOverhead + this.message.topic.length + this.properties.length * 3 + this.body.length
+  }
+}

@@ -1,0 +1,113 @@
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import * as Fiber from "effect/Fiber"
+import { ClientConfig } from "../../model/ClientConfig.ts"
+import { ClientClosedError, InvalidMessageError, type InvalidNameError } from "../../model/errors.ts"
+import type { Message, SendResult } from "../../model/Message.ts"
+import { refusalOf } from "../../model/Topic.ts"
+import { isTracing } from "../../runtime/tracing.ts"
+import { Namespace } from "../../naming/Namespace.ts"
+import { Validators } from "../../naming/Validators.ts"
+import type { RefusedError, SendFailure } from "../errors.ts"
+import type { Outcome, SendPlan } from "./pendingMessage.ts"
+import type { SendInterceptor } from "../options.ts"
+import type { Sender } from "./sender.ts"
+import { withSendSpan } from "./sendSpan.ts"
+
+/** A message that may be sent. */
+export interface Checked {
+  readonly plain: Message
+  /** The same with wire names. */
+  readonly wired: Message
+}
+
+/** What lies between the user's call and the Sender: validation, the namespace, interceptors and the span. */
+export interface Pipeline {
+  readonly admit: (message: Message) => Effect.Effect<Checked, RefusedError>
+  readonly deliver: (message: Checked, plan: SendPlan) => Effect.Effect<SendResult | undefined, SendFailure>
+  /** `admit`, then `deliver`. */
+  readonly send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult | undefined, SendFailure>
+  readonly deliverAll: (
+    messages: ReadonlyArray<Checked>,
+    plan: SendPlan,
+  ) => Effect.Effect<ReadonlyArray<Outcome>, ClientClosedError>
+}
+
+type Check = Effect.Effect<Checked, InvalidNameError | InvalidMessageError>
+type Send = (message: Message) => Effect.Effect<SendResult | undefined, SendFailure>
+
+const isChecked = (check: Effect.Effect<Checked, unknown>): check is Exit.Success<Checked> =>
+  Exit.isExit(check) && check._tag === "Success"
+
+export const make = Effect.fnUntraced(function* (
+  sender: Sender,
+  interceptors: ReadonlyArray<SendInterceptor>,
+  countFailure: (error: SendFailure) => void,
+  isClosing: () => boolean,
+) {
+  const config = yield* ClientConfig
+  const { wrap } = yield* Namespace
+  const validators = yield* Validators
+
+  const wire = (plain: Message): Check => {
+    const { queue } = plain
+    const topic = wrap(plain.topic)
+    if (queue !== undefined && wrap(queue.topic) !== topic) {
+      return new InvalidMessageError({ field: "queue", reason: `it belongs to ${queue.topic}, not ${plain.topic}` })
+    }
+    if (topic === plain.topic) return Effect.succeed({ plain, wired: plain })
+    const checked = { plain, wired: { ...plain, topic, queue: queue && { ...queue, topic } } }
+    return Effect.mapEager(validators.checkTopic(topic), () => checked)
+  }
+
+  const counted = <E extends SendFailure>(error: E): E => {
+    countFailure(error)
+    return error
+  }
+
+  const check = (message: Message): Check =>
+    Effect.mapErrorEager(
+      refusalOf(message) ?? Effect.flatMapEager(validators.checkMessage(message), () => wire(message)),
+      counted,
+    )
+
+  const admit: Pipeline["admit"] = (message) => (isClosing() ? new ClientClosedError() : check(message))
+
+  const isDirect = (fiber: Fiber.Fiber<unknown, unknown>): boolean => interceptors.length === 0 && !isTracing(fiber)
+
+  const intercepted = (plain: Message, plan: SendPlan, hasSpan: boolean): ReturnType<Send> => {
+    const bare: Send = (changed) => Effect.flatMap(check(changed), (checked) => sender.send(checked.wired, plan))
+    const traced: Send = hasSpan ? (changed) => withSendSpan(config, changed, bare) : bare
+    return interceptors.reduceRight<Send>(
+      (next, interceptor) => (changed) => interceptor(changed, next, plan.mode),
+      traced,
+    )(plain)
+  }
+
+  const deliver: Pipeline["deliver"] = ({ plain, wired }, plan) =>
+    Effect.withFiber((fiber) =>
+      isDirect(fiber) ? sender.send(wired, plan) : intercepted(plain, plan, isTracing(fiber)),
+    )
+
+  // The usual send takes one step of its fiber, where `admit` and `deliver` in turn would take three.
+  const send: Pipeline["send"] = (message, plan) =>
+    Effect.callback((resume) => {
+      const checked = admit(message)
+      const fiber = Fiber.getCurrent()
+      if (isChecked(checked) && fiber && isDirect(fiber)) return sender.start(checked.value.wired, plan, resume)
+      return resume(Effect.flatMap(checked, (admitted) => deliver(admitted, plan)))
+    })
+
+  const deliverAll: Pipeline["deliverAll"] = (messages, plan) =>
+    Effect.withFiber((fiber) =>
+      isDirect(fiber)
+        ? sender.sendAll(
+            messages.map(({ wired }) => wired),
+            plan,
+          )
+        : Effect.forEach(messages, (message) => Effect.exit(deliver(message, plan)), { concurrency: "unbounded" }),
+    )
+
+  const pipeline: Pipeline = { admit, deliver, send, deliverAll }
+  return pipeline
+})

@@ -1,0 +1,152 @@
+import * as Effect from "effect/Effect"
+import type { Route } from "../../cluster/Route.ts"
+import type { RouteCacheService, RouteError } from "../../cluster/RouteCache.ts"
+import { compareQueues, type MessageQueue } from "../../model/Message.ts"
+import { MergeProof } from "./mergeProof.ts"
+import type { ProducerSettings } from "../options.ts"
+
+/** A queue that takes sends, and how to reach it. */
+export interface Target {
+  readonly queue: MessageQueue
+  /** The same queue under the user's name for the topic. */
+  readonly plainQueue: MessageQueue
+  readonly address: string
+  readonly cluster: string
+  /** Shared by the topic's queues on this broker. */
+  readonly mergeProof: MergeProof
+}
+
+/** Where one topic's messages can go now. */
+export interface Targets {
+  readonly queues: ReadonlyArray<MessageQueue>
+  /** What order keys hash over. It keeps the queues of a broker that has just left, so that the other keys stay put. */
+  readonly keyQueues: ReadonlyArray<MessageQueue>
+  /** Each writable broker's targets, by queue id. */
+  readonly byBroker: ReadonlyMap<string, ReadonlyArray<Target>>
+}
+
+export interface DestinationContext {
+  readonly routes: RouteCacheService
+  readonly settings: ProducerSettings
+  readonly now: () => number
+  readonly unwrap: (resource: string) => string
+}
+
+// Long enough for round robin to create the topic on every broker, rather than leave it on the first for good.
+const provisionalMillis = 10 * 60_000
+
+/** One topic's route as a producer needs it: with auto-creation, and with order keys kept in place. */
+export class Destination {
+  readonly topic: string
+  readonly #context: DestinationContext
+  /** When each broker that still has key queues stopped taking sends. */
+  readonly #goneAt = new Map<string, number>()
+  /** While the topic is being created: the auto-creation key's route, and ours made from it. */
+  #provisional: { readonly template: Route; readonly route: Route; readonly until: number } | undefined
+  #route: Route | undefined
+  #targets: Targets | undefined
+  #validUntil = Infinity
+
+  constructor(topic: string, context: DestinationContext) {
+    this.topic = topic
+    this.#context = context
+  }
+
+  /** Undefined when it takes a `lookUp`. */
+  peek(): Targets | undefined {
+    const route = this.#choose(this.#context.routes.peek(this.topic))
+    return route && this.#targetsOf(route)
+  }
+
+  lookUp(): Effect.Effect<Targets, RouteError> {
+    const { autoCreateKey } = this.#context.settings
+    return this.#context.routes.get(this.topic).pipe(
+      Effect.catchTag("TopicNotFoundError", (missing) =>
+        autoCreateKey === undefined
+          ? missing
+          : this.#context.routes.get(autoCreateKey).pipe(
+              Effect.catchTag("TopicNotFoundError", () => missing),
+              Effect.flatMap((template) => this.#create(template)),
+            ),
+      ),
+      Effect.map((route) => this.#targetsOf(route)),
+    )
+  }
+
+  /** Whether a send to this broker has just created the topic there, as far as the NameServers have told. */
+  isNewOn(brokerName: string): boolean {
+    return this.#provisional !== undefined && !this.#context.routes.peek(this.topic)?.brokers.has(brokerName)
+  }
+
+  #provisionalFrom(template: Route, until: number): Route {
+    const queues = template.writeQueues
+      .filter(({ queueId }) => queueId < this.#context.settings.autoCreateQueues)
+      .map((queue) => ({ ...queue, topic: this.topic }))
+    const route = { ...template, topic: this.topic, readQueues: queues, writeQueues: queues, fixedQueues: undefined }
+    this.#provisional = { template, route, until }
+    return route
+  }
+
+  #create(template: Route): Effect.Effect<Route> {
+    const { now, unwrap } = this.#context
+    const route = this.#provisionalFrom(template, now() + provisionalMillis)
+    return Effect.as(
+      Effect.logWarning(
+        `The topic ${unwrap(this.topic)} does not exist, so this send creates it. Set autoCreateTopics: false to refuse instead.`,
+      ),
+      route,
+    )
+  }
+
+  #choose(real: Route | undefined): Route | undefined {
+    if (this.#provisional === undefined) return real
+    const { route: known, template, until } = this.#provisional
+    const latest = this.#context.routes.peek(template.topic) ?? template
+    const route = latest === template ? known : this.#provisionalFrom(latest, until)
+    const everywhere = real && route.writeQueues.every(({ brokerName }) => real.brokers.has(brokerName))
+    if (!everywhere && this.#context.now() < until) return route
+    // Brokers that never got the topic did not leave its route, so their keys are not held.
+    this.#provisional = this.#targets = undefined
+    return real
+  }
+
+  #targetsOf(route: Route): Targets {
+    const isValid = this.#validUntil === Infinity || this.#context.now() < this.#validUntil
+    if (this.#targets !== undefined && route === this.#route && isValid) return this.#targets
+
+    const byBroker = new Map<string, Array<Target>>()
+    const topic = this.#context.unwrap(this.topic)
+    for (const queue of route.writeQueues) {
+      const broker = route.brokers.get(queue.brokerName)
+      if (broker?.master === undefined) continue
+      const targets = byBroker.get(broker.name) ?? []
+      byBroker.set(broker.name, targets)
+      targets[queue.queueId] = {
+        queue,
+        plainQueue: { ...queue, topic },
+        address: broker.master,
+        cluster: broker.cluster,
+        mergeProof: targets[0]?.mergeProof ?? new MergeProof(),
+      }
+    }
+    const held = this.#heldQueues(byBroker, this.#context.now())
+    const writableFixed =
+      route.fixedQueues?.filter(({ brokerName, queueId }) => byBroker.get(brokerName)?.[queueId]) ?? []
+    this.#route = route
+    return (this.#targets = {
+      byBroker,
+      queues: writableFixed.length > 0 ? writableFixed : route.writeQueues,
+      keyQueues: route.fixedQueues ?? [...route.writeQueues, ...held].toSorted(compareQueues),
+    })
+  }
+
+  #heldQueues(writable: ReadonlyMap<string, unknown>, now: number): ReadonlyArray<MessageQueue> {
+    const grace = this.#context.settings.orderKeyGrace
+    const gone = (this.#targets?.keyQueues ?? []).filter(({ brokerName }) => !writable.has(brokerName))
+    const goneAt = new Map(gone.map(({ brokerName }) => [brokerName, this.#goneAt.get(brokerName) ?? now]))
+    this.#goneAt.clear()
+    for (const [name, time] of goneAt) if (now < time + grace) this.#goneAt.set(name, time)
+    this.#validUntil = Math.min(...this.#goneAt.values()) + grace
+    return gone.filter(({ brokerName }) => this.#goneAt.has(brokerName))
+  }
+}

@@ -1,0 +1,89 @@
+import * as Cause from "effect/Cause"
+import * as Duration from "effect/Duration"
+import * as Effect from "effect/Effect"
+import * as Pull from "effect/Pull"
+import * as Schedule from "effect/Schedule"
+import type { Background } from "../../runtime/background.ts"
+import type { CallError } from "../../model/errors.ts"
+import { type Ledger, outOfTime } from "./pendingMessages.ts"
+import type { Outgoing } from "./pendingMessage.ts"
+import type { ProducerSettings } from "../options.ts"
+import type { FailedTry } from "../SendPolicy.ts"
+import { isRetryable, mayHaveStored } from "./failedTry.ts"
+
+/** Notes a failed try of some messages, then ends each or steps its Schedule. Only the first `sent` left this process. */
+export type Retrier = (messages: ReadonlyArray<Outgoing>, brokerName: string, cause: CallError, sent?: number) => void
+
+/** Whether a message could move from this broker to one that it has not failed on. */
+export const hasOtherBroker = (message: Outgoing, brokerName: string): boolean => {
+  if (message.sequence !== undefined) return false
+  for (const name of message.outbox.destination.peek()?.byBroker.keys() ?? []) {
+    if (name !== brokerName && !message.failedBrokers.has(name)) return true
+  }
+  return false
+}
+
+// An ordered message that has no queue cannot keep its place while it waits for a retry.
+const hasNoPlace = ({ lane, sequence }: Outgoing): boolean => sequence !== undefined && lane === undefined
+
+export const make = (
+  settings: ProducerSettings,
+  background: Background,
+  ledger: Ledger,
+  onRetry: () => void,
+): Retrier => {
+  // A Schedule's time must not jump with the wall clock.
+  const epochOfStart = background.epochMillis() - background.now()
+  const retry = Effect.fnUntraced(
+    function* (message: Outgoing, failed: FailedTry) {
+      message.step ??= yield* Schedule.toStep(settings.retry(message.plan.mode))
+      const delay = yield* message.step(epochOfStart + background.now(), failed).pipe(
+        Effect.map(([, duration]) => Duration.toMillis(duration)),
+        Pull.catchDone(() => Effect.undefined),
+      )
+      const tries = message.attempts.length
+      if (delay === undefined)
+        return ledger.giveUp(message, tries === 1 ? "its one try failed" : `all ${tries} tries failed`)
+      if (background.now() + delay >= message.deadline) return ledger.giveUp(message, outOfTime(message))
+      if (delay > 0) yield* Effect.sleep(delay)
+      if (message.state !== "Held") return
+      onRetry()
+      message.state = "Ready"
+      message.outbox.resume(message)
+    },
+    (effect, message) =>
+      Effect.catchDefect(effect, (defect) => Effect.sync(() => ledger.fail(message, Cause.die(defect)))),
+  )
+
+  return (messages, brokerName, cause, sent = messages.length) => {
+    const attempt = { address: "address" in cause ? cause.address : brokerName, cause }
+    const open = messages.filter((message) => message.state !== "Done")
+    // All first, so that one that fails as another's follower already knows whether it may be stored.
+    for (const message of messages.slice(0, sent)) message.mayBeStored ||= mayHaveStored(cause)
+    for (const message of open) {
+      message.state = "Held"
+      message.attempts = [...message.attempts.slice(-maxAttemptsKept), attempt]
+      message.failedBrokers = new Set(message.failedBrokers).add(brokerName)
+      ledger.watch(message)
+    }
+    for (const message of open) {
+      if (message.state === "Done") continue
+      if (cause._tag === "AccessDeniedError" || cause._tag === "ClientClosedError")
+        ledger.fail(message, Cause.fail(cause))
+      else if (cause._tag === "BrokerError" && !isRetryable(cause, settings.retryCodes) && !message.notDurable) {
+        ledger.fail(message, Cause.fail(cause))
+      } else if (message.abandoned || hasNoPlace(message)) ledger.giveUp(message, "its try failed")
+      else
+        background.fork(
+          retry(message, {
+            ...attempt,
+            brokerName,
+            hasOtherBroker: hasOtherBroker(message, brokerName),
+          }),
+        )
+    }
+  }
+}
+
+// A user's Schedule may go on for ever.
+const maxAttemptsKept = 99

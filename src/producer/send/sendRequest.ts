@@ -1,0 +1,147 @@
+import * as Effect from "effect/Effect"
+import { Heartbeat } from "../../cluster/Heartbeat.ts"
+import * as Address from "../../model/address.ts"
+import { monotonicClock } from "../../runtime/background.ts"
+import { ClientConfig } from "../../model/ClientConfig.ts"
+import { isVersion5 } from "../../model/Command.ts"
+import {
+  type CallError,
+  ConnectionError,
+  ProtocolError,
+  RequestTimeoutError,
+  UnsupportedFeatureError,
+} from "../../model/errors.ts"
+import { batchCapacity, encodeBatch } from "../../protocol/Batch.ts"
+import { encodeProperty, Property } from "../../protocol/Properties.ts"
+import type { Input, Output, ReplyInfo } from "../../protocol/Request.ts"
+import { Send } from "../../protocol/requests/send.ts"
+import { BufferPool, forgetful } from "../../remoting/bufferPool.ts"
+import { makeCall } from "../../remoting/call.ts"
+import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
+import type { Outgoing } from "./pendingMessage.ts"
+import type { Parcel } from "./batch.ts"
+import type { ProducerSettings } from "../options.ts"
+
+/** A broker's answer to a parcel that it stored. */
+export interface Stored {
+  readonly reply: Output<typeof Send> & ReplyInfo
+  /** One for each message. */
+  readonly offsetIds: ReadonlyArray<string>
+}
+
+/** Makes one try at one parcel. Undefined for one that was only written. */
+export type Courier = (
+  parcel: Parcel,
+  timeout: number,
+) => Effect.Effect<Stored | undefined, CallError | UnsupportedFeatureError>
+
+// No broker has this topic, so none can make another from it.
+const noAutoCreation = "NO_AUTO_CREATION"
+const maxBrokers = 10_000
+
+// A socket can hold on to a body after its send has ended, when the caller is free to reuse its buffer.
+const ownBody = ({ body, message }: Outgoing): Uint8Array => (body === message.body ? Buffer.from(body) : body)
+
+export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
+  const config = yield* ClientConfig
+  const heartbeat = yield* Heartbeat
+  const remoting = yield* RemotingClient
+  const call = yield* makeCall
+  const now = yield* monotonicClock
+  const wait = encodeProperty(Property.Wait, String(settings.waitForStore))
+  const pool = new BufferPool()
+  const knownVersion5 = new Set<string>()
+
+  /** `room` is the pool's memory that the body lies in, if it does. */
+  const bodyOf = ({ first, messages, target }: Parcel): { body: Uint8Array; room: Buffer | undefined } => {
+    if (messages.length === 1) return { body: ownBody(first), room: undefined }
+    // RocketMQ 5 gives CLUSTER only to single messages.
+    const shared = encodeProperty(Property.Cluster, target.cluster)
+    const room = forgetful.has(remoting.invoke) ? pool.take(batchCapacity(messages, shared)) : undefined
+    return { body: encodeBatch(messages, shared, room), room }
+  }
+
+  const toRequest = ({ first, messages, target }: Parcel, body: Uint8Array): Input<typeof Send> => {
+    const batch = messages.length > 1
+    return {
+      producerGroup: settings.wireGroup,
+      topic: target.queue.topic,
+      defaultTopic: settings.autoCreateKey ?? noAutoCreation,
+      defaultTopicQueueNums: settings.autoCreateQueues,
+      queueId: target.queue.queueId,
+      sysFlag: first.sysFlag,
+      bornTimestamp: Math.floor(first.bornAt),
+      flag: batch ? 0 : first.flag,
+      // RocketMQ 4 lays a batch's header properties over every item's own.
+      properties: batch ? wait : first.properties + wait,
+      batch,
+      brokerName: target.queue.brokerName,
+      body,
+    }
+  }
+
+  const addressOf = ({ target }: Parcel): string => {
+    if (!config.vipChannel) return target.address
+    const { host, port } = Address.split(target.address)
+    return Address.join({ host, port: port - 2 })
+  }
+
+  const send = (parcel: Parcel, timeout: number): Effect.Effect<Stored | undefined, CallError> => {
+    const address = addressOf(parcel)
+    const { first, messages } = parcel
+    const { body, room } = bodyOf(parcel)
+    if (!first.awaitsReply) {
+      const written = Effect.as(remoting.oneway(address, Send.encode(toRequest(parcel, body))), undefined)
+      if (timeout >= config.requestTimeout) return written
+      return Effect.timeoutOrElse(written, {
+        duration: timeout,
+        orElse: () => new RequestTimeoutError({ address, timeoutMillis: timeout }),
+      })
+    }
+    return Effect.flatMap(call(address, Send, toRequest(parcel, body), timeout), (reply) => {
+      if (room !== undefined) pool.give(room)
+      const offsetIds = reply.msgId.split(",")
+      return offsetIds.length === messages.length
+        ? Effect.succeed({ reply, offsetIds })
+        : new ProtocolError({ address, cause: `it gave ${offsetIds.length} ids for ${messages.length} messages` })
+    })
+  }
+
+  // RocketMQ 4 would acknowledge a timed message and deliver it at once.
+  const requireTimers = (address: string, timeout: number): Effect.Effect<void, CallError | UnsupportedFeatureError> =>
+    knownVersion5.has(address)
+      ? Effect.void
+      : Effect.flatMap(remoting.invoke(address, probe, { timeout }), ({ version }) => {
+          if (!isVersion5(version)) {
+            return new UnsupportedFeatureError({
+              feature: "deliverAt",
+              address,
+              advice: "Use delayLevel, or RocketMQ 5.",
+            })
+          }
+          if (knownVersion5.size >= maxBrokers) knownVersion5.clear()
+          knownVersion5.add(address)
+          return Effect.void
+        })
+
+  const prepareBroker = Effect.fnUntraced(
+    function* ({ first, target }: Parcel, timeout: number) {
+      if (first.message.deliverAt !== undefined) yield* requireTimers(target.address, timeout)
+      // The reply comes back through this broker, which must know this client by then.
+      if (first.plan.special?.kind === "request") yield* heartbeat.ensure(target.address)
+    },
+    (effect, { target: { address } }) =>
+      Effect.catchTag(effect, ["ConnectionError", "RequestTimeoutError", "ProtocolError", "BrokerError"], (cause) =>
+        Effect.fail(new ConnectionError({ address, notSent: true, cause })),
+      ),
+  )
+
+  const courier: Courier = (parcel, timeout) => {
+    if (parcel.first.message.deliverAt === undefined && parcel.first.plan.special?.kind !== "request") {
+      return send(parcel, timeout)
+    }
+    const deadline = now() + timeout
+    return Effect.flatMap(prepareBroker(parcel, timeout), () => send(parcel, deadline - now()))
+  }
+  return courier
+})

@@ -1,0 +1,137 @@
+import type * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
+import * as FiberMap from "effect/FiberMap"
+import * as Semaphore from "effect/Semaphore"
+import * as Stream from "effect/Stream"
+import { RouteCache } from "../../cluster/RouteCache.ts"
+import { monotonicClock } from "../../runtime/background.ts"
+import { InvalidConfigError } from "../../model/errors.ts"
+import type { ReceivedMessage } from "../../model/Message.ts"
+import { summarize } from "../../runtime/redact.ts"
+import { Namespace } from "../../naming/Namespace.ts"
+import { Validators } from "../../naming/Validators.ts"
+import { decodeProperties, Property } from "../../protocol/Properties.ts"
+import { toReceived } from "../../protocol/Received.ts"
+import { QueryMessages } from "../../protocol/requests/adminMessages.ts"
+import { makeCall } from "../../remoting/call.ts"
+import { makeEnd } from "./endTransaction.ts"
+import type { ProducerSettings } from "../options.ts"
+import type { ProducerCallbacks } from "../ProducerRegistry.ts"
+import type { Check } from "../Transaction.ts"
+
+/** A producer's answers to the brokers' questions about open transactions. */
+export interface CheckBacks {
+  /** Whether there is a check for this wire topic. */
+  readonly covers: (topic: string) => boolean
+  /** The ids of the transactions whose local effect is running in this process. */
+  readonly running: Set<string>
+  readonly answer: ProducerCallbacks["checkTransaction"]
+}
+
+const maxConcurrentChecks = 16
+const maxRemembered = 100_000
+// Covers the way of the commit to the broker.
+const commitMillis = 5000
+
+/** For how long after a half message is stored its local work may still take effect. */
+export const localWorkMillis = ({ timeout, transactionTimeout }: ProducerSettings): number =>
+  Math.ceil(timeout + transactionTimeout + commitMillis)
+
+const decisions: ReadonlyArray<unknown> = ["commit", "rollback", "unknown"]
+
+export const make = Effect.fnUntraced(function* <R>(settings: ProducerSettings, declared: ReadonlyArray<Check<R>>) {
+  const { unwrap, wrap } = yield* Namespace
+  const routes = yield* RouteCache
+  const validators = yield* Validators
+  const call = yield* makeCall
+  const end = yield* makeEnd(settings)
+  const context = yield* Effect.context<R>()
+  const checking = yield* Semaphore.make(maxConcurrentChecks)
+  const checks = new Map<string, Check<R>>()
+  const running = new Set<string>()
+  const now = yield* monotonicClock
+  const answering = yield* FiberMap.make<string>()
+  /** When this member was first asked about each open transaction. */
+  const firstAskedAt = new Map<string, number>()
+
+  for (const check of declared) {
+    const topic = wrap(check.topic)
+    yield* validators.checkTopic(topic)
+    if (checks.has(topic))
+      return yield* new InvalidConfigError({ field: "transactions", reason: `${check.topic} has two checks` })
+    checks.set(topic, check)
+    // Watching the route gets its brokers a heartbeat, without which they have nobody to ask.
+    yield* Effect.forkScoped(Stream.runDrain(routes.changes(topic)), { startImmediately: true })
+  }
+
+  // A broker that asks about a half message queues a copy, overlooks a commit of the original, and
+  // later asks about the copy; committing that would deliver it twice. In doubt, twice is better than never.
+  const isDelivered = (address: string, topic: string, key: string): Effect.Effect<boolean> =>
+    call(address, QueryMessages, {
+      topic,
+      key,
+      indexType: "U",
+      maxNum: 8,
+      beginTimestamp: 0,
+      endTimestamp: Number.MAX_SAFE_INTEGER,
+    }).pipe(
+      Effect.map(({ body }) =>
+        body.some((found) => found.topic === topic && decodeProperties(found.properties)[Property.Id] === key),
+      ),
+      Effect.orElseSucceed(() => false),
+    )
+
+  // The half message was stored before we were first asked, so no machine's clock has a say in this.
+  const isLocalWorkOver = ({ messageId, systemProperties }: ReceivedMessage): boolean => {
+    if (firstAskedAt.size >= maxRemembered && !firstAskedAt.has(messageId)) firstAskedAt.clear()
+    const since = firstAskedAt.get(messageId) ?? now()
+    firstAskedAt.set(messageId, since)
+    return now() - since >= (Number(systemProperties[Property.LocalWorkMillis]) || localWorkMillis(settings))
+  }
+
+  const decide = Effect.fnUntraced(function* (check: Check<R>, message: ReceivedMessage) {
+    const mayRollBack = isLocalWorkOver(message)
+    const decision = yield* Effect.suspend(() => check.decide(message)).pipe(
+      Effect.provide(context),
+      Effect.timeout(settings.transactionTimeout),
+    )
+    if (!decisions.includes(decision)) {
+      return yield* Effect.die(new TypeError(`The check must succeed with "commit", "rollback" or "unknown".`))
+    }
+    return decision === "rollback" && !mayRollBack ? "unknown" : decision
+  })
+
+  const logFailure =
+    (message: ReceivedMessage | undefined) =>
+    (cause: Cause.Cause<unknown>): Effect.Effect<void> =>
+      Effect.logError(
+        `A transaction check of ${settings.group} failed, and counts as unknown: ${summarize(cause, message && [message.text])}`,
+      )
+
+  const answer: CheckBacks["answer"] = Effect.fnUntraced(
+    function* (address, { body: [stored], brokerName: named, commitLogOffset, tranStateTableOffset: queueOffset }) {
+      const check = stored && checks.get(stored.topic)
+      if (stored === undefined || check === undefined) return
+      const brokers = [...(routes.peek(stored.topic)?.brokers.values() ?? [])]
+      const brokerName = named ?? brokers.find(({ master }) => master === address)?.name
+      const message = yield* toReceived(stored, { brokerName: brokerName ?? address, unwrap })
+      const { messageId } = message
+      const settle = Effect.gen(function* () {
+        if (running.has(messageId)) return
+        const decision = (yield* isDelivered(address, stored.topic, messageId))
+          ? "rollback"
+          : yield* decide(check, message)
+        if (decision === "unknown") return
+        yield* end({ message, messageId, address, brokerName, commitLogOffset, queueOffset, fromCheck: true }, decision)
+        firstAskedAt.delete(messageId)
+      }).pipe(checking.withPermits(1), Effect.catchCause(logFailure(message)))
+      // One at a time for each transaction, because two commits would deliver it twice.
+      yield* Fiber.await(yield* FiberMap.run(answering, `${address} ${messageId}`, settle, { onlyIfMissing: true }))
+    },
+    Effect.catchCause(logFailure(undefined)),
+  )
+
+  const checkBacks: CheckBacks = { covers: (topic) => checks.has(topic), running, answer }
+  return checkBacks
+})

@@ -1,0 +1,67 @@
+import * as Clock from "effect/Clock"
+import * as Effect from "effect/Effect"
+import type { Message } from "../../model/Message.ts"
+import { printable } from "../../model/text.ts"
+import { Namespace } from "../../naming/Namespace.ts"
+import { EndTransaction } from "../../protocol/requests/transaction.ts"
+import { SysFlag } from "../../protocol/SysFlag.ts"
+import { MessageKind } from "../../protocol/Trace.ts"
+import { makeCall } from "../../remoting/call.ts"
+import { defaultRegion, MessageTrace } from "../MessageTrace.ts"
+import type { ProducerSettings } from "../options.ts"
+
+/** A stored transactional message that consumers cannot see yet. */
+export interface Half {
+  readonly message: Pick<Message, "topic" | "tag" | "keys">
+  readonly messageId: string
+  readonly address: string
+  readonly brokerName: string | undefined
+  readonly commitLogOffset: bigint
+  readonly queueOffset: bigint
+  /** Whether the broker asked about it. */
+  readonly fromCheck: boolean
+}
+
+/** Tells the broker the outcome, once: whatever that leaves open, the check-back settles. */
+export type End = (half: Half, decision: "commit" | "rollback") => Effect.Effect<void>
+
+export const leaveToCheckBack = (messageId: string, why: string): Effect.Effect<void> =>
+  Effect.logWarning(`Could not end transaction ${printable(messageId)}, so the broker's check-back will. ${why}`)
+
+export const makeEnd = Effect.fnUntraced(function* ({ group, wireGroup }: ProducerSettings) {
+  const { wrap } = yield* Namespace
+  const trace = yield* MessageTrace
+  const call = yield* makeCall
+
+  const end: End = Effect.fnUntraced(
+    function* ({ address, brokerName, commitLogOffset, fromCheck, message, messageId, queueOffset }, decision) {
+      yield* call(address, EndTransaction, {
+        producerGroup: wireGroup,
+        topic: wrap(message.topic),
+        brokerName,
+        msgId: messageId,
+        transactionId: messageId,
+        commitLogOffset,
+        tranStateTableOffset: queueOffset,
+        commitOrRollback: decision === "commit" ? SysFlag.TransactionCommit : SysFlag.TransactionRollback,
+        fromTransactionCheck: fromCheck,
+      })
+      trace.record({
+        type: "EndTransaction",
+        time: yield* Clock.currentTimeMillis,
+        region: defaultRegion,
+        group,
+        topic: message.topic,
+        messageId,
+        tag: message.tag,
+        keys: message.keys,
+        storeHost: address,
+        kind: MessageKind.Commit,
+        state: decision === "commit" ? "COMMIT_MESSAGE" : "ROLLBACK_MESSAGE",
+        fromCheck,
+      })
+    },
+    (effect, half) => Effect.catch(effect, (error) => leaveToCheckBack(half.messageId, error.message)),
+  )
+  return end
+})

@@ -1,0 +1,105 @@
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import { RouteCache } from "../../cluster/RouteCache.ts"
+import { InvalidConfigError, InvalidMessageError } from "../../model/errors.ts"
+import type { Message, SendResult } from "../../model/Message.ts"
+import { finished, type Role } from "../../runtime/userEffect.ts"
+import { Namespace } from "../../naming/Namespace.ts"
+import { decodeOffsetId } from "../../protocol/OffsetId.ts"
+import { encodeProperties, Property } from "../../protocol/Properties.ts"
+import { type CheckBacks, localWorkMillis } from "./checkBacks.ts"
+import { leaveToCheckBack, makeEnd } from "./endTransaction.ts"
+import { type SendFailure, TransactionTimeoutError } from "../errors.ts"
+import type { SendPlan } from "../send/pendingMessage.ts"
+import type { ProducerSettings } from "../options.ts"
+import { Rollback, type Unwrapped } from "../Transaction.ts"
+
+type Local<A, E, R> = Effect.Effect<A, E, R> | ((half: SendResult) => Effect.Effect<A, E, R>)
+
+/** Stores a hidden message, runs `local`, and shows the message to consumers if and only if `local` took effect. */
+export type RunTransaction = <A, E, R>(
+  message: Message,
+  local: Local<A, E, R>,
+) => Effect.Effect<A, Unwrapped<E> | SendFailure | InvalidConfigError | TransactionTimeoutError, R>
+
+// A broker gives a transaction up after 15 checks, however early they come. Its count starts below 0, so that checks
+// this far apart use up none of the 15 while the local work may be running.
+const shortestCheckInterval = 100
+
+// A service's class is a function too.
+const isFunction = <A, E, R>(local: Local<A, E, R>): local is (half: SendResult) => Effect.Effect<A, E, R> =>
+  typeof local === "function" && !Effect.isEffect(local)
+
+const localRole: Role = { name: "transaction's local effect", isFailure: (value) => value instanceof Rollback }
+
+export const makeRunTransaction = Effect.fnUntraced(function* (
+  settings: ProducerSettings,
+  { covers, running }: CheckBacks,
+  send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult, SendFailure>,
+) {
+  const { wrap } = yield* Namespace
+  const routes = yield* RouteCache
+  const end = yield* makeEnd(settings)
+  const { autoCreateKey, timeout, transactionTimeout } = settings
+
+  const properties = encodeProperties({
+    [Property.Transactional]: "true",
+    [Property.ProducerGroup]: settings.wireGroup,
+    // Not the broker's own check immunity: that counts from our clock, and uses up checks.
+    [Property.LocalWorkMillis]: String(localWorkMillis(settings)),
+    [Property.CheckTimes]: String(-Math.min(Math.ceil(localWorkMillis(settings) / shortestCheckInterval), 2 ** 30)),
+  })
+  const plan: SendPlan = { mode: "Sync", timeout, special: { kind: "transaction", properties } }
+
+  const endSent = (message: Message, sent: SendResult, decision: "commit" | "rollback"): Effect.Effect<void> => {
+    const {
+      messageId,
+      queue: { brokerName },
+    } = sent
+    const masterIn = (topic: string): string | undefined => routes.peek(topic)?.brokers.get(brokerName)?.master
+    // A half message can be what creates its topic, which then has no route of its own yet.
+    const address = masterIn(wrap(message.topic)) ?? (autoCreateKey && masterIn(autoCreateKey))
+    const commitLogOffset = decodeOffsetId(sent.offsetMessageId)?.commitLogOffset
+    if (!address || commitLogOffset === undefined)
+      return leaveToCheckBack(messageId, `${brokerName} is not in the route.`)
+    const queueOffset = BigInt(sent.queueOffset)
+    return end({ message, messageId, address, brokerName, commitLogOffset, queueOffset, fromCheck: false }, decision)
+  }
+
+  const run: RunTransaction = Effect.fnUntraced(function* <A, E, R>(message: Message, local: Local<A, E, R>) {
+    if (!covers(wrap(message.topic))) {
+      const reason = `add Transaction.check for ${message.topic}, so that a crash cannot leave its messages undecided`
+      return yield* new InvalidConfigError({ field: "transactions", reason })
+    }
+    if (message.delayLevel !== undefined || message.deliverAt !== undefined) {
+      const field = message.delayLevel === undefined ? "deliverAt" : "delayLevel"
+      return yield* new InvalidMessageError({ field, reason: "a transactional message cannot be delayed" })
+    }
+    const sent = yield* Effect.tapErrorTag(send(message, plan), "NotDurableError", ({ result }) =>
+      endSent(message, result, "rollback"),
+    )
+    const { messageId } = sent
+    return yield* Effect.suspend(() => {
+      running.add(messageId)
+      return finished(localRole, isFunction(local) ? local(sent) : local)
+    }).pipe(
+      Effect.timeoutOrElse({
+        duration: transactionTimeout,
+        orElse: () => new TransactionTimeoutError({ messageId, timeoutMillis: transactionTimeout }),
+      }),
+      Effect.onExit((exit) => {
+        running.delete(messageId)
+        if (Exit.isSuccess(exit)) return endSent(message, sent, "commit")
+        const rolledBack = exit.cause.reasons.every(
+          (reason) => Cause.isFailReason(reason) && reason.error instanceof Rollback,
+        )
+        return rolledBack ? endSent(message, sent, "rollback") : Effect.void
+      }),
+      Effect.mapError(
+        (error) => (error instanceof Rollback ? error.error : error) as Unwrapped<E> | TransactionTimeoutError,
+      ),
+    )
+  })
+  return run
+})

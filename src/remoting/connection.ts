@@ -1,0 +1,245 @@
+import * as Deferred from "effect/Deferred"
+import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
+import type { Alarm, Background } from "../runtime/background.ts"
+import * as Command from "../model/Command.ts"
+import {
+  ClientClosedError,
+  ConnectionError,
+  ProtocolError,
+  type RemotingError,
+  RequestTimeoutError,
+} from "../model/errors.ts"
+import { Roster } from "../runtime/roster.ts"
+import { encodeFrameParts, type Frame, FrameDecoder, FrameFlag, maxReplySize } from "../protocol/Frame.ts"
+import { QueryMessages } from "../protocol/requests/adminMessages.ts"
+import { Pop } from "../protocol/requests/pop.ts"
+import { Call, Calls } from "./openRequests.ts"
+import type { Link, TransportService } from "./Transport.ts"
+
+/** What a connection needs from the client that owns it. */
+export interface ConnectionOwner {
+  readonly background: Background
+  readonly transport: TransportService
+  readonly connectTimeout: number
+  readonly silenceTimeout: number
+  readonly onOpen: (connection: Connection) => void
+  readonly onRequest: (connection: Connection, frame: Frame) => void
+  /** It owes a reply and has been quiet for a while: make it say something. */
+  readonly onQuiet: (connection: Connection) => void
+  readonly onClose: (connection: Connection) => void
+}
+
+const maxCalls = 65_536
+const maxWriteSize = 1024 * 1024
+// Requests wait a turn to share one write, unless they are alone or this large.
+const ownWriteSize = 16 * 1024
+// A server cannot answer what is still on its way, so silence is excused for as long as a slow link needs to carry it.
+const slowLinkBytesPerMilli = 200
+const probeAfter = 0.4
+// A broker does not limit the size of these replies.
+const hasLargeReply = (code: number): boolean => code === Pop.code || code === QueryMessages.code
+const written = Effect.succeed(Command.make({ code: 0 }))
+
+/** One multiplexed connection: requests wait here for their turn, their reply or their deadline. It never reopens. */
+export class Connection {
+  readonly address: string
+  readonly #owner: ConnectionOwner
+  readonly #calls = new Calls()
+  readonly #unsent = new Roster<Call>()
+  readonly #decoder = new FrameDecoder()
+  readonly #ended = Deferred.makeUnsafe<void, RemotingError>()
+  readonly #alarm: Alarm
+  #link: Link | undefined
+  #flushDue = false
+  #congested = false
+  #retired = false
+  #closed = false
+  #silentSince = Infinity
+  #bytesSinceHeard = 0
+  #probed = false
+
+  constructor(address: string, owner: ConnectionOwner) {
+    this.address = address
+    this.#owner = owner
+    this.#alarm = owner.background.alarm(() => this.#checkDeadlines())
+  }
+
+  /** The connection's whole life, after a pause. Interrupting it closes the connection in good order. */
+  run(pause: number): Effect.Effect<void> {
+    const { connectTimeout, transport } = this.#owner
+    const connect = transport.connect(this.address, {
+      onData: (chunk) => this.#receive(chunk),
+      onDrain: () => {
+        this.#congested = false
+        this.#flush()
+      },
+      onClose: (cause) => this.#lose(cause),
+    })
+    return connect.pipe(
+      Effect.timeoutOrElse({
+        duration: connectTimeout,
+        orElse: () =>
+          new ConnectionError({ address: this.address, notSent: true, cause: `no answer in ${connectTimeout} ms` }),
+      }),
+      (dial) => (pause > 0 ? Effect.delay(dial, pause) : dial),
+      Effect.tapError((error) => Effect.sync(() => this.#close(() => error))),
+      Effect.flatMap((link) => {
+        this.#link = link
+        this.#owner.onOpen(this)
+        this.#flush()
+        return Deferred.await(this.#ended)
+      }),
+      Effect.ensuring(Effect.sync(() => this.abandon())),
+      Effect.scoped,
+      Effect.ignore,
+    )
+  }
+
+  /** A request ends with its reply; a one-way request or a reply of ours, once it is written. */
+  send(
+    command: Command.Command,
+    flag: number,
+    timeout: number,
+    opaque?: number,
+  ): Effect.Effect<Command.Command, RemotingError> {
+    return Effect.callback((resume) => {
+      if (this.#closed || this.#calls.size >= maxCalls) {
+        const cause = this.#closed ? "it has just closed" : `${maxCalls} requests are already waiting`
+        return resume(new ConnectionError({ address: this.address, notSent: true, cause }))
+      }
+      const id = this.#calls.freeId()
+      const bytes = Result.try(() => encodeFrameParts(command, opaque ?? id, flag))
+      if (Result.isFailure(bytes)) return resume(new ProtocolError({ address: this.address, cause: bytes.failure }))
+      if (hasLargeReply(command.code)) this.#decoder.maxSize = maxReplySize
+      const deadline = this.#owner.background.now() + timeout
+      const call = new Call(id, timeout, deadline, flag === FrameFlag.Request, resume)
+      call.bytes = bytes.success
+      call.place = this.#unsent.add(call)
+      this.#calls.add(call)
+      this.#alarm.setFor(deadline)
+      if (call.awaitsReply && (this.#calls.size === 1 || command.body.length >= ownWriteSize)) this.#flush()
+      else if (!this.#flushDue) {
+        this.#flushDue = true
+        this.#owner.background.soon(() => this.#flush())
+      }
+      return Effect.sync(() => this.#forget(call))
+    })
+  }
+
+  /** Closes once the calls in progress have ended. */
+  retire(): void {
+    this.#retired = true
+    if (this.#calls.size === 0) this.abandon()
+  }
+
+  /** Closes now, because the client has. */
+  abandon(): void {
+    this.#close(() => new ClientClosedError())
+  }
+
+  #forget(call: Call): void {
+    this.#calls.remove(call)
+    if (call.place !== undefined) this.#unsent.remove(call.place)
+    if (this.#retired) this.retire()
+  }
+
+  #settle(call: Call, result: Effect.Effect<Command.Command, RemotingError>): void {
+    this.#forget(call)
+    call.resume(result)
+  }
+
+  #flush(): void {
+    this.#flushDue = false
+    while (this.#link !== undefined && !this.#congested && this.#unsent.size > 0) {
+      const chunks: Array<Uint8Array> = []
+      const finished: Array<Call> = []
+      let size = 0
+      while (size < maxWriteSize) {
+        const call = this.#unsent.shift()
+        if (call?.bytes === undefined) break
+        for (const chunk of call.bytes) {
+          chunks.push(chunk)
+          size += chunk.length
+        }
+        call.bytes = call.place = undefined
+        if (!call.awaitsReply) finished.push(call)
+      }
+      this.#bytesSinceHeard += size
+      this.#expectSound()
+      this.#congested = !this.#link.write(chunks)
+      for (const call of finished) this.#settle(call, written)
+    }
+  }
+
+  #receive(chunk: Uint8Array): void {
+    if (this.#closed) return
+    const frames = Result.try(() => this.#decoder.push(chunk))
+    if (Result.isFailure(frames)) {
+      const error = new ProtocolError({ address: this.address, cause: frames.failure })
+      return this.#close(() => error, error)
+    }
+    this.#silentSince = Infinity
+    this.#bytesSinceHeard = 0
+    this.#probed = false
+    for (const frame of frames.success) {
+      const call = this.#calls.get(frame.opaque)
+      if (!(frame.flag & FrameFlag.Reply)) this.#owner.onRequest(this, frame)
+      else if (call !== undefined && call.bytes === undefined) this.#settle(call, Effect.succeed(frame))
+    }
+    if (this.#calls.size > this.#unsent.size) this.#expectSound()
+  }
+
+  #expectSound(): void {
+    if (this.#silentSince !== Infinity) return
+    this.#silentSince = this.#owner.background.now()
+    this.#alarm.setFor(this.#silentSince + this.#owner.silenceTimeout * probeAfter)
+  }
+
+  #checkDeadlines(): void {
+    const { background, silenceTimeout } = this.#owner
+    const now = background.now()
+    const expired: Array<Call> = []
+    let next = Infinity
+    for (const call of this.#calls.toArray()) {
+      if (call.deadline <= now) expired.push(call)
+      else next = Math.min(next, call.deadline)
+    }
+    for (const call of expired) {
+      const notSent = call.bytes !== undefined
+      this.#settle(call, new RequestTimeoutError({ address: this.address, timeoutMillis: call.timeout, notSent }))
+    }
+    if (this.#closed) return
+
+    const excuse = Math.min(Math.floor(this.#bytesSinceHeard / slowLinkBytesPerMilli / 1000) * 1000, silenceTimeout * 5)
+    if (!this.#probed && now >= this.#silentSince + silenceTimeout * probeAfter) {
+      // Counting from the probe gives it its full time, however late this process woke.
+      this.#silentSince = now - silenceTimeout * probeAfter
+      this.#probed = true
+      this.#owner.onQuiet(this)
+    }
+    const silenceDeadline = this.#silentSince + (this.#probed ? silenceTimeout + excuse : silenceTimeout * probeAfter)
+    if (now >= silenceDeadline) this.#lose(`silent for ${Math.round(now - this.#silentSince)} ms`)
+    else this.#alarm.setFor(Math.min(next, silenceDeadline))
+  }
+
+  #lose(cause: unknown): void {
+    if (this.#closed) return
+    const lost = new ConnectionError({ address: this.address, cause })
+    const unsent = new ConnectionError({ address: this.address, notSent: true, cause })
+    this.#close((call) => (call.bytes === undefined ? lost : unsent), lost)
+  }
+
+  #close(errorFor: (call: Call) => RemotingError, end: Effect.Effect<void, RemotingError> = Effect.void): void {
+    if (this.#closed) return
+    this.#closed = true
+    this.#link = undefined
+    this.#alarm.cancel()
+    const calls = this.#calls.toArray()
+    for (const call of calls) this.#forget(call)
+    // The socket goes first, so that the broker never sees this client on two connections.
+    Deferred.doneUnsafe(this.#ended, end)
+    this.#owner.onClose(this)
+    for (const call of calls) call.resume(errorFor(call))
+  }
+}

@@ -1,0 +1,42 @@
+import * as Effect from "effect/Effect"
+import * as Random from "effect/Random"
+import type * as Scope from "effect/Scope"
+import * as Background from "../../runtime/background.ts"
+import type { Settings } from "../options.ts"
+import { Interceptions } from "./interceptions.ts"
+import { RequestLog } from "./requestLog.ts"
+import { Timers } from "./timers.ts"
+
+/** What the servers of one cluster share. Time, chance and scheduling come from here alone, so that a seed repeats a run. */
+export interface World {
+  readonly settings: Settings
+  readonly background: Background.Background
+  readonly timers: Timers
+  /** A whole number from 0 to just below `bound`. */
+  readonly random: (bound: number) => number
+  readonly interceptions: Interceptions
+  readonly requests: RequestLog
+  /** Called whenever bytes move or a message is stored. */
+  readonly watchers: Set<() => void>
+  readonly stir: () => void
+  /** A number above all that it gave before. */
+  readonly next: () => number
+}
+
+export const makeWorld = Effect.fnUntraced(function* (settings: Settings): Effect.fn.Return<World, never, Scope.Scope> {
+  const background = yield* Background.make
+  const random = yield* Random.Random
+  const watchers = new Set<() => void>()
+  let count = 0
+  return {
+    settings,
+    background,
+    timers: new Timers(background),
+    random: (bound) => Math.floor(random.nextDoubleUnsafe() * bound),
+    interceptions: new Interceptions(),
+    requests: new RequestLog(),
+    watchers,
+    stir: () => watchers.forEach((watcher) => watcher()),
+    next: () => ++count,
+  }
+})
