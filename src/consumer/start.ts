@@ -20,7 +20,7 @@ import { Validators } from "../naming/Validators.ts"
 import { retryTopic } from "../protocol/names.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { bind, type Subscription } from "./group/subscriptions.ts"
-import { Budget } from "./handling/byteBudget.ts"
+import { ByteBudget } from "./handling/byteBudget.ts"
 import * as Callbacks from "./group/brokerRequests.ts"
 import * as Membership from "./group/membership.ts"
 import * as PopSource from "./pop/popSource.ts"
@@ -70,8 +70,8 @@ const graceMillis = 1000
 const openSource = (member: Member): Effect.Effect<Source, StartError, Services | Scope.Scope> =>
   member.settings.delivery === "pop" ? PopSource.make(member) : PullSource.make(member)
 
-const warnOfDisorder = ({ bindings, settings }: Member): Effect.Effect<void> => {
-  const topics = [...bindings.values()].flatMap(({ hasOrderKey, topic }) => (hasOrderKey ? [topic] : []))
+const warnOfDisorder = ({ subscriptions, settings }: Member): Effect.Effect<void> => {
+  const topics = [...subscriptions.values()].flatMap(({ hasOrderKey, topic }) => (hasOrderKey ? [topic] : []))
   return settings.ordered || topics.length === 0
     ? Effect.void
     : Effect.logWarning(
@@ -81,7 +81,7 @@ const warnOfDisorder = ({ bindings, settings }: Member): Effect.Effect<void> => 
 
 const acquire = Effect.fnUntraced(function* (
   options: Settings.Options,
-  subscriptions: ReadonlyArray<Subscription>,
+  given: ReadonlyArray<Subscription>,
   context: Context.Context<never>,
   demand: Demand | undefined,
 ): Effect.fn.Return<readonly [Consumer, Runner], StartError, Services | Scope.Scope> {
@@ -91,12 +91,12 @@ const acquire = Effect.fnUntraced(function* (
   const { group } = settings
   const wireGroup = wrap(group ?? "")
   yield* (yield* Validators).checkGroup(wireGroup, "consumer")
-  const bindings = yield* bind(wireGroup, subscriptions)
+  const subscriptions = yield* bind(wireGroup, given)
 
   const closed = yield* Effect.acquireRelease(Latch.make(false), Latch.open)
   const problems = yield* Problems.make(`group ${group}`)
   const background = yield* Background.make
-  const budget = new Budget(settings.maxBufferedBytes)
+  const budget = new ByteBudget(settings.maxBufferedBytes)
   const stuck = problems.flag("HandlerStuck", `group ${group}`)
   const processor = yield* Processor.make(settings, retryTopic(wireGroup), background)
   const runner = new Runner({
@@ -108,7 +108,16 @@ const acquire = Effect.fnUntraced(function* (
     isWanted: demand?.isWanted ?? (() => true),
   })
   const { deadLettered } = processor
-  const member: Member = { settings, wireGroup, bindings, handlers: runner, budget, problems, background, deadLettered }
+  const member: Member = {
+    settings,
+    wireGroup,
+    subscriptions,
+    handlers: runner,
+    budget,
+    problems,
+    background,
+    deadLettered,
+  }
 
   const membership = yield* Membership.join(member)
   yield* warnOfDisorder(member)

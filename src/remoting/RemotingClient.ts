@@ -17,7 +17,7 @@ import { FrameFlag } from "../protocol/Frame.ts"
 import { CheckFilter } from "../protocol/requests/membership.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { sign } from "../protocol/signature.ts"
-import { forgetful } from "./bufferPool.ts"
+import { releasesBytes } from "./bufferPool.ts"
 import { Connection, type ConnectionOwner } from "./connection.ts"
 import * as RequestHandlers from "./requestHandlers.ts"
 import { Transport } from "./Transport.ts"
@@ -180,7 +180,7 @@ const make = Effect.gen(function* () {
 
   const invoke: RemotingClientService["invoke"] = (address, command, { timeout }) =>
     request(address, command, FrameFlag.Request, toMillis(timeout))
-  if (config.requestHook === undefined && forgetful.has(owner.transport.connect)) forgetful.add(invoke)
+  if (config.requestHook === undefined && releasesBytes.has(owner.transport.connect)) releasesBytes.add(invoke)
 
   return RemotingClient.of({
     invoke,

@@ -11,7 +11,7 @@ import { ClientConfig, type TlsOptions } from "../model/ClientConfig.ts"
 import { ConnectionError } from "../model/errors.ts"
 import { oncePer } from "../runtime/layers.ts"
 import { finishWithin } from "../runtime/shutdown.ts"
-import { forgetful } from "./bufferPool.ts"
+import { releasesBytes } from "./bufferPool.ts"
 
 /** What a connection tells its owner. Plain callbacks, because they run for every chunk. */
 export interface LinkListener {
@@ -150,7 +150,7 @@ export class Transport extends Context.Service<Transport, TransportService>()("e
       Effect.gen(function* () {
         const { tls } = yield* ClientConfig
         const transport = make(tls === undefined ? net.connect : yield* Effect.promise(() => tlsDial(tls)))
-        forgetful.add(transport.connect)
+        releasesBytes.add(transport.connect)
         return transport
       }),
     ),

@@ -2,7 +2,7 @@
  * The functions of this client's own that are done with a request's bytes once it is answered. Anything that stands in
  * for one of them, such as a spy, a hook or a fake, may keep the bytes.
  */
-export const forgetful = new WeakSet<object>()
+export const releasesBytes = new WeakSet<object>()
 
 const maxKeptBytes = 4 * 1024 * 1024
 

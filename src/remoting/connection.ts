@@ -14,7 +14,7 @@ import { Roster } from "../runtime/roster.ts"
 import { encodeFrameParts, type Frame, FrameDecoder, FrameFlag, maxReplySize } from "../protocol/Frame.ts"
 import { QueryMessages } from "../protocol/requests/adminMessages.ts"
 import { Pop } from "../protocol/requests/pop.ts"
-import { Call, Calls } from "./openRequests.ts"
+import { OpenRequest, OpenRequests } from "./openRequests.ts"
 import type { Link, TransportService } from "./Transport.ts"
 
 /** What a connection needs from the client that owns it. */
@@ -45,8 +45,8 @@ const written = Effect.succeed(Command.make({ code: 0 }))
 export class Connection {
   readonly address: string
   readonly #owner: ConnectionOwner
-  readonly #calls = new Calls()
-  readonly #unsent = new Roster<Call>()
+  readonly #calls = new OpenRequests()
+  readonly #unsent = new Roster<OpenRequest>()
   readonly #decoder = new FrameDecoder()
   readonly #ended = Deferred.makeUnsafe<void, RemotingError>()
   readonly #alarm: Alarm
@@ -113,7 +113,7 @@ export class Connection {
       if (Result.isFailure(bytes)) return resume(new ProtocolError({ address: this.address, cause: bytes.failure }))
       if (hasLargeReply(command.code)) this.#decoder.maxSize = maxReplySize
       const deadline = this.#owner.background.now() + timeout
-      const call = new Call(id, timeout, deadline, flag === FrameFlag.Request, resume)
+      const call = new OpenRequest(id, timeout, deadline, flag === FrameFlag.Request, resume)
       call.bytes = bytes.success
       call.place = this.#unsent.add(call)
       this.#calls.add(call)
@@ -138,13 +138,13 @@ export class Connection {
     this.#close(() => new ClientClosedError())
   }
 
-  #forget(call: Call): void {
+  #forget(call: OpenRequest): void {
     this.#calls.remove(call)
     if (call.place !== undefined) this.#unsent.remove(call.place)
     if (this.#retired) this.retire()
   }
 
-  #settle(call: Call, result: Effect.Effect<Command.Command, RemotingError>): void {
+  #settle(call: OpenRequest, result: Effect.Effect<Command.Command, RemotingError>): void {
     this.#forget(call)
     call.resume(result)
   }
@@ -153,7 +153,7 @@ export class Connection {
     this.#flushDue = false
     while (this.#link !== undefined && !this.#congested && this.#unsent.size > 0) {
       const chunks: Array<Uint8Array> = []
-      const finished: Array<Call> = []
+      const finished: Array<OpenRequest> = []
       let size = 0
       while (size < maxWriteSize) {
         const call = this.#unsent.shift()
@@ -199,7 +199,7 @@ export class Connection {
   #checkDeadlines(): void {
     const { background, silenceTimeout } = this.#owner
     const now = background.now()
-    const expired: Array<Call> = []
+    const expired: Array<OpenRequest> = []
     let next = Infinity
     for (const call of this.#calls.toArray()) {
       if (call.deadline <= now) expired.push(call)
@@ -230,7 +230,7 @@ export class Connection {
     this.#close((call) => (call.bytes === undefined ? lost : unsent), lost)
   }
 
-  #close(errorFor: (call: Call) => RemotingError, end: Effect.Effect<void, RemotingError> = Effect.void): void {
+  #close(errorFor: (call: OpenRequest) => RemotingError, end: Effect.Effect<void, RemotingError> = Effect.void): void {
     if (this.#closed) return
     this.#closed = true
     this.#link = undefined

@@ -6,7 +6,7 @@ import { type Place, Roster } from "../runtime/roster.ts"
 type Resume = (result: Effect.Effect<Command, RemotingError>) => void
 
 /** One frame of ours, until it is answered, or written if it needs no answer. */
-export class Call {
+export class OpenRequest {
   readonly id: number
   readonly timeout: number
   readonly deadline: number
@@ -14,7 +14,7 @@ export class Call {
   readonly resume: Resume
   /** Until it is written: its bytes, and its place among those that wait. */
   bytes: ReadonlyArray<Uint8Array> | undefined = undefined
-  place: Place<Call> | undefined = undefined
+  place: Place<OpenRequest> | undefined = undefined
 
   constructor(id: number, timeout: number, deadline: number, awaitsReply: boolean, resume: Resume) {
     this.id = id
@@ -28,9 +28,9 @@ export class Call {
 const idMask = 0x3fffffff
 
 /** A connection's open calls, each at the low bits of its id. Not a Map, for the reason that a Roster is not a Set. */
-export class Calls {
-  readonly #open = new Roster<Call>()
-  #slots: Array<Place<Call> | undefined> = Array.from({ length: 16 })
+export class OpenRequests {
+  readonly #open = new Roster<OpenRequest>()
+  #slots: Array<Place<OpenRequest> | undefined> = Array.from({ length: 16 })
   #lastId = 0
 
   get size(): number {
@@ -45,17 +45,17 @@ export class Calls {
     return this.#lastId
   }
 
-  add(call: Call): void {
+  add(call: OpenRequest): void {
     this.#slots[this.#slotOf(call.id)] = this.#open.add(call)
   }
 
-  get(id: number): Call | undefined {
+  get(id: number): OpenRequest | undefined {
     const call = this.#slots[this.#slotOf(id)]?.item
     return call?.id === id ? call : undefined
   }
 
   /** Does nothing if it has left already. */
-  remove(call: Call): void {
+  remove(call: OpenRequest): void {
     const place = this.#slots[this.#slotOf(call.id)]
     if (place?.item !== call) return
     this.#slots[this.#slotOf(call.id)] = undefined
@@ -63,7 +63,7 @@ export class Calls {
   }
 
   /** Oldest first. */
-  toArray(): Array<Call> {
+  toArray(): Array<OpenRequest> {
     return this.#open.toArray()
   }
 

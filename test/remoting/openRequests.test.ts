@@ -1,15 +1,15 @@
 import assert from "node:assert/strict"
 import { test } from "vitest"
-import { Call, Calls } from "../../src/remoting/openRequests.ts"
+import { OpenRequest, OpenRequests } from "../../src/remoting/openRequests.ts"
 import { forSeeds } from "../fuzz/dice.ts"
 
 test("an id finds its own call until that ends, and never another", () =>
   forSeeds(30, (dice) => {
-    const calls = new Calls()
-    const all: Array<Call> = []
-    const open = new Set<Call>()
+    const calls = new OpenRequests()
+    const all: Array<OpenRequest> = []
+    const open = new Set<OpenRequest>()
     for (let step = 0; step < 1000; step++) {
-      const call = new Call(calls.freeId(), 0, 0, true, () => {})
+      const call = new OpenRequest(calls.freeId(), 0, 0, true, () => {})
       assert.ok(call.id > (all.at(-1)?.id ?? 0))
       calls.add(call)
       all.push(call)

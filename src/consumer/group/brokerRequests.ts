@@ -19,7 +19,7 @@ export type RunDirectly = ((handling: Effect.Effect<unknown, unknown>) => Effect
 
 /** Answers what brokers ask of a consumer, while the scope lasts. */
 export const serve = Effect.fnUntraced(function* (
-  { background, bindings, settings, wireGroup }: Member,
+  { background, subscriptions, settings, wireGroup }: Member,
   membership: Membership,
   source: Source,
   runDirectly: RunDirectly,
@@ -40,13 +40,14 @@ export const serve = Effect.fnUntraced(function* (
     )
 
   const consume = Effect.fnUntraced(function* (stored: StoredMessage | undefined, brokerName: string) {
-    const binding =
-      stored && (bindings.get(stored.topic) ?? bindings.get(wrap(propertyOf(stored, Property.RetryTopic) ?? "")))
-    if (!stored || !binding) return yield* Effect.fail("this consumer does not subscribe to that topic")
+    const subscription =
+      stored &&
+      (subscriptions.get(stored.topic) ?? subscriptions.get(wrap(propertyOf(stored, Property.RetryTopic) ?? "")))
+    if (!stored || !subscription) return yield* Effect.fail("this consumer does not subscribe to that topic")
     if (!runDirectly) return yield* Effect.fail("this consumer is a stream, and has no handler to run")
     const received = yield* toReceived(stored, { brokerName, unwrap })
-    const message = binding.decode ? yield* binding.decode(received) : received
-    yield* runDirectly(Effect.suspend(() => binding.handle([message])))
+    const message = subscription.decode ? yield* subscription.decode(received) : received
+    yield* runDirectly(Effect.suspend(() => subscription.handle([message])))
   })
 
   // It gives no answer, so that the others who listen for this notice hear it too.

@@ -40,12 +40,16 @@ type GroupView = Output<typeof GetConsumerConnections>["body"]
 const checkMillis = 30_000
 
 /** How the subscriptions that a broker holds for the group, which are some member's, differ from ours. */
-const differenceOf = ({ bindings }: Member, view: GroupView, unwrap: (topic: string) => string): string | undefined => {
+const differenceOf = (
+  { subscriptions }: Member,
+  view: GroupView,
+  unwrap: (topic: string) => string,
+): string | undefined => {
   const theirs = Object.values(view.subscriptionTable).filter(({ topic }) => !topic.startsWith(retryPrefix))
   if (theirs.length === 0) return undefined
-  const extra = theirs.find(({ topic }) => !bindings.has(topic))
+  const extra = theirs.find(({ topic }) => !subscriptions.has(topic))
   if (extra !== undefined) return `another member reads ${printable(unwrap(extra.topic))}, and this one does not`
-  for (const { filter, topic, wireTopic } of bindings.values()) {
+  for (const { filter, topic, wireTopic } of subscriptions.values()) {
     const other = view.subscriptionTable[wireTopic]
     if (other === undefined) return `this member reads ${topic}, and another does not`
     if (Filter.isSame(filter, other)) continue
@@ -56,7 +60,7 @@ const differenceOf = ({ bindings }: Member, view: GroupView, unwrap: (topic: str
 
 /** Checks that the consumer may read its topics, joins its group, and watches for what would leave messages unread. */
 export const join = Effect.fnUntraced(function* (member: Member): Effect.fn.Return<Membership, JoinError, Services> {
-  const { background, bindings, problems, settings, wireGroup } = member
+  const { background, subscriptions, problems, settings, wireGroup } = member
   const { clientId } = yield* ClientConfig
   const heartbeat = yield* Heartbeat
   const { unwrap } = yield* Namespace
@@ -79,7 +83,7 @@ export const join = Effect.fnUntraced(function* (member: Member): Effect.fn.Retu
         : `CONSUME_FROM_${settings.from === "latest" ? "LAST" : "FIRST"}_OFFSET`,
     unitMode: false,
     get subscriptionDataSet() {
-      const own = [...bindings.values()].map(({ filter, wireTopic }) =>
+      const own = [...subscriptions.values()].map(({ filter, wireTopic }) =>
         Filter.toSubscriptionData(wireTopic, filter, version),
       )
       return isBroadcast ? own : [...own, Filter.toSubscriptionData(retryTopic(wireGroup), Filter.everything, version)]
@@ -87,7 +91,7 @@ export const join = Effect.fnUntraced(function* (member: Member): Effect.fn.Retu
   }
 
   const masters = (): Array<string> => [
-    ...new Set([...bindings.keys()].flatMap((topic) => [routes.peek(topic) ?? []].flat().flatMap(mastersOf))),
+    ...new Set([...subscriptions.keys()].flatMap((topic) => [routes.peek(topic) ?? []].flat().flatMap(mastersOf))),
   ]
 
   const look = (address: string): Effect.Effect<GroupView, unknown> =>
@@ -128,7 +132,7 @@ export const join = Effect.fnUntraced(function* (member: Member): Effect.fn.Retu
       return isBroadcast || address === undefined ? Effect.void : Effect.ignore(compare(address, hasJoined))
     })
 
-  yield* Effect.forEach(bindings.values(), ({ filter, wireTopic }) => admit(wireTopic, wireGroup, filter), {
+  yield* Effect.forEach(subscriptions.values(), ({ filter, wireTopic }) => admit(wireTopic, wireGroup, filter), {
     concurrency: 8,
   })
   // Before our heartbeat replaces what the others have said.
@@ -137,7 +141,7 @@ export const join = Effect.fnUntraced(function* (member: Member): Effect.fn.Retu
   yield* Effect.forEach(masters(), (address) => onlyDenial(heartbeat.ensure(address)), { concurrency: "unbounded" })
   yield* Effect.forkScoped(Effect.forever(Effect.andThen(wakeup.wait(checkMillis), check(true))))
 
-  for (const { filter, topic, wireTopic } of bindings.values()) {
+  for (const { filter, topic, wireTopic } of subscriptions.values()) {
     const setExists = missingTopic(problems, who, topic)
     const badFilter = problems.flag("ConsumeFailing", `the filter of ${who} on ${topic}`)
     const unreadable = problems.flag("ConsumeFailing", `${topic} for ${who}`)

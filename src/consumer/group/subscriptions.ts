@@ -19,7 +19,7 @@ export interface Subscription<out R = never> {
 }
 
 /** A subscription that has been checked, in a consumer that has what its handler needs. */
-export interface Binding extends Subscription {
+export interface CheckedSubscription extends Subscription {
   readonly wireTopic: string
   readonly filter: Filter.Filter
 }
@@ -39,24 +39,28 @@ export const describeSubscription = <A, R>(
 /** Checks a consumer's subscriptions, and keys them by wire topic. */
 export const bind = Effect.fnUntraced(function* (
   wireGroup: string,
-  subscriptions: ReadonlyArray<Subscription>,
-): Effect.fn.Return<ReadonlyMap<string, Binding>, InvalidConfigError | InvalidNameError, Namespace | Validators> {
+  given: ReadonlyArray<Subscription>,
+): Effect.fn.Return<
+  ReadonlyMap<string, CheckedSubscription>,
+  InvalidConfigError | InvalidNameError,
+  Namespace | Validators
+> {
   const { wrap } = yield* Namespace
   const validators = yield* Validators
   const refuse = (reason: string): InvalidConfigError => new InvalidConfigError({ field: "subscriptions", reason })
-  const bindings = new Map<string, Binding>()
-  if (subscriptions.length === 0) return yield* refuse("give at least one")
-  for (const subscription of subscriptions) {
+  const subscriptions = new Map<string, CheckedSubscription>()
+  if (given.length === 0) return yield* refuse("give at least one")
+  for (const subscription of given) {
     const wireTopic = wrap(subscription.topic)
     yield* validators.checkTopic(wireTopic)
     yield* integerOption("size", subscription.batchSize, 1, 1024)
     if (wireTopic === retryTopic(wireGroup)) return yield* refuse("a group reads its own retry topic already")
-    if (bindings.has(wireTopic)) {
+    if (subscriptions.has(wireTopic)) {
       return yield* refuse(
         `${subscription.topic} is there twice, and a group has one filter a topic; list both tags in one`,
       )
     }
-    bindings.set(wireTopic, { ...subscription, wireTopic, filter: yield* Filter.make(subscription.options) })
+    subscriptions.set(wireTopic, { ...subscription, wireTopic, filter: yield* Filter.make(subscription.options) })
   }
-  return bindings
+  return subscriptions
 })

@@ -16,7 +16,7 @@ interface Waiter {
  * One consumer's bytes in memory, first come first served. One large message, of over a quarter of the limit, is not
  * counted. So any message gets in, and none holds up the smaller ones beside it.
  */
-export class Budget {
+export class ByteBudget {
   readonly limit: number
   used: number = 0
   /** The sizes of the large messages that it holds. */

@@ -6,8 +6,8 @@ import type { MessageQueue } from "../../model/Message.ts"
 import type { Origin } from "../../protocol/Received.ts"
 import type { QueueInfo } from "../../protocol/requests/callbacks.ts"
 import type { StoredMessage } from "../../protocol/StoredMessage.ts"
-import type { Binding } from "../group/subscriptions.ts"
-import type { Budget } from "./byteBudget.ts"
+import type { CheckedSubscription } from "../group/subscriptions.ts"
+import type { ByteBudget } from "./byteBudget.ts"
 import type { Failure } from "./failure.ts"
 import type { Problems } from "../group/problems.ts"
 import type { Settings } from "../options.ts"
@@ -27,23 +27,23 @@ export interface Delivery {
 /** One call of a handler. */
 export interface Job {
   /** Undefined for a retry of a topic that this consumer does not subscribe to, which fails. */
-  readonly binding: Binding | undefined
+  readonly subscription: CheckedSubscription | undefined
   readonly origin: Origin
-  /** At least one, and at most the binding's `batchSize`. */
+  /** At least one, and at most the subscription's `batchSize`. */
   readonly deliveries: ReadonlyArray<Delivery>
 }
 
 /** Messages that wait for a handler. Lanes take turns. */
-export interface Lane {
+export interface JobQueue {
   /** Undefined when it has nothing to run, after which it must be offered again. */
   take(): Job | undefined
 }
 
 export interface Handlers {
-  /** Says that a lane has something to run. Repeats are harmless. */
-  readonly offer: (lane: Lane) => void
-  /** Interrupts the running handlers of one lane. Their messages are settled as `"returned"`. */
-  readonly interrupt: (lane: Lane) => void
+  /** Says that a jobQueue has something to run. Repeats are harmless. */
+  readonly offer: (jobQueue: JobQueue) => void
+  /** Interrupts the running handlers of one jobQueue. Their messages are settled as `"returned"`. */
+  readonly interrupt: (jobQueue: JobQueue) => void
 }
 
 /** What a source works with. The group is registered with `Heartbeat`, and stays so until the source has closed. */
@@ -51,9 +51,9 @@ export interface Member {
   readonly settings: Settings
   readonly wireGroup: string
   /** By wire topic. */
-  readonly bindings: ReadonlyMap<string, Binding>
+  readonly subscriptions: ReadonlyMap<string, CheckedSubscription>
   readonly handlers: Handlers
-  readonly budget: Budget
+  readonly budget: ByteBudget
   readonly problems: Problems
   /** Its fibers outlive the source's finalizers. */
   readonly background: Background

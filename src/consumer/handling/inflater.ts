@@ -5,7 +5,7 @@ import type { InvalidMessageError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import { toReceived } from "../../protocol/Received.ts"
 import { SysFlag } from "../../protocol/SysFlag.ts"
-import { Budget } from "./byteBudget.ts"
+import { ByteBudget } from "./byteBudget.ts"
 import type { Delivery, Job } from "./delivery.ts"
 
 /** A job, and the inflated bytes that it holds. */
@@ -27,7 +27,7 @@ export interface Inflater {
 const isCompressed = ({ stored }: Delivery): boolean => (stored.sysFlag & SysFlag.Compressed) !== 0
 
 export const make = (limit: number): Inflater => {
-  const budget = new Budget(limit)
+  const budget = new ByteBudget(limit)
   // A size is known only afterwards, so one job inflates at a time. And only a job that holds nothing ever waits.
   const turn = Semaphore.makeUnsafe(1)
 

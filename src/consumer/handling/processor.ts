@@ -93,13 +93,13 @@ export const make = Effect.fnUntraced(function* (
     delivery.settle({ deadLetter: false, delayMillis: waitLeft(delivery.stored), isOnlyWaiting: true })
 
   const decode = (
-    { binding }: Job,
+    { subscription }: Job,
     received: Effect.Effect<ReceivedMessage, InvalidMessageError>,
   ): Effect.Effect<ReceivedMessage, InvalidMessageError> =>
-    binding?.decode === undefined ? received : Effect.flatMap(received, binding.decode)
+    subscription?.decode === undefined ? received : Effect.flatMap(received, subscription.decode)
 
   const handle = (call: Call, messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<unknown, unknown> => {
-    const handler = call.job.binding?.handle ?? notSubscribed
+    const handler = call.job.subscription?.handle ?? notSubscribed
     call.messages = messages
     if (observe === undefined) return handler(messages)
     return observe(
@@ -133,7 +133,7 @@ export const make = Effect.fnUntraced(function* (
     begin: (job) => ({ job, deliveries: job.deliveries, cutShort: undefined, messages: none, inflated: none }),
     run: (call) =>
       Effect.suspend(() => {
-        const { binding, deliveries, origin } = call.job
+        const { subscription, deliveries, origin } = call.job
         const only = deliveries.length === 1 ? deliveries[0] : undefined
         if (only !== undefined && isStillWaiting(only)) {
           call.deliveries = none
@@ -141,8 +141,8 @@ export const make = Effect.fnUntraced(function* (
         }
         const plain = only && toPlainReceived(only.stored, origin, only.attempt)
         if (plain === undefined) return runBatch(call)
-        if (binding?.decode === undefined) return handle(call, [plain])
-        return Effect.flatMapEager(binding.decode(plain), (message) => handle(call, [message]))
+        if (subscription?.decode === undefined) return handle(call, [plain])
+        return Effect.flatMapEager(subscription.decode(plain), (message) => handle(call, [message]))
       }),
     end: (call, exit) => {
       const { cutShort, deliveries, job } = call

@@ -9,7 +9,7 @@ import { type Place, Roster } from "../../runtime/roster.ts"
 import type { Call, Processor } from "./processor.ts"
 import type { Flag } from "../group/problems.ts"
 import type { Settings } from "../options.ts"
-import type { Handlers, Job, Lane } from "./delivery.ts"
+import type { Handlers, Job, JobQueue } from "./delivery.ts"
 
 export interface RunnerOptions {
   readonly settings: Settings
@@ -23,7 +23,7 @@ export interface RunnerOptions {
 }
 
 interface Running {
-  readonly lane: Lane
+  readonly jobQueue: JobQueue
   readonly call: Call
   readonly fiber: Fiber.Fiber<unknown, unknown>
   readonly startedAt: number
@@ -32,9 +32,9 @@ interface Running {
 // Handlers that never wait would otherwise keep sockets and timers waiting until the whole buffer is handled.
 const sliceMillis = 5
 const sliceJobs = 4096
-// A lane's messages lie together in memory, so it keeps its turn for this many handlers that end without waiting.
+// A jobQueue's messages lie together in memory, so it keeps its turn for this many handlers that end without waiting.
 const turnJobs = 64
-// Reading the clock is a tenth of the cost of a quick handler, so a run of them shares ever fewer readings.
+// PullLoop the clock is a tenth of the cost of a quick handler, so a run of them shares ever fewer readings.
 const quickMillis = 0.1
 const longestStride = 16
 
@@ -46,9 +46,9 @@ export class Runner implements Handlers {
   readonly #options: RunnerOptions
   readonly #fork: (effect: Effect.Effect<unknown, unknown>) => Fiber.Fiber<unknown, unknown>
   readonly #alarm: Alarm
-  readonly #ready = new Set<Lane>()
+  readonly #ready = new Set<JobQueue>()
   /** The ready lanes, in the order of their turns. */
-  readonly #turns = new Fifo<Lane>()
+  readonly #turns = new Fifo<JobQueue>()
   /** Oldest first. A handler that ends without waiting never gets here. */
   readonly #running = new Roster<Running>()
   readonly #idle = Latch.makeUnsafe(false)
@@ -66,10 +66,10 @@ export class Runner implements Handlers {
     this.#alarm = options.background.alarm(() => this.#checkDeadlines())
   }
 
-  readonly offer = (lane: Lane): void => {
-    if (!this.#ready.has(lane)) {
-      this.#ready.add(lane)
-      this.#turns.push(lane)
+  readonly offer = (jobQueue: JobQueue): void => {
+    if (!this.#ready.has(jobQueue)) {
+      this.#ready.add(jobQueue)
+      this.#turns.push(jobQueue)
     }
     if (this.#pumping || this.#pumpDue) return
     this.#pumpDue = true
@@ -83,8 +83,8 @@ export class Runner implements Handlers {
     )
   }
 
-  readonly interrupt = (lane: Lane): void => {
-    for (const running of this.#running.toArray()) if (running.lane === lane) this.#cut(running, "returned")
+  readonly interrupt = (jobQueue: JobQueue): void => {
+    for (const running of this.#running.toArray()) if (running.jobQueue === jobQueue) this.#cut(running, "returned")
   }
 
   setPaused(paused: boolean): void {
@@ -127,14 +127,14 @@ export class Runner implements Handlers {
         this.#turnLeft = 1
         break
       }
-      const lane = this.#turns.at(0) as Lane
-      const job = lane.take()
-      const hasEnded = job !== undefined && this.#start(lane, job) === "ended"
+      const jobQueue = this.#turns.at(0) as JobQueue
+      const job = jobQueue.take()
+      const hasEnded = job !== undefined && this.#start(jobQueue, job) === "ended"
       if (hasEnded && --this.#turnLeft > 0) continue
       this.#turnLeft = turnJobs
       this.#turns.shift()
-      if (job === undefined) this.#ready.delete(lane)
-      else this.#turns.push(lane)
+      if (job === undefined) this.#ready.delete(jobQueue)
+      else this.#turns.push(jobQueue)
     }
     this.#pumping = false
     if ((this.#state === "closed" || this.#state === "aborted") && this.#running.size === 0) this.#idle.openUnsafe()
@@ -152,7 +152,7 @@ export class Runner implements Handlers {
     return now <= this.#sliceEnd && this.#sliceLeft-- > 0
   }
 
-  #start(lane: Lane, job: Job): "ended" | "running" {
+  #start(jobQueue: JobQueue, job: Job): "ended" | "running" {
     const { background, processor, settings } = this.#options
     const call = processor.begin(job)
     const fiber = this.#fork(processor.run(call))
@@ -162,7 +162,7 @@ export class Runner implements Handlers {
       return "ended"
     }
     const now = background.now()
-    const running = { lane, call, fiber, startedAt: now }
+    const running = { jobQueue, call, fiber, startedAt: now }
     const place = this.#running.add(running)
     this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))
     fiber.addObserver((ended) => this.#finish(place, call, ended))

@@ -20,9 +20,9 @@ import type { Failure } from "../handling/failure.ts"
 import type { Failing } from "../group/problems.ts"
 import { longestLevelMillis, toDeadLetter, toDelayedRetry } from "../handling/retryCopy.ts"
 import type { Delivery, Member, Outcome } from "../handling/delivery.ts"
-import { changed, type Place, type Popped, type Receipt, toAckBatch, toChange } from "./receiptHandle.ts"
+import { changed, type Place, type Popped, type ReceiptHandle, toAckBatch, toChange } from "./receiptHandle.ts"
 
-export interface ClaimsOptions {
+export interface InFlightOptions {
   readonly member: Member
   readonly place: Place
   readonly origin: Origin
@@ -36,7 +36,7 @@ export interface ClaimsOptions {
 }
 
 interface Claim {
-  receipt: Receipt
+  receipt: ReceiptHandle
   /** When the receipt came. */
   receivedAt: number
   /** The earliest that the broker may hand the message out again. */
@@ -68,14 +68,14 @@ const delayOf = ({ reconsumeTimes }: StoredMessage, outcome: Failure | "returned
  * The messages that a member has popped from one topic on one broker, each kept hidden until it is settled. Whatever
  * fails here, the broker hands the message out again when its time is up.
  */
-export class Claims {
-  /** Claims of which the broker has not yet heard the end. */
+export class InFlight {
+  /** InFlight of which the broker has not yet heard the end. */
   count: number = 0
   /** Those among them whose handler has ended. */
   settling: number = 0
   /** Whether a request was given up because the consumer closed. */
   isCutShort: boolean = false
-  readonly #options: ClaimsOptions
+  readonly #options: InFlightOptions
   readonly #hidden = new Set<Claim>()
   readonly #acks = new Fifo<Claim>()
   readonly #permits = Semaphore.makeUnsafe(requestsAtOnce)
@@ -84,9 +84,9 @@ export class Claims {
   readonly #failingDeadLetters: Failing
   #last: Claim | undefined
   #isAcking = false
-  #burying = 0
+  #copying = 0
 
-  constructor(options: ClaimsOptions) {
+  constructor(options: InFlightOptions) {
     const { member, place } = options
     this.#options = options
     this.#alarm = member.background.alarm(() => this.#extendDue())
@@ -120,7 +120,7 @@ export class Claims {
   }
 
   /** Repeats a request until it succeeds. Undefined once that is of no more use. */
-  #insist<A>(
+  #retry<A>(
     request: (address: string) => Effect.Effect<A, CallError>,
     until: () => number,
     failing: Failing = this.#failing,
@@ -150,7 +150,7 @@ export class Claims {
       // It is on its way back already, and a change would make a second copy.
       if (now() >= claim.expiresAt) return false
       if (now() < claim.receivedAt + tickMillis) yield* finishWithin(tickMillis + 1, Effect.never)
-      const reply = yield* this.#insist(
+      const reply = yield* this.#retry(
         (address) => {
           const invisibleTime = Math.max(Math.floor(until - now()), 0)
           return call(address, ChangeInvisibility, { ...toChange(claim.receipt, place), invisibleTime, suspend })
@@ -214,7 +214,7 @@ export class Claims {
     const attempts = outcome === "returned" ? stored.reconsumeTimes : delivery.attempt
     const giveUpAt =
       stored.sysFlag & SysFlag.InnerBatch ? Infinity : member.background.now() + member.settings.invisibleFor
-    const store = this.#insist(
+    const store = this.#retry(
       (address) =>
         call(
           address,
@@ -226,9 +226,9 @@ export class Claims {
     )
     member.background.fork(
       Effect.gen({ self: this }, function* () {
-        this.#burying++
+        this.#copying++
         const reply = yield* store
-        if (--this.#burying === 0) this.#failingDeadLetters.drop()
+        if (--this.#copying === 0) this.#failingDeadLetters.drop()
         if (reply?.code === ResponseCode.Success) {
           if (deadLetter) member.deadLettered(delivery, origin)
           return this.#settle(claim, stored, "handled")
@@ -260,7 +260,7 @@ export class Claims {
         const claims = Array.from({ length: Math.min(this.#acks.size, maxAcks) }, () => this.#acks.shift() as Claim)
         const receipts = claims.map(({ receipt }) => receipt)
         const batch = toAckBatch(receipts, place)
-        yield* this.#insist(
+        yield* this.#retry(
           (address) => call(address, AckBatch, batch),
           () => Math.max(...claims.map(({ expiresAt }) => expiresAt)),
         )

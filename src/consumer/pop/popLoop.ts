@@ -7,16 +7,16 @@ import type { Origin } from "../../protocol/Received.ts"
 import { AwaitMessages, maxPopCount, Pop } from "../../protocol/requests/pop.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { Call } from "../../remoting/call.ts"
-import type { Binding } from "../group/subscriptions.ts"
+import type { CheckedSubscription } from "../group/subscriptions.ts"
 import { sizeOf } from "../handling/byteBudget.ts"
 import { accepts } from "../filter.ts"
 import type { Failing } from "../group/problems.ts"
-import type { Delivery, Job, Lane, Member } from "../handling/delivery.ts"
-import { Claims } from "./inFlight.ts"
+import type { Delivery, Job, JobQueue, Member } from "../handling/delivery.ts"
+import { InFlight } from "./inFlight.ts"
 import { type Place, type Popped, readPopped } from "./receiptHandle.ts"
 
 /** What the feeds of one consumer share. */
-export interface FeedContext {
+export interface PopLoopContext {
   readonly member: Member
   readonly call: Call
   readonly requestTimeout: number
@@ -42,10 +42,10 @@ const everyQueue = { queueId: -1, bornTime: 0 }
  * Pops one topic from one broker, and holds little more than its handlers can start, so that the rest is left to other
  * members. A pop never waits at the broker: it could not be called off, and would hide a message from everyone.
  */
-export class Feed implements Lane {
-  readonly claims: Claims
-  readonly #context: FeedContext
-  readonly #binding: Binding
+export class PopLoop implements JobQueue {
+  readonly claims: InFlight
+  readonly #context: PopLoopContext
+  readonly #subscription: CheckedSubscription
   readonly #place: Place
   readonly #origin: Origin
   readonly #failing: Failing
@@ -66,19 +66,19 @@ export class Feed implements Lane {
   /** How far the broker's clock is ahead of `background.now`, as of its last reply. */
   #clockLead: number | undefined
 
-  constructor(context: FeedContext, binding: Binding, brokerName: string, address: string) {
+  constructor(context: PopLoopContext, subscription: CheckedSubscription, brokerName: string, address: string) {
     const { call, closing, member, unwrap } = context
     this.#context = context
-    this.#binding = binding
+    this.#subscription = subscription
     this.#address = address
-    this.#place = { consumerGroup: member.wireGroup, topic: binding.wireTopic, brokerName }
+    this.#place = { consumerGroup: member.wireGroup, topic: subscription.wireTopic, brokerName }
     this.#origin = { brokerName, unwrap }
     this.#failing = member.problems.failing("read from", brokerName)
     this.#window = Math.min(
-      member.settings.concurrency * binding.batchSize,
-      Math.max(2 * maxPopCount, binding.batchSize),
+      member.settings.concurrency * subscription.batchSize,
+      Math.max(2 * maxPopCount, subscription.batchSize),
     )
-    this.claims = new Claims({
+    this.claims = new InFlight({
       member,
       call,
       closing,
@@ -98,12 +98,12 @@ export class Feed implements Lane {
   }
 
   take(): Job | undefined {
-    const length = Math.min(this.#waiting.size, this.#binding.batchSize)
+    const length = Math.min(this.#waiting.size, this.#subscription.batchSize)
     if (length === 0) return undefined
     const deliveries = Array.from({ length }, () => this.#waiting.shift() as Delivery)
     // Not from within the runner's turn: by its end there may be room for more.
     if (!this.#room.isOpen() && this.#hasRoom()) this.#context.member.background.soon(() => this.#offerRoom())
-    return { binding: this.#binding, origin: this.#origin, deliveries }
+    return { subscription: this.#subscription, origin: this.#origin, deliveries }
   }
 
   /** Undefined while the broker has no master or no readable queue. */
@@ -175,7 +175,7 @@ export class Feed implements Lane {
   #pop(): Effect.Effect<number | undefined, CallError> {
     const { call, member, requestTimeout, share } = this.#context
     const { background, budget, settings } = member
-    const { filter } = this.#binding
+    const { filter } = this.#subscription
     const affordable = Math.max(Math.floor(share() / this.#size), 1)
     const maxMsgNums = Math.min(this.#window - this.#waiting.size, maxPopCount, affordable)
     const wanted = Math.min(maxMsgNums * this.#size, Math.floor(share()))
@@ -231,7 +231,7 @@ export class Feed implements Lane {
   #accept(popped: ReadonlyArray<Popped>, askedAt: number): void {
     for (const one of popped) {
       const delivery = this.claims.add(one, askedAt)
-      if (!accepts(this.#binding.filter, one.stored)) delivery.settle("handled")
+      if (!accepts(this.#subscription.filter, one.stored)) delivery.settle("handled")
       else if (this.#context.isActive()) this.#waiting.push(delivery)
       else delivery.settle("returned")
     }

@@ -12,11 +12,11 @@ import { finishWithin } from "../../runtime/shutdown.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { makeCall } from "../../remoting/call.ts"
 import type { RemotingClient } from "../../remoting/RemotingClient.ts"
-import type { Binding } from "../group/subscriptions.ts"
+import type { CheckedSubscription } from "../group/subscriptions.ts"
 import * as PullSource from "../pull/pullSource.ts"
 import type { RebalanceService } from "../RebalanceService.ts"
 import type { Member, Source } from "../handling/delivery.ts"
-import { Feed, type FeedContext } from "./popLoop.ts"
+import { PopLoop, type PopLoopContext } from "./popLoop.ts"
 import { checkSupport } from "./support.ts"
 
 type Services = ClientConfig | Namespace | RebalanceService | RemotingClient | RouteCache | Scope.Scope
@@ -25,20 +25,20 @@ type Services = ClientConfig | Namespace | RebalanceService | RemotingClient | R
 export const make = Effect.fnUntraced(function* (
   member: Member,
 ): Effect.fn.Return<Source, InvalidConfigError | UnsupportedFeatureError, Services> {
-  const { background, bindings, budget, settings } = member
+  const { background, subscriptions, budget, settings } = member
   const { requestTimeout } = yield* ClientConfig
   const routes = yield* RouteCache
-  yield* Effect.forEach(bindings.values(), checkSupport, { concurrency: 8 })
+  yield* Effect.forEach(subscriptions.values(), checkSupport, { concurrency: 8 })
   // Redriven dead letters come on the group's plain retry topic, which can only be pulled. This also commits `from`.
   const retries = yield* PullSource.make({ ...member, settings: { ...settings, delivery: "cluster" } }, [])
 
-  const feeds: Array<Feed> = []
+  const feeds: Array<PopLoop> = []
   const assigned = new Map<string, ReadonlyArray<MessageQueue>>()
   const assignments = yield* SubscriptionRef.make<ReadonlyArray<MessageQueue> | undefined>(undefined)
   let isPaused = false
   let isStopped = false
 
-  const context: FeedContext = {
+  const context: PopLoopContext = {
     member,
     call: yield* makeCall,
     requestTimeout,
@@ -49,8 +49,8 @@ export const make = Effect.fnUntraced(function* (
     closing: Latch.makeUnsafe(false),
   }
 
-  const follow = (binding: Binding): Effect.Effect<void> => {
-    const byBroker = new Map<string, Feed>()
+  const follow = (subscription: CheckedSubscription): Effect.Effect<void> => {
+    const byBroker = new Map<string, PopLoop>()
     const apply = (route: Route | undefined): Effect.Effect<void> => {
       const queues = route?.readQueues ?? []
       const readable = new Set(queues.map(({ brokerName }) => brokerName))
@@ -59,17 +59,17 @@ export const make = Effect.fnUntraced(function* (
         const known = byBroker.get(name)
         known?.setAddress(master)
         if (known !== undefined || master === undefined) continue
-        const feed = new Feed(context, binding, name, master)
+        const feed = new PopLoop(context, subscription, name, master)
         byBroker.set(name, feed)
         feeds.push(feed)
       }
-      assigned.set(binding.wireTopic, queues)
-      if (assigned.size < bindings.size) return Effect.void
+      assigned.set(subscription.wireTopic, queues)
+      if (assigned.size < subscriptions.size) return Effect.void
       return SubscriptionRef.set(assignments, [...assigned.values()].flat().toSorted(compareQueues))
     }
-    return Stream.runForEach(routes.changes(binding.wireTopic), (route) => Effect.suspend(() => apply(route)))
+    return Stream.runForEach(routes.changes(subscription.wireTopic), (route) => Effect.suspend(() => apply(route)))
   }
-  for (const binding of bindings.values()) background.fork(follow(binding))
+  for (const subscription of subscriptions.values()) background.fork(follow(subscription))
 
   const stop = (): void => {
     isStopped = true

@@ -22,14 +22,14 @@ export interface Checkpoint {
 }
 
 /** What the broker must be shown to settle a message. */
-export interface Receipt {
+export interface ReceiptHandle {
   readonly checkpoint: Checkpoint
   readonly offset: number
 }
 
 export interface Popped {
   readonly stored: StoredMessage
-  readonly receipt: Receipt
+  readonly receipt: ReceiptHandle
 }
 
 // A broker scans some thousands of entries for a pop. This bounds the bit set of an acknowledgement.
@@ -62,7 +62,7 @@ export const readPopped = (reply: Output<typeof Pop>, place: Place): Array<Poppe
     },
     offsets: new Set(offsets.split(",").map(Number)),
   }))
-  const receiptOf = (stored: StoredMessage): Receipt => {
+  const receiptOf = (stored: StoredMessage): ReceiptHandle => {
     const offset = stored.queueOffset
     const found = queues.find((queue) => queue.checkpoint.queueId === stored.queueId && queue.offsets.delete(offset))
     const span = offset - (found?.checkpoint.start ?? NaN)
@@ -80,7 +80,7 @@ export const readPopped = (reply: Output<typeof Pop>, place: Place): Array<Poppe
   })
 }
 
-export const toAckBatch = (receipts: ReadonlyArray<Receipt>, place: Place): Input<typeof AckBatch> => {
+export const toAckBatch = (receipts: ReadonlyArray<ReceiptHandle>, place: Place): Input<typeof AckBatch> => {
   const spans = new Map<Checkpoint, Array<number>>()
   for (const { checkpoint, offset } of receipts) {
     const list = spans.get(checkpoint) ?? []
@@ -97,7 +97,7 @@ export const toAckBatch = (receipts: ReadonlyArray<Receipt>, place: Place): Inpu
 
 /** The part of a `ChangeInvisibility` that names the message. */
 export const toChange = (
-  { checkpoint, offset }: Receipt,
+  { checkpoint, offset }: ReceiptHandle,
   place: Place,
 ): Omit<Input<typeof ChangeInvisibility>, "invisibleTime"> => {
   const { invisibleTime, popTime, queueId, retry, reviveQid, start } = checkpoint
@@ -111,7 +111,10 @@ export const toChange = (
 }
 
 /** The receipt that replaces one after a `ChangeInvisibility`. */
-export const changed = ({ checkpoint, offset }: Receipt, reply: Output<typeof ChangeInvisibility>): Receipt => {
+export const changed = (
+  { checkpoint, offset }: ReceiptHandle,
+  reply: Output<typeof ChangeInvisibility>,
+): ReceiptHandle => {
   const { invisibleTime, popTime, reviveQid } = reply
   return { checkpoint: { ...checkpoint, start: offset, popTime, invisibleTime, reviveQid }, offset }
 }

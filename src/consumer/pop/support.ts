@@ -8,7 +8,7 @@ import { retryPrefix } from "../../protocol/names.ts"
 import { GetTopicConfig } from "../../protocol/requests/topics.ts"
 import { makeCall } from "../../remoting/call.ts"
 import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
-import type { Binding } from "../group/subscriptions.ts"
+import type { CheckedSubscription } from "../group/subscriptions.ts"
 
 // If this member died while it held such a batch, the broker would fail to hand it out again.
 const checkQueueType = Effect.fnUntraced(function* (address: string, topic: string) {
@@ -22,7 +22,7 @@ const checkQueueType = Effect.fnUntraced(function* (address: string, topic: stri
 export const checkSupport = Effect.fnUntraced(function* ({
   topic,
   wireTopic,
-}: Binding): Effect.fn.Return<
+}: CheckedSubscription): Effect.fn.Return<
   void,
   InvalidConfigError | UnsupportedFeatureError,
   ClientConfig | RemotingClient | RouteCache

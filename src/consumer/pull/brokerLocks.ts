@@ -53,7 +53,7 @@ interface Claim {
 }
 
 /** One broker's locks. A single fiber makes all its requests, so that a renewal cannot overtake an unlock. */
-interface Desk {
+interface BrokerLocks {
   readonly brokerName: string
   readonly claims: Set<Claim>
   readonly leaving: Array<{ readonly queue: MessageQueue; readonly done: Deferred.Deferred<void> }>
@@ -74,10 +74,10 @@ export const make = Effect.fnUntraced(function* ({
   const remoting = yield* RemotingClient
   const routes = yield* RouteCache
   const call = yield* makeCall
-  const desks = new Map<string, Desk>()
+  const desks = new Map<string, BrokerLocks>()
 
   const ask = <Out>(
-    desk: Desk,
+    desk: BrokerLocks,
     request: Request<Input<typeof LockQueues>, Out>,
     mqSet: ReadonlyArray<MessageQueue>,
   ): Effect.Effect<Out, OffsetError> =>
@@ -93,7 +93,7 @@ export const make = Effect.fnUntraced(function* ({
     claim.listener.onLost()
   }
 
-  const expire = (desk: Desk): void => {
+  const expire = (desk: BrokerLocks): void => {
     for (const claim of desk.claims) {
       if (claim.trustedUntil === undefined) continue
       if (background.now() >= claim.trustedUntil) lose(claim)
@@ -102,7 +102,7 @@ export const make = Effect.fnUntraced(function* ({
   }
 
   /** Gives the claims that were refused. */
-  const renew = Effect.fnUntraced(function* (desk: Desk) {
+  const renew = Effect.fnUntraced(function* (desk: BrokerLocks) {
     const claims = [...desk.claims]
     if (claims.length === 0) return []
     const askedAt = background.now()
@@ -128,7 +128,7 @@ export const make = Effect.fnUntraced(function* ({
     })
   })
 
-  const unlock = Effect.fnUntraced(function* (desk: Desk) {
+  const unlock = Effect.fnUntraced(function* (desk: BrokerLocks) {
     const leaving = desk.leaving.splice(0)
     if (leaving.length === 0) return
     const request = ask(
@@ -140,7 +140,7 @@ export const make = Effect.fnUntraced(function* ({
     for (const { done } of leaving) yield* Deferred.succeed(done, undefined)
   })
 
-  const serve = Effect.fnUntraced(function* (desk: Desk) {
+  const serve = Effect.fnUntraced(function* (desk: BrokerLocks) {
     const failing = problems.failing("lock queues on", desk.brokerName)
     const overdue = problems.flag("ConsumeFailing", `locks of group ${settings.group} on ${desk.brokerName}`)
     let refusals = 0
@@ -168,11 +168,11 @@ export const make = Effect.fnUntraced(function* ({
     }
   })
 
-  const deskOf = (brokerName: string): Desk => {
+  const deskOf = (brokerName: string): BrokerLocks => {
     const known = desks.get(brokerName)
     if (known !== undefined) return known
     const expiry = background.alarm(() => expire(desk))
-    const desk: Desk = {
+    const desk: BrokerLocks = {
       brokerName,
       claims: new Set(),
       leaving: [],

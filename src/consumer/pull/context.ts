@@ -25,5 +25,5 @@ export const labelOf = ({ unwrap }: QueueContext, queue: MessageQueue): string =
   `${unwrap(queue.topic)} (${queue.brokerName}, queue ${queue.queueId})`
 
 /** Whether the user subscribes to a group's failed messages, whose attempts and first topic are that group's. */
-export const isSecondHand = ({ member }: QueueContext, { topic }: MessageQueue): boolean =>
-  member.bindings.has(topic) && (topic.startsWith(deadLetterPrefix) || topic.startsWith(retryPrefix))
+export const isFailureTopic = ({ member }: QueueContext, { topic }: MessageQueue): boolean =>
+  member.subscriptions.has(topic) && (topic.startsWith(deadLetterPrefix) || topic.startsWith(retryPrefix))

@@ -4,12 +4,12 @@ import * as Fiber from "effect/Fiber"
 import type { MessageQueue } from "../../model/Message.ts"
 import type { QueueInfo } from "../../protocol/requests/callbacks.ts"
 import type { Failing } from "../group/problems.ts"
-import type { Backlog } from "./processQueue.ts"
+import type { ProcessQueue } from "./processQueue.ts"
 import { Committer } from "./commits.ts"
 import { labelOf, type QueueContext } from "./context.ts"
 import type { Lease } from "./brokerLocks.ts"
 import type { SaveError } from "./offsetStore.ts"
-import { Reading, type Tenure } from "./pullLoop.ts"
+import { PullLoop, type Tenure } from "./pullLoop.ts"
 
 interface Start {
   readonly offset: number
@@ -29,9 +29,9 @@ export class OwnedQueue implements Tenure {
   readonly #fiber: Fiber.Fiber<void>
   #lease: Lease | undefined
   /** Undefined while there is no position that may be committed. */
-  #reading: Reading | undefined
+  #reading: PullLoop | undefined
   /** The latest reading's, whose handlers may be running even if it has ended. */
-  #backlog: Backlog | undefined
+  #processQueue: ProcessQueue | undefined
   #restart = Deferred.makeUnsafe<void>()
   #resetTo: number | undefined
 
@@ -41,7 +41,7 @@ export class OwnedQueue implements Tenure {
     this.committer = new Committer(
       context,
       queue,
-      () => this.#reading?.backlog.position,
+      () => this.#reading?.processQueue.position,
       (offset) => this.#findReset(offset),
     )
     this.failing = context.member.problems.failing("read from", queue.brokerName)
@@ -56,14 +56,14 @@ export class OwnedQueue implements Tenure {
     const { handlers, settings } = this.#context.member
     return Effect.gen({ self: this }, function* () {
       this.#lease = this.#context.hold?.(this.queue, {
-        onHeld: () => this.#backlog && handlers.offer(this.#backlog),
+        onHeld: () => this.#processQueue && handlers.offer(this.#processQueue),
         onLost: () => {
           this.restart()
-          if (this.#backlog !== undefined) handlers.interrupt(this.#backlog)
+          if (this.#processQueue !== undefined) handlers.interrupt(this.#processQueue)
         },
       })
       while (true) {
-        if (settings.ordered && this.#backlog !== undefined) yield* this.#backlog.stop()
+        if (settings.ordered && this.#processQueue !== undefined) yield* this.#processQueue.stop()
         this.#restart = Deferred.makeUnsafe()
         yield* Effect.raceFirst(Deferred.await(this.#restart), this.#read(this.#restart))
       }
@@ -76,9 +76,9 @@ export class OwnedQueue implements Tenure {
       const { isStored, offset } = yield* this.#findStart()
       // A reply can slip in between a restart and this fiber's interruption.
       if (Deferred.isDoneUnsafe(restart)) return
-      const reading = new Reading(this.#context, this, offset)
+      const reading = new PullLoop(this.#context, this, offset)
       this.#reading = reading
-      this.#backlog = reading.backlog
+      this.#processQueue = reading.processQueue
       this.#resetTo = undefined
       this.committer.begin(isStored ? offset : undefined)
       const movedTo = yield* reading.run()
@@ -90,7 +90,7 @@ export class OwnedQueue implements Tenure {
     const { member, offsets, store } = this.#context
     const { from } = member.settings
     if (this.#resetTo !== undefined) return Effect.succeed({ offset: this.#resetTo, isStored: false })
-    const isByTime = typeof from === "number" && member.bindings.has(this.queue.topic)
+    const isByTime = typeof from === "number" && member.subscriptions.has(this.queue.topic)
     const first = isByTime ? offsets.at(this.queue, from) : offsets.min(this.queue)
     return this.failing.persist(
       Effect.flatMap(store.load(this.queue), (offset) => {
@@ -107,7 +107,7 @@ export class OwnedQueue implements Tenure {
     if (!reading?.resetsInBroker || this.#context.member.settings.delivery !== "cluster") return Effect.void
     return Effect.map(this.#context.store.load(this.queue), (stored) => {
       if (this.#reading !== reading || stored === undefined || stored === acknowledged) return
-      if (stored !== reading.backlog.position && (this.#lease !== undefined || !reading.mayBeFormerOwners(stored)))
+      if (stored !== reading.processQueue.position && (this.#lease !== undefined || !reading.mayBeFormerOwners(stored)))
         this.restart(stored)
     })
   }
@@ -128,7 +128,7 @@ export class OwnedQueue implements Tenure {
   /** Stops pulling, and starts no more handlers. */
   stop(): void {
     this.#fiber.interruptUnsafe()
-    void this.#backlog?.stop()
+    void this.#processQueue?.stop()
   }
 
   /** Lets the running handlers end, commits, and only then unlocks. */
@@ -139,7 +139,7 @@ export class OwnedQueue implements Tenure {
       this.committer.flushNow()
       yield* Fiber.await(this.#fiber)
       yield* this.#previous
-      const drained = this.#backlog?.stop() ?? Effect.void
+      const drained = this.#processQueue?.stop() ?? Effect.void
       yield* member.settings.ordered ? drained : Effect.timeoutOption(drained, handOverMillis)
       // With a lock there is time to keep trying: until it is lost, which leaves nothing to commit.
       const giveUp = this.#lease === undefined ? Effect.void : closing
@@ -152,20 +152,20 @@ export class OwnedQueue implements Tenure {
 
   get lag(): number {
     if (this.#reading === undefined) return 0
-    const { backlog, max } = this.#reading
-    return Math.max(max - backlog.next, 0) + backlog.count
+    const { processQueue, max } = this.#reading
+    return Math.max(max - processQueue.next, 0) + processQueue.count
   }
 
   /** Undefined until it knows where it starts. */
   get info(): QueueInfo | undefined {
     if (this.#reading === undefined) return undefined
-    const { backlog, pulledAt } = this.#reading
+    const { processQueue, pulledAt } = this.#reading
     return {
-      commitOffset: backlog.position,
-      cachedMsgMinOffset: backlog.count > 0 ? backlog.position : 0,
-      cachedMsgMaxOffset: backlog.count > 0 ? backlog.next - 1 : 0,
-      cachedMsgCount: backlog.count,
-      cachedMsgSizeInMiB: Math.floor(backlog.bytes / 2 ** 20),
+      commitOffset: processQueue.position,
+      cachedMsgMinOffset: processQueue.count > 0 ? processQueue.position : 0,
+      cachedMsgMaxOffset: processQueue.count > 0 ? processQueue.next - 1 : 0,
+      cachedMsgCount: processQueue.count,
+      cachedMsgSizeInMiB: Math.floor(processQueue.bytes / 2 ** 20),
       locked: this.#lease?.isHeld() ?? false,
       tryUnlockTimes: 0,
       lastLockTimestamp: this.#lease?.renewedAt() ?? 0,

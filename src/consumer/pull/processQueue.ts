@@ -3,14 +3,14 @@ import type * as Fiber from "effect/Fiber"
 import * as Latch from "effect/Latch"
 import type { Origin } from "../../protocol/Received.ts"
 import type { StoredMessage } from "../../protocol/StoredMessage.ts"
-import type { Binding } from "../group/subscriptions.ts"
+import type { CheckedSubscription } from "../group/subscriptions.ts"
 import type { Failure } from "../handling/failure.ts"
-import type { Delivery, Job, Lane, Member, Outcome } from "../handling/delivery.ts"
+import type { Delivery, Job, JobQueue, Member, Outcome } from "../handling/delivery.ts"
 
-/** What a backlog needs from the queue that it belongs to. */
-export interface BacklogOwner {
+/** What a processQueue needs from the queue that it belongs to. */
+export interface ProcessQueueOwner {
   readonly origin: Origin
-  readonly bindingOf: (stored: StoredMessage) => Binding | undefined
+  readonly subscriptionOf: (stored: StoredMessage) => CheckedSubscription | undefined
   /** False while an ordered queue's lock is in doubt. */
   readonly mayRun: () => boolean
   /** Deals with a failure. It gives undefined once the broker has the message back, or else when to run it here again. */
@@ -20,7 +20,7 @@ export interface BacklogOwner {
 }
 
 class Entry implements Delivery {
-  readonly backlog: Backlog
+  readonly processQueue: ProcessQueue
   readonly stored: StoredMessage
   readonly size: number
   attempt: number
@@ -28,15 +28,15 @@ class Entry implements Delivery {
   previous: Entry | undefined = undefined
   next: Entry | undefined = undefined
 
-  constructor(backlog: Backlog, stored: StoredMessage, size: number, attempt: number) {
-    this.backlog = backlog
+  constructor(processQueue: ProcessQueue, stored: StoredMessage, size: number, attempt: number) {
+    this.processQueue = processQueue
     this.stored = stored
     this.size = size
     this.attempt = attempt
   }
 
   settle(outcome: Outcome): void {
-    this.backlog.settle(this, outcome)
+    this.processQueue.settle(this, outcome)
   }
 }
 
@@ -44,7 +44,7 @@ class Entry implements Delivery {
  * One queue's unfinished messages, in a list in offset order. A message leaves it only when it is handled or safely
  * sent back, so the head is always an offset that is safe to commit. Each step takes constant time.
  */
-export class Backlog implements Lane {
+export class ProcessQueue implements JobQueue {
   /** Where to pull next. */
   next: number
   count: number = 0
@@ -53,7 +53,7 @@ export class Backlog implements Lane {
   runningCount: number = 0
   runningBytes: number = 0
   readonly #member: Member
-  readonly #owner: BacklogOwner
+  readonly #owner: ProcessQueueOwner
   /** Those that were taken before and are due again. */
   readonly #again = new Set<Entry>()
   readonly #timers = new Set<Fiber.Fiber<void>>()
@@ -66,7 +66,7 @@ export class Backlog implements Lane {
   #stopped = false
   #dropped = false
 
-  constructor(member: Member, owner: BacklogOwner, start: number) {
+  constructor(member: Member, owner: ProcessQueueOwner, start: number) {
     this.#member = member
     this.#owner = owner
     this.next = start
@@ -104,15 +104,15 @@ export class Backlog implements Lane {
     }
     const first = this.#peek()
     if (first === undefined) return undefined
-    const binding = this.#owner.bindingOf(first.stored)
+    const subscription = this.#owner.subscriptionOf(first.stored)
     const deliveries = [this.#start(first)]
-    while (deliveries.length < (binding?.batchSize ?? 1)) {
+    while (deliveries.length < (subscription?.batchSize ?? 1)) {
       const entry = this.#peek()
-      if (entry === undefined || this.#owner.bindingOf(entry.stored) !== binding) break
+      if (entry === undefined || this.#owner.subscriptionOf(entry.stored) !== subscription) break
       deliveries.push(this.#start(entry))
     }
     this.#owner.onTaken()
-    return { binding, origin: this.#owner.origin, deliveries }
+    return { subscription, origin: this.#owner.origin, deliveries }
   }
 
   #peek(): Entry | undefined {

@@ -5,14 +5,14 @@ import type { MessageQueue } from "../../model/Message.ts"
 import { Property } from "../../protocol/Properties.ts"
 import type { Origin } from "../../protocol/Received.ts"
 import { propertyOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
-import type { Binding } from "../group/subscriptions.ts"
+import type { CheckedSubscription } from "../group/subscriptions.ts"
 import { sizeOf } from "../handling/byteBudget.ts"
 import { everything } from "../filter.ts"
 import type { Failing } from "../group/problems.ts"
 import type { Delivery } from "../handling/delivery.ts"
-import { Backlog, type BacklogOwner } from "./processQueue.ts"
+import { ProcessQueue, type ProcessQueueOwner } from "./processQueue.ts"
 import type { Committer } from "./commits.ts"
-import { isSecondHand, labelOf, type QueueContext } from "./context.ts"
+import { isFailureTopic, labelOf, type QueueContext } from "./context.ts"
 import type { Pulled } from "./pullRequest.ts"
 import * as Retries from "./retries.ts"
 
@@ -31,11 +31,11 @@ const pullCount = 256
 const lateCommitMillis = 30_000
 
 /** An unbroken run through one queue, from one offset on. A reset, or a lost lock, ends it and begins another. */
-export class Reading implements BacklogOwner {
-  readonly backlog: Backlog
+export class PullLoop implements ProcessQueueOwner {
+  readonly processQueue: ProcessQueue
   readonly origin: Origin
-  readonly mayRun: BacklogOwner["mayRun"]
-  readonly dispose: BacklogOwner["dispose"]
+  readonly mayRun: ProcessQueueOwner["mayRun"]
+  readonly dispose: ProcessQueueOwner["dispose"]
   /** The queue's end at the last pull, and that pull's time in epoch milliseconds. */
   max: number = 0
   pulledAt: number = 0
@@ -46,7 +46,7 @@ export class Reading implements BacklogOwner {
   readonly #context: QueueContext
   readonly #tenure: Tenure
   /** Undefined for the group's retry topic, whose messages each name their own. */
-  readonly #binding: Binding | undefined
+  readonly #subscription: CheckedSubscription | undefined
   readonly #retries: Retries.Retries
   readonly #prefetch: number
   readonly #room = Latch.makeUnsafe(true)
@@ -61,20 +61,20 @@ export class Reading implements BacklogOwner {
     this.#start = start
     this.#startedAt = context.member.background.now()
     this.#tenure = tenure
-    this.#binding = context.member.bindings.get(tenure.queue.topic)
+    this.#subscription = context.member.subscriptions.get(tenure.queue.topic)
     this.#retries = Retries.make(context, tenure.queue)
-    this.#prefetch = Math.max(prefetchCount, 2 * (this.#binding?.batchSize ?? 1))
+    this.#prefetch = Math.max(prefetchCount, 2 * (this.#subscription?.batchSize ?? 1))
     this.origin = { brokerName: tenure.queue.brokerName, unwrap: context.unwrap }
     this.mayRun = tenure.mayRun
     this.dispose = this.#retries.dispose
-    this.backlog = new Backlog(context.member, this, start)
+    this.processQueue = new ProcessQueue(context.member, this, start)
   }
 
-  /** Keeps the backlog filled. It ends when the broker names another offset to start again from, and gives that. */
+  /** Keeps the processQueue filled. It ends when the broker names another offset to start again from, and gives that. */
   run(): Effect.Effect<number | undefined> {
     const { makePuller, member, share } = this.#context
     const { committer, failing, queue } = this.#tenure
-    const pull = makePuller(queue, member.wireGroup, this.#binding?.filter ?? everything)
+    const pull = makePuller(queue, member.wireGroup, this.#subscription?.filter ?? everything)
     const onFailure = (error: OffsetError): Effect.Effect<undefined> => {
       this.#refund()
       // The broker may have restarted and lost its last offsets.
@@ -90,7 +90,7 @@ export class Reading implements BacklogOwner {
           yield* this.#room.await
         }
         const count = this.#credit > 0 ? 1 : Math.max(1, Math.min(pullCount, Math.floor(share() / 2 / this.#lastSize)))
-        const movedTo = yield* Effect.matchEffect(pull(this.backlog.next, count), outcomes)
+        const movedTo = yield* Effect.matchEffect(pull(this.processQueue.next, count), outcomes)
         if (movedTo !== undefined) return movedTo
       }
       return undefined
@@ -122,11 +122,11 @@ export class Reading implements BacklogOwner {
   /** Keeps as many as there is room for; the rest are pulled again. False if it was the budget that had none. */
   #admit({ max, messages, next }: Pulled): boolean {
     const { background, budget, handlers } = this.#context.member
-    const { backlog } = this
-    const countsAfresh = isSecondHand(this.#context, this.#tenure.queue)
-    const before = backlog.next
+    const { processQueue } = this
+    const countsAfresh = isFailureTopic(this.#context, this.#tenure.queue)
+    const before = processQueue.next
     let hasBudget = true
-    backlog.next = next
+    processQueue.next = next
     for (const stored of messages) {
       const size = (this.#lastSize = sizeOf(stored))
       const isInShare = this.#isInShare(size)
@@ -134,18 +134,18 @@ export class Reading implements BacklogOwner {
         budget.force(size)
         this.#refund()
       } else if (!isInShare || !(hasBudget = budget.tryTake(size))) {
-        backlog.next = stored.queueOffset
+        processQueue.next = stored.queueOffset
         break
       }
-      backlog.add(stored, size, countsAfresh ? 1 : stored.reconsumeTimes + 1)
+      processQueue.add(stored, size, countsAfresh ? 1 : stored.reconsumeTimes + 1)
       this.#lastStoredAt = stored.storeTimestamp
     }
     this.max = max
     this.pulledAt = background.epochMillis()
     // While idle, this repairs an offset that a former owner's last commit overwrote.
-    if (backlog.next === before) this.#tenure.committer.refreshIfOld()
+    if (processQueue.next === before) this.#tenure.committer.refreshIfOld()
     else this.#noteProgress()
-    if (backlog.count > 0) handlers.offer(backlog)
+    if (processQueue.count > 0) handlers.offer(processQueue)
     this.#refund()
     return hasBudget
   }
@@ -162,7 +162,7 @@ export class Reading implements BacklogOwner {
     const { failing, queue } = this.#tenure
     const seen = this.#lastStoredAt
     return (seen === undefined ? Effect.succeed(end) : failing.persist(offsets.at(queue, seen + 1))).pipe(
-      Effect.map((unseen) => Math.min(end, unseen, this.backlog.position)),
+      Effect.map((unseen) => Math.min(end, unseen, this.processQueue.position)),
       Effect.tap((offset) => this.#warn(`the queue ends at ${end}. It goes on from ${offset}`)),
     )
   }
@@ -170,25 +170,25 @@ export class Reading implements BacklogOwner {
   #warn(fact: string): Effect.Effect<void> {
     const label = labelOf(this.#context, this.#tenure.queue)
     return Effect.logWarning(
-      `Group ${this.#context.member.settings.group} was at offset ${this.backlog.next} of ${label}, but ${fact}.`,
+      `Group ${this.#context.member.settings.group} was at offset ${this.processQueue.next} of ${label}, but ${fact}.`,
     )
   }
 
   /** Whether this many more bytes may wait here. One message always may. */
   #isInShare(size: number): boolean {
-    const { bytes, count, runningBytes, runningCount } = this.backlog
+    const { bytes, count, runningBytes, runningCount } = this.processQueue
     return count === runningCount || bytes - runningBytes + size <= this.#context.share()
   }
 
   /** Whether to pull, which brings up to half a share. With nothing else to do, room for one message is enough. */
   #hasRoom(): boolean {
-    const { waitingCount } = this.backlog
+    const { waitingCount } = this.processQueue
     const wanted = waitingCount === 0 ? this.#lastSize : Math.max(this.#lastSize, this.#context.share() / 2)
     return waitingCount < this.#prefetch && this.#isInShare(wanted)
   }
 
   #noteProgress(): void {
-    if (this.backlog.count === 0 && this.backlog.next >= this.max) this.#tenure.committer.caughtUp()
+    if (this.processQueue.count === 0 && this.processQueue.next >= this.max) this.#tenure.committer.caughtUp()
     else this.#tenure.committer.touch()
   }
 
@@ -208,15 +208,15 @@ export class Reading implements BacklogOwner {
     this.onTaken()
   }
 
-  bindingOf(stored: StoredMessage): Binding | undefined {
+  subscriptionOf(stored: StoredMessage): CheckedSubscription | undefined {
     const { member, wrap } = this.#context
-    return this.#binding ?? member.bindings.get(wrap(propertyOf(stored, Property.RetryTopic) ?? ""))
+    return this.#subscription ?? member.subscriptions.get(wrap(propertyOf(stored, Property.RetryTopic) ?? ""))
   }
 
   /** Forgets what was pulled. Replies and handlers that end after this change nothing. */
   end(): void {
     this.#isOver = true
     this.#retries.close()
-    this.backlog.drop()
+    this.processQueue.drop()
   }
 }

@@ -41,9 +41,9 @@ const openStore = (
 /** Pulls the queues that this member owns, or all of them for broadcast, and keeps an offset in each. */
 export const make = Effect.fnUntraced(function* (
   member: Member,
-  pulled: ReadonlyArray<string> = [...member.bindings.keys()],
+  pulled: ReadonlyArray<string> = [...member.subscriptions.keys()],
 ): Effect.fn.Return<Source, InvalidConfigError, Services> {
-  const { background, bindings, budget, settings, wireGroup } = member
+  const { background, subscriptions, budget, settings, wireGroup } = member
   const { requestTimeout } = yield* ClientConfig
   const { unwrap, wrap } = yield* Namespace
   const rebalancer = yield* RebalanceService
@@ -86,9 +86,9 @@ export const make = Effect.fnUntraced(function* (
       const previous = releasing.get(key)
       owned.set(key, new OwnedQueue(context, queue, previous ? Effect.asVoid(Fiber.await(previous)) : Effect.void))
     }
-    if (!bindings.has(topic)) return Effect.void
+    if (!subscriptions.has(topic)) return Effect.void
     assigned.set(topic, queues)
-    if (assigned.size < bindings.size) return Effect.void
+    if (assigned.size < subscriptions.size) return Effect.void
     return SubscriptionRef.set(assignments, [...assigned.values()].flat().toSorted(compareQueues))
   }
 
@@ -105,7 +105,7 @@ export const make = Effect.fnUntraced(function* (
       : Stream.map(routes.changes(topic), (route) => route?.readQueues ?? [])
 
   yield* Effect.forEach(
-    bindings.values(),
+    subscriptions.values(),
     ({ topic, wireTopic }) => prepareStart(context, topic, routes.peek(wireTopic)?.readQueues ?? []),
     { concurrency: 8 },
   )

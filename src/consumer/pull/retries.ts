@@ -2,7 +2,7 @@ import * as Effect from "effect/Effect"
 import type { MessageQueue } from "../../model/Message.ts"
 import type { Failure } from "../handling/failure.ts"
 import type { Delivery } from "../handling/delivery.ts"
-import { isSecondHand, labelOf, type QueueContext } from "./context.ts"
+import { isFailureTopic, labelOf, type QueueContext } from "./context.ts"
 
 /** What becomes of one queue's failed messages. */
 export interface Retries {
@@ -23,7 +23,7 @@ export const make = (context: QueueContext, queue: MessageQueue): Retries => {
   const label = labelOf(context, queue)
   const sendingBack = member.problems.failing("send failed messages back to", queue.brokerName)
   const blocked = member.problems.flag("HandlerStuck", `group ${group} on ${label}`)
-  const isInPlace = ordered || mode === "broadcast" || isSecondHand(context, queue)
+  const isInPlace = ordered || mode === "broadcast" || isFailureTopic(context, queue)
   // The last message that had to stay here. Once it is finished, the flags have no cause.
   let kept: Delivery | undefined
   let isOpen = true

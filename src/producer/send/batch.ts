@@ -1,5 +1,5 @@
 import type { Target } from "./publishRoute.ts"
-import type { Outgoing } from "./pendingMessage.ts"
+import type { PendingMessage } from "./pendingMessage.ts"
 
 // Well inside a stock broker's 4 MiB, and small enough that one request does not hold up a broker's thread.
 const maxBytes = 512 * 1024
@@ -7,18 +7,18 @@ const maxMessages = 256
 // The request gets the shortest time of its messages, so they must have about the same.
 const deadlineSlack = 50
 
-const none: ReadonlyArray<Outgoing> = []
+const none: ReadonlyArray<PendingMessage> = []
 
 /** The messages of one send request: one, or several that are merged. */
-export class Parcel {
+export class Batch {
   readonly target: Target
-  readonly first: Outgoing
-  readonly messages: Array<Outgoing>
+  readonly first: PendingMessage
+  readonly messages: Array<PendingMessage>
   bytes: number
   /** Those that were to go along, and now wait to see how the others end. */
-  heldBack: ReadonlyArray<Outgoing> = none
+  heldBack: ReadonlyArray<PendingMessage> = none
 
-  constructor(target: Target, first: Outgoing) {
+  constructor(target: Target, first: PendingMessage) {
     this.target = target
     this.first = first
     // Not a literal: V8 would take to making those in its old generation, where even dead ones keep their messages alive.
@@ -27,7 +27,7 @@ export class Parcel {
   }
 
   /** Whether merging this message in would change nothing for it or for the others. */
-  accepts(message: Outgoing): boolean {
+  accepts(message: PendingMessage): boolean {
     const { first } = this
     return (
       first.mergeable &&
@@ -47,7 +47,7 @@ export class Parcel {
     if (unproven !== -1) this.heldBack = this.messages.splice(Math.max(unproven, 1))
   }
 
-  add(message: Outgoing): void {
+  add(message: PendingMessage): void {
     this.messages.push(message)
     this.bytes += message.size
   }

@@ -10,7 +10,7 @@ import { QueueSelector, type SendReport } from "../QueueSelector.ts"
 import { isRetryable } from "./failedTry.ts"
 
 /** Hears how each request went, with no error for one that was stored. */
-export type BrokerWatch = (target: Target, latency: number, error?: CallError) => void
+export type BrokerProbe = (target: Target, latency: number, error?: CallError) => void
 
 const probePause = "1 second"
 // After this the selector lets a message find out, which starts the probes again.
@@ -44,7 +44,7 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings, bac
     }
   })
 
-  const watch: BrokerWatch = (target, latency, error) => {
+  const watch: BrokerProbe = (target, latency, error) => {
     const { address, queue } = target
     if (error === undefined) return report({ queue, latency, outcome: "Stored" })
     if (error._tag === "AccessDeniedError" || error._tag === "ClientClosedError") return

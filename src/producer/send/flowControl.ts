@@ -1,7 +1,7 @@
 import type { Background } from "../../runtime/background.ts"
 
 /** Something with messages to send. */
-export interface Line {
+export interface Sendable {
   /** Sends what it can now. */
   readonly pump: () => void
 }
@@ -10,7 +10,7 @@ export interface Line {
 interface Window {
   requests: number
   bytes: number
-  readonly waiting: Set<Line>
+  readonly waiting: Set<Sendable>
 }
 
 // A broker refuses what has waited 200 ms in its queue, so a backlog is better kept here, where it also merges.
@@ -18,22 +18,22 @@ const maxRequests = 256
 const maxBytes = 2 * 1024 * 1024
 const worthARequest = 16
 // Answers that come at once or in microtasks, as from a fake, would otherwise fill the stack or starve the event loop.
-const hurriesPerTurn = 16
+const flushesPerTurn = 16
 
 /** Decides when each line sends: once per tick, and only while its broker has room. */
-export class Windows {
+export class FlowControl {
   readonly #background: Background
   readonly #windows = new Map<string, Window>()
-  #due = new Set<Line>()
+  #due = new Set<Sendable>()
   #isTurnDue = false
-  #hurries = 0
+  #flushes = 0
 
   constructor(background: Background) {
     this.#background = background
   }
 
   /** Pumps a line after the fibers that are runnable now have had their turn to add to it. */
-  wake(line: Line): void {
+  wake(line: Sendable): void {
     if (!this.#isTurnDue) this.#background.soon(this.#turn)
     this.#isTurnDue = true
     this.#due.add(line)
@@ -43,14 +43,14 @@ export class Windows {
    * A reply has let this many callers send again. They go at once if they fill a request or are all that there is, so
    * that the broker works on them while the other replies are read.
    */
-  hurry(callers: number): void {
+  flushNow(callers: number): void {
     const isWorthIt = callers >= worthARequest || this.#windows.size === 0
-    if (isWorthIt && this.#due.size > 0 && this.#hurries++ < hurriesPerTurn) this.#pumpDue()
+    if (isWorthIt && this.#due.size > 0 && this.#flushes++ < flushesPerTurn) this.#pumpDue()
   }
 
   readonly #turn = (): void => {
     this.#isTurnDue = false
-    this.#hurries = 0
+    this.#flushes = 0
     this.#pumpDue()
   }
 
@@ -61,7 +61,7 @@ export class Windows {
   }
 
   /** If the broker has no room, the line is woken when it has. */
-  hasRoom(address: string, line: Line): boolean {
+  hasRoom(address: string, line: Sendable): boolean {
     const window = this.#windows.get(address)
     if (window === undefined || (window.requests < maxRequests && window.bytes < maxBytes)) return true
     window.waiting.add(line)

@@ -11,10 +11,10 @@ import { storedOverhead } from "../../protocol/StoredMessage.ts"
 import { SysFlag } from "../../protocol/SysFlag.ts"
 import type { SendFailure } from "../errors.ts"
 import { kindOf, neverMerged } from "./mergeProof.ts"
-import type { Outbox } from "./sendQueue.ts"
+import type { SendQueue } from "./sendQueue.ts"
 import type { ProducerSettings } from "../options.ts"
 import type { CommunicationMode, FailedTry } from "../SendPolicy.ts"
-import type { Line } from "./flowControl.ts"
+import type { Sendable } from "./flowControl.ts"
 
 /** How one message is to be sent. */
 export interface SendPlan {
@@ -31,16 +31,16 @@ export interface SendPlan {
 }
 
 /** What the broker that stored a message said of itself. */
-export interface Receipt {
+export interface StoredBy {
   readonly address: string
   readonly region: string | undefined
   readonly traceOn: boolean
 }
 
 /** The ordered messages of one queue. They stay in it until they end, so that a retry keeps its place. */
-export interface Lane extends Line {
+export interface OrderedQueue extends Sendable {
   readonly queue: MessageQueue
-  readonly messages: Fifo<Outgoing>
+  readonly messages: Fifo<PendingMessage>
   busy: boolean
 }
 
@@ -59,11 +59,11 @@ export const sequenceOf = ({ orderKey, queue, topic }: Message): string | undefi
   orderKey === undefined ? queue && `${topic}\x01${queue.brokerName}\x01${queue.queueId}` : `${topic} ${orderKey}`
 
 /** One message on its way, from the call to its outcome. */
-export class Outgoing {
+export class PendingMessage {
   /** With the wire name of its topic. */
   readonly message: Message
   readonly id: string
-  readonly outbox: Outbox
+  readonly sendQueue: SendQueue
   readonly plan: SendPlan
   readonly resume: Resume
   readonly flag: number
@@ -81,26 +81,26 @@ export class Outgoing {
   /** Infinite until its time starts to count. */
   deadline: number = Infinity
   /** Its caller was interrupted, so it gets no further try. */
-  abandoned: boolean = false
-  /** Its place in the Ledger. */
+  isInterrupted: boolean = false
+  /** Its place in the PendingMessages. */
   slot: number = 0
   /** The open messages before and after it in its sequence. */
-  previous: Outgoing | undefined = undefined
-  next: Outgoing | undefined = undefined
+  previous: PendingMessage | undefined = undefined
+  next: PendingMessage | undefined = undefined
   attempts: ReadonlyArray<Attempt> = noAttempts
   failedBrokers: ReadonlySet<string> = noBrokers
   mayBeStored: boolean = false
   notDurable: NotDurableError | undefined = undefined
   /** Where it waits its turn, once an ordered message has a queue. */
-  lane: Lane | undefined = undefined
-  receipt: Receipt | undefined = undefined
+  orderedQueue: OrderedQueue | undefined = undefined
+  storedBy: StoredBy | undefined = undefined
   step: ((now: number, input: FailedTry) => Pull.Pull<[unknown, Duration.Duration], never, unknown>) | undefined =
     undefined
 
   constructor(
     message: Message,
     id: string,
-    outbox: Outbox,
+    sendQueue: SendQueue,
     plan: SendPlan,
     settings: ProducerSettings,
     bornAt: number,
@@ -125,7 +125,7 @@ export class Outgoing {
 
     this.message = message
     this.id = id
-    this.outbox = outbox
+    this.sendQueue = sendQueue
     this.plan = plan
     this.resume = resume
     this.bornAt = bornAt

@@ -6,28 +6,28 @@ import type { Alarm, Background } from "../../runtime/background.ts"
 import { NameServerUnavailableError, SendError, TopicNotFoundError } from "../../model/errors.ts"
 import type { SendResult } from "../../model/Message.ts"
 import type { SendFailure } from "../errors.ts"
-import type { Outbox } from "./sendQueue.ts"
-import type { Outcome, Outgoing } from "./pendingMessage.ts"
+import type { SendQueue } from "./sendQueue.ts"
+import type { Outcome, PendingMessage } from "./pendingMessage.ts"
 
 // Deadlines of waiting messages are checked no more often than this, however many there are.
 const sweepMillis = 50
 
 /** Every message that has not ended. It ends each exactly once, on time, and with those that must not pass it. */
-export class Ledger {
+export class PendingMessages {
   readonly #background: Background
   readonly #unwrap: (resource: string) => string
-  readonly #onEnd: (message: Outgoing, outcome: Outcome) => void
+  readonly #onEnd: (message: PendingMessage, outcome: Outcome) => void
   /** In no order: each knows its `slot`. A Map that turns over this fast costs more than the rest of a send. */
-  readonly #open: Array<Outgoing> = []
+  readonly #open: Array<PendingMessage> = []
   /** The last open message of each sequence. */
-  readonly #tails = new Map<string, Outgoing>()
+  readonly #tails = new Map<string, PendingMessage>()
   readonly #empty = Latch.makeUnsafe(true)
   readonly #alarm: Alarm
 
   constructor(
     background: Background,
     unwrap: (resource: string) => string,
-    onEnd: (message: Outgoing, outcome: Outcome) => void,
+    onEnd: (message: PendingMessage, outcome: Outcome) => void,
   ) {
     this.#background = background
     this.#unwrap = unwrap
@@ -39,11 +39,11 @@ export class Ledger {
     return this.#empty.await
   }
 
-  get outboxesInUse(): ReadonlySet<Outbox> {
-    return new Set(this.#open.map(({ outbox }) => outbox))
+  get sendQueuesInUse(): ReadonlySet<SendQueue> {
+    return new Set(this.#open.map(({ sendQueue }) => sendQueue))
   }
 
-  add(message: Outgoing): void {
+  add(message: PendingMessage): void {
     message.slot = this.#open.push(message) - 1
     this.#empty.closeUnsafe()
     if (message.sequence === undefined) return
@@ -53,28 +53,28 @@ export class Ledger {
   }
 
   /** Makes sure that a message that is not in flight ends by its deadline. */
-  watch(message: Outgoing): void {
+  watch(message: PendingMessage): void {
     message.deadline = Math.min(message.deadline, this.#background.now() + message.plan.timeout)
     this.#alarm.setFor(message.deadline)
   }
 
-  succeed(message: Outgoing, result: SendResult | undefined): void {
+  succeed(message: PendingMessage, result: SendResult | undefined): void {
     if (this.#remove(message)) this.#tell(message, Exit.succeed(result))
   }
 
   /** Fails a message that ran out of tries or time. */
-  giveUp(message: Outgoing, reason: string): void {
+  giveUp(message: PendingMessage, reason: string): void {
     if (message.state !== "Done") this.fail(message, Cause.fail(message.notDurable ?? this.#sendError(message, reason)))
   }
 
-  fail(message: Outgoing, cause: Cause.Cause<SendFailure>): void {
+  fail(message: PendingMessage, cause: Cause.Cause<SendFailure>): void {
     if (message.state === "Done") return
     // One that is stored, or that its caller no longer wants, leaves no gap in the order.
-    const followers = message.notDurable === undefined && !message.abandoned ? this.#followersOf(message) : []
+    const followers = message.notDurable === undefined && !message.isInterrupted ? this.#followersOf(message) : []
     // All leave before any caller hears, since a caller may send again at once.
     for (const ended of [message, ...followers]) {
       this.#remove(ended)
-      ended.outbox.resume(ended)
+      ended.sendQueue.resume(ended)
     }
     this.#tell(message, Exit.failCause(this.#truthful(message, cause)))
     const shared = Cause.squash(cause)
@@ -93,7 +93,7 @@ export class Ledger {
   }
 
   // Any other error says that the message is not stored, which an earlier try may have made untrue.
-  #truthful(message: Outgoing, cause: Cause.Cause<SendFailure>): Cause.Cause<SendFailure> {
+  #truthful(message: PendingMessage, cause: Cause.Cause<SendFailure>): Cause.Cause<SendFailure> {
     if (!message.mayBeStored) return cause
     return Cause.map(cause, (error) =>
       error._tag === "SendError" || error._tag === "NotDurableError"
@@ -102,19 +102,19 @@ export class Ledger {
     )
   }
 
-  #sendError({ attempts, id, mayBeStored, message }: Outgoing, reason: string): SendError {
+  #sendError({ attempts, id, mayBeStored, message }: PendingMessage, reason: string): SendError {
     return new SendError({ topic: this.#unwrap(message.topic), messageId: id, reason, attempts, mayBeStored })
   }
 
-  #followersOf(message: Outgoing): ReadonlyArray<Outgoing> {
-    const followers: Array<Outgoing> = []
+  #followersOf(message: PendingMessage): ReadonlyArray<PendingMessage> {
+    const followers: Array<PendingMessage> = []
     for (let follower = message.next; follower !== undefined; follower = follower.next) followers.push(follower)
     // A user's selector can put one key on two queues, and then a follower may already be on its way.
     for (const follower of followers) follower.mayBeStored ||= follower.state === "InFlight"
     return followers
   }
 
-  #remove(message: Outgoing): boolean {
+  #remove(message: PendingMessage): boolean {
     if (message.state === "Done") return false
     const last = this.#open.pop()
     if (last !== undefined && last !== message) this.#open[(last.slot = message.slot)] = last
@@ -129,7 +129,7 @@ export class Ledger {
     return true
   }
 
-  #tell(message: Outgoing, outcome: Outcome): void {
+  #tell(message: PendingMessage, outcome: Outcome): void {
     this.#onEnd(message, outcome)
     message.resume(outcome)
     if (this.#open.length === 0) this.#empty.openUnsafe()
@@ -147,7 +147,7 @@ export class Ledger {
   }
 }
 
-export const outOfTime = (message: Outgoing): string => `its ${message.plan.timeout} ms ran out`
+export const outOfTime = (message: PendingMessage): string => `its ${message.plan.timeout} ms ran out`
 
 const isAboutTopic = (error: unknown): boolean =>
   error instanceof TopicNotFoundError || error instanceof NameServerUnavailableError

@@ -25,7 +25,7 @@ export interface Targets {
   readonly byBroker: ReadonlyMap<string, ReadonlyArray<Target>>
 }
 
-export interface DestinationContext {
+export interface PublishRouteContext {
   readonly routes: RouteCacheService
   readonly settings: ProducerSettings
   readonly now: () => number
@@ -36,9 +36,9 @@ export interface DestinationContext {
 const provisionalMillis = 10 * 60_000
 
 /** One topic's route as a producer needs it: with auto-creation, and with order keys kept in place. */
-export class Destination {
+export class PublishRoute {
   readonly topic: string
-  readonly #context: DestinationContext
+  readonly #context: PublishRouteContext
   /** When each broker that still has key queues stopped taking sends. */
   readonly #goneAt = new Map<string, number>()
   /** While the topic is being created: the auto-creation key's route, and ours made from it. */
@@ -47,7 +47,7 @@ export class Destination {
   #targets: Targets | undefined
   #validUntil = Infinity
 
-  constructor(topic: string, context: DestinationContext) {
+  constructor(topic: string, context: PublishRouteContext) {
     this.topic = topic
     this.#context = context
   }

@@ -5,37 +5,43 @@ import * as Pull from "effect/Pull"
 import * as Schedule from "effect/Schedule"
 import type { Background } from "../../runtime/background.ts"
 import type { CallError } from "../../model/errors.ts"
-import { type Ledger, outOfTime } from "./pendingMessages.ts"
-import type { Outgoing } from "./pendingMessage.ts"
+import { type PendingMessages, outOfTime } from "./pendingMessages.ts"
+import type { PendingMessage } from "./pendingMessage.ts"
 import type { ProducerSettings } from "../options.ts"
 import type { FailedTry } from "../SendPolicy.ts"
 import { isRetryable, mayHaveStored } from "./failedTry.ts"
 
 /** Notes a failed try of some messages, then ends each or steps its Schedule. Only the first `sent` left this process. */
-export type Retrier = (messages: ReadonlyArray<Outgoing>, brokerName: string, cause: CallError, sent?: number) => void
+export type Retrier = (
+  messages: ReadonlyArray<PendingMessage>,
+  brokerName: string,
+  cause: CallError,
+  sent?: number,
+) => void
 
 /** Whether a message could move from this broker to one that it has not failed on. */
-export const hasOtherBroker = (message: Outgoing, brokerName: string): boolean => {
+export const hasOtherBroker = (message: PendingMessage, brokerName: string): boolean => {
   if (message.sequence !== undefined) return false
-  for (const name of message.outbox.destination.peek()?.byBroker.keys() ?? []) {
+  for (const name of message.sendQueue.route.peek()?.byBroker.keys() ?? []) {
     if (name !== brokerName && !message.failedBrokers.has(name)) return true
   }
   return false
 }
 
 // An ordered message that has no queue cannot keep its place while it waits for a retry.
-const hasNoPlace = ({ lane, sequence }: Outgoing): boolean => sequence !== undefined && lane === undefined
+const hasNoPlace = ({ orderedQueue, sequence }: PendingMessage): boolean =>
+  sequence !== undefined && orderedQueue === undefined
 
 export const make = (
   settings: ProducerSettings,
   background: Background,
-  ledger: Ledger,
+  pendingMessages: PendingMessages,
   onRetry: () => void,
 ): Retrier => {
   // A Schedule's time must not jump with the wall clock.
   const epochOfStart = background.epochMillis() - background.now()
   const retry = Effect.fnUntraced(
-    function* (message: Outgoing, failed: FailedTry) {
+    function* (message: PendingMessage, failed: FailedTry) {
       message.step ??= yield* Schedule.toStep(settings.retry(message.plan.mode))
       const delay = yield* message.step(epochOfStart + background.now(), failed).pipe(
         Effect.map(([, duration]) => Duration.toMillis(duration)),
@@ -43,16 +49,16 @@ export const make = (
       )
       const tries = message.attempts.length
       if (delay === undefined)
-        return ledger.giveUp(message, tries === 1 ? "its one try failed" : `all ${tries} tries failed`)
-      if (background.now() + delay >= message.deadline) return ledger.giveUp(message, outOfTime(message))
+        return pendingMessages.giveUp(message, tries === 1 ? "its one try failed" : `all ${tries} tries failed`)
+      if (background.now() + delay >= message.deadline) return pendingMessages.giveUp(message, outOfTime(message))
       if (delay > 0) yield* Effect.sleep(delay)
       if (message.state !== "Held") return
       onRetry()
       message.state = "Ready"
-      message.outbox.resume(message)
+      message.sendQueue.resume(message)
     },
     (effect, message) =>
-      Effect.catchDefect(effect, (defect) => Effect.sync(() => ledger.fail(message, Cause.die(defect)))),
+      Effect.catchDefect(effect, (defect) => Effect.sync(() => pendingMessages.fail(message, Cause.die(defect)))),
   )
 
   return (messages, brokerName, cause, sent = messages.length) => {
@@ -64,15 +70,15 @@ export const make = (
       message.state = "Held"
       message.attempts = [...message.attempts.slice(-maxAttemptsKept), attempt]
       message.failedBrokers = new Set(message.failedBrokers).add(brokerName)
-      ledger.watch(message)
+      pendingMessages.watch(message)
     }
     for (const message of open) {
       if (message.state === "Done") continue
       if (cause._tag === "AccessDeniedError" || cause._tag === "ClientClosedError")
-        ledger.fail(message, Cause.fail(cause))
+        pendingMessages.fail(message, Cause.fail(cause))
       else if (cause._tag === "BrokerError" && !isRetryable(cause, settings.retryCodes) && !message.notDurable) {
-        ledger.fail(message, Cause.fail(cause))
-      } else if (message.abandoned || hasNoPlace(message)) ledger.giveUp(message, "its try failed")
+        pendingMessages.fail(message, Cause.fail(cause))
+      } else if (message.isInterrupted || hasNoPlace(message)) pendingMessages.giveUp(message, "its try failed")
       else
         background.fork(
           retry(message, {

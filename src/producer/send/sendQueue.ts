@@ -4,25 +4,25 @@ import type { Background } from "../../runtime/background.ts"
 import { InvalidMessageError } from "../../model/errors.ts"
 import { Fifo } from "../../runtime/fifo.ts"
 import { type MessageQueue, queueKey } from "../../model/Message.ts"
-import type { Destination, Target, Targets } from "./publishRoute.ts"
+import type { PublishRoute, Target, Targets } from "./publishRoute.ts"
 import type { SendFailure } from "../errors.ts"
-import type { Lane, Outgoing } from "./pendingMessage.ts"
-import { Parcel } from "./batch.ts"
+import type { OrderedQueue, PendingMessage } from "./pendingMessage.ts"
+import { Batch } from "./batch.ts"
 import type { QueueSelectorService } from "../QueueSelector.ts"
-import type { Line, Windows } from "./flowControl.ts"
+import type { Sendable, FlowControl } from "./flowControl.ts"
 
-/** What an outbox asks of the sender that owns it. */
-export interface OutboxOwner {
+/** What an sendQueue asks of the sender that owns it. */
+export interface SendQueueOwner {
   readonly background: Background
   readonly selector: QueueSelectorService
-  readonly windows: Windows
+  readonly flowControl: FlowControl
   /** Makes one try. Each message has its outcome, or is held for a retry, before `done`. */
-  readonly dispatch: (parcel: Parcel, done: () => void) => void
+  readonly dispatch: (batch: Batch, done: () => void) => void
   /** Counts a try as failed because the route has no such writable broker. */
-  readonly noBroker: (message: Outgoing, brokerName: string) => void
-  readonly fail: (message: Outgoing, cause: Cause.Cause<SendFailure>) => void
+  readonly noBroker: (message: PendingMessage, brokerName: string) => void
+  readonly fail: (message: PendingMessage, cause: Cause.Cause<SendFailure>) => void
   /** Starts the time of a message that waits on something other than healthy traffic. */
-  readonly startClock: (message: Outgoing) => void
+  readonly startClock: (message: PendingMessage) => void
 }
 
 // A burst is spread over this many queues, in runs long enough to be worth a request.
@@ -31,43 +31,43 @@ const burstSpread = 4
 const steadySpread = 3
 
 /** One topic's waiting messages: it gives each a queue, keeps order where asked, and merges what may be merged. */
-export class Outbox implements Line {
-  readonly destination: Destination
-  readonly #owner: OutboxOwner
-  readonly #unordered = new Fifo<Outgoing>()
+export class SendQueue implements Sendable {
+  readonly route: PublishRoute
+  readonly #owner: SendQueueOwner
+  readonly #unordered = new Fifo<PendingMessage>()
   /** Unordered messages that are due another try. Their time is running, so they go first. */
-  readonly #retries = new Fifo<Outgoing>()
+  readonly #retries = new Fifo<PendingMessage>()
   /** Ordered messages that have no queue yet. */
-  readonly #arrivals = new Fifo<Outgoing>()
-  readonly #lanes = new Map<string, Lane>()
-  readonly #stalled = new WeakSet<Line>()
+  readonly #arrivals = new Fifo<PendingMessage>()
+  readonly #orderedQueues = new Map<string, OrderedQueue>()
+  readonly #stalled = new WeakSet<Sendable>()
   #unorderedInFlight = 0
   #lookingUp = false
   /** The last lookup's answer, for a swapped RouteCache whose `peek` has none. */
   #lookedUp: Targets | undefined
 
-  constructor(destination: Destination, owner: OutboxOwner) {
-    this.destination = destination
+  constructor(route: PublishRoute, owner: SendQueueOwner) {
+    this.route = route
     this.#owner = owner
   }
 
   /** Takes a new message. One with an order keeps its place from now on, even while it is `Held`. */
-  add(message: Outgoing): void {
+  add(message: PendingMessage): void {
     if (message.sequence !== undefined) this.#arrivals.push(message)
     else if (message.state === "Ready") (message.attempts.length > 0 ? this.#retries : this.#unordered).push(message)
-    this.#owner.windows.wake(this)
+    this.#owner.flowControl.wake(this)
   }
 
   /** A message that was `Held` is `Ready`, or one that was waiting has ended. */
-  resume(message: Outgoing): void {
+  resume(message: PendingMessage): void {
     if (message.sequence === undefined) this.add(message)
-    else this.#owner.windows.wake(message.lane ?? this)
+    else this.#owner.flowControl.wake(message.orderedQueue ?? this)
   }
 
-  /** Everything that waits in this lane, or else outside the lanes, is now waiting on a fault, so its time counts. */
-  startClocks(lane: Lane | undefined): void {
-    this.#stalled.add(lane ?? this)
-    for (const line of this.#linesOf(lane)) {
+  /** Everything that waits in this orderedQueue, or else outside the orderedQueues, is now waiting on a fault, so its time counts. */
+  startClocks(orderedQueue: OrderedQueue | undefined): void {
+    this.#stalled.add(orderedQueue ?? this)
+    for (const line of this.#linesOf(orderedQueue)) {
       // From the back, as far as those that an earlier fault has already reached.
       for (let index = line.size - 1; index >= 0; index--) {
         const message = line.at(index)
@@ -78,46 +78,48 @@ export class Outbox implements Line {
   }
 
   /** The fault has passed, and a long queue of healthy traffic must not use up the time of those with no try yet. */
-  stopClocks(lane: Lane | undefined): void {
-    if (!this.#stalled.delete(lane ?? this)) return
-    for (const line of this.#linesOf(lane)) {
+  stopClocks(orderedQueue: OrderedQueue | undefined): void {
+    if (!this.#stalled.delete(orderedQueue ?? this)) return
+    for (const line of this.#linesOf(orderedQueue)) {
       for (const message of line) if (message.attempts.length === 0) message.deadline = Infinity
     }
   }
 
-  #linesOf(lane: Lane | undefined): ReadonlyArray<Fifo<Outgoing>> {
-    return lane ? [lane.messages] : [this.#retries, this.#unordered, this.#arrivals]
+  #linesOf(orderedQueue: OrderedQueue | undefined): ReadonlyArray<Fifo<PendingMessage>> {
+    return orderedQueue ? [orderedQueue.messages] : [this.#retries, this.#unordered, this.#arrivals]
   }
 
   pump(): void {
     const targets = this.#targets()
     if (targets === undefined) return
     for (let message = this.#arrivals.shift(); message !== undefined; message = this.#arrivals.shift()) {
-      if (message.state !== "Done") this.#enterLane(message, targets)
+      if (message.state !== "Done") this.#enterOrderedQueue(message, targets)
     }
     this.#sendUnordered(this.#retries, targets)
     if (this.#retries.size === 0) this.#sendUnordered(this.#unordered, targets)
   }
 
   #targets(): Targets | undefined {
-    const targets = this.destination.peek() ?? this.#lookedUp
+    const targets = this.route.peek() ?? this.#lookedUp
     if (targets !== undefined) return targets
     const lines = this.#linesOf(undefined)
-    if (this.#lanes.size === 0 && lines.every((line) => line.size === 0)) return undefined
+    if (this.#orderedQueues.size === 0 && lines.every((line) => line.size === 0)) return undefined
     this.startClocks(undefined)
     if (this.#lookingUp) return undefined
     this.#lookingUp = true
-    this.#owner.background.fork(this.destination.lookUp()).addObserver((exit) => {
+    this.#owner.background.fork(this.route.lookUp()).addObserver((exit) => {
       this.#lookingUp = false
-      const lanes = [...this.#lanes.values()]
+      const orderedQueues = [...this.#orderedQueues.values()]
       if (Exit.isSuccess(exit)) {
         this.stopClocks(undefined)
         this.#lookedUp = exit.value
-        for (const line of [this, ...lanes]) line.pump()
+        for (const line of [this, ...orderedQueues]) line.pump()
         this.#lookedUp = undefined
         return
       }
-      const waiting = [...lanes.map((lane) => lane.messages), ...lines].flatMap((line) => [...line])
+      const waiting = [...orderedQueues.map((orderedQueue) => orderedQueue.messages), ...lines].flatMap((line) => [
+        ...line,
+      ])
       for (const line of lines) while (line.shift());
       for (const message of waiting) if (message.state !== "InFlight") this.#owner.fail(message, exit.cause)
     })
@@ -125,44 +127,49 @@ export class Outbox implements Line {
   }
 
   /** Undefined if the message has failed instead. */
-  #select(outgoing: Outgoing, queues: ReadonlyArray<MessageQueue>, targets: Targets): MessageQueue | undefined {
-    const { failedBrokers, message } = outgoing
+  #select(pending: PendingMessage, queues: ReadonlyArray<MessageQueue>, targets: Targets): MessageQueue | undefined {
+    const { failedBrokers, message } = pending
     try {
       const queue = message.queue ?? this.#owner.selector.select({ message, queues, failedBrokers })
       const count = targets.byBroker.get(queue.brokerName)?.length ?? Infinity
       if (queue.queueId < count) return queue
       const reason = `${queue.brokerName} has queues 0 to ${count - 1} of this topic, and no queue ${queue.queueId}`
-      this.#owner.fail(outgoing, Cause.fail(new InvalidMessageError({ field: "queue", reason })))
+      this.#owner.fail(pending, Cause.fail(new InvalidMessageError({ field: "queue", reason })))
     } catch (defect) {
-      this.#owner.fail(outgoing, Cause.die(defect))
+      this.#owner.fail(pending, Cause.die(defect))
     }
     return undefined
   }
 
-  #enterLane(message: Outgoing, targets: Targets): void {
+  #enterOrderedQueue(message: PendingMessage, targets: Targets): void {
     if (targets.keyQueues.length === 0 && message.message.queue === undefined) {
       return this.#owner.noBroker(message, "any broker")
     }
     const queue = this.#select(message, targets.keyQueues, targets)
     if (queue === undefined) return
     const key = queueKey(queue)
-    let lane = this.#lanes.get(key)
-    if (lane === undefined) {
-      const created: Lane = { queue, messages: new Fifo(), busy: false, pump: () => this.#sendOrdered(key, created) }
-      this.#lanes.set(key, (lane = created))
+    let orderedQueue = this.#orderedQueues.get(key)
+    if (orderedQueue === undefined) {
+      const created: OrderedQueue = {
+        queue,
+        messages: new Fifo(),
+        busy: false,
+        pump: () => this.#sendOrdered(key, created),
+      }
+      this.#orderedQueues.set(key, (orderedQueue = created))
     }
-    message.lane = lane
-    lane.messages.push(message)
-    this.#owner.windows.wake(lane)
+    message.orderedQueue = orderedQueue
+    orderedQueue.messages.push(message)
+    this.#owner.flowControl.wake(orderedQueue)
   }
 
-  // A broker reorders pipelined requests, so a lane has one in flight.
-  #sendOrdered(key: string, lane: Lane): void {
-    const { messages, queue } = lane
-    if (lane.busy) return
+  // A broker reorders pipelined requests, so a orderedQueue has one in flight.
+  #sendOrdered(key: string, orderedQueue: OrderedQueue): void {
+    const { messages, queue } = orderedQueue
+    if (orderedQueue.busy) return
     while (messages.at(0)?.state === "Done") messages.shift()
     const first = messages.at(0)
-    if (first === undefined && this.#lanes.get(key) === lane) this.#lanes.delete(key)
+    if (first === undefined && this.#orderedQueues.get(key) === orderedQueue) this.#orderedQueues.delete(key)
     const targets = first?.state === "Ready" ? this.#targets() : undefined
     if (first === undefined || targets === undefined || first.state !== "Ready") return
     const target = targetOf(targets, queue)
@@ -170,36 +177,36 @@ export class Outbox implements Line {
       for (const message of messages) if (message.state === "Ready") this.#owner.noBroker(message, queue.brokerName)
       return
     }
-    if (!this.#owner.windows.hasRoom(target.address, lane)) return
+    if (!this.#owner.flowControl.hasRoom(target.address, orderedQueue)) return
 
-    const parcel = new Parcel(target, first)
+    const batch = new Batch(target, first)
     for (let index = 1, next = messages.at(1); next !== undefined; next = messages.at(++index)) {
-      if (next.state !== "Ready" || !parcel.accepts(next)) break
-      parcel.add(next)
+      if (next.state !== "Ready" || !batch.accepts(next)) break
+      batch.add(next)
     }
-    lane.busy = true
-    this.#owner.windows.take(target.address, 1, parcel.bytes)
-    this.#owner.dispatch(parcel, () => {
-      lane.busy = false
-      this.#owner.windows.wake(lane)
+    orderedQueue.busy = true
+    this.#owner.flowControl.take(target.address, 1, batch.bytes)
+    this.#owner.dispatch(batch, () => {
+      orderedQueue.busy = false
+      this.#owner.flowControl.wake(orderedQueue)
     })
   }
 
-  #sendUnordered(line: Fifo<Outgoing>, targets: Targets): void {
+  #sendUnordered(line: Fifo<PendingMessage>, targets: Targets): void {
     if (line.size === 0) return
-    const { selector, windows } = this.#owner
+    const { selector, flowControl } = this.#owner
     // Those in flight count too, or each reply's senders would be split again, down to runs of one.
     const load = line.size + this.#unorderedInFlight
     const runs = Math.min(this.#unorderedInFlight > 0 ? steadySpread : burstSpread, targets.queues.length)
     const runLength = selector.anyQueue ? Math.ceil(load / runs) : 0
-    const parcels: Array<Parcel> = []
-    const open = new Map<Target, Parcel>()
-    let last: Parcel | undefined
+    const batches: Array<Batch> = []
+    const open = new Map<Target, Batch>()
+    let last: Batch | undefined
 
-    const joinsRun = (run: Parcel, message: Outgoing): boolean => {
+    const joinsRun = (run: Batch, message: PendingMessage): boolean => {
       if (runLength === 0 || message.attempts.length > 0 || !run.accepts(message)) return false
-      const { batch } = message.plan
-      return run.messages.length < runLength || (batch !== undefined && batch === run.messages.at(-1)?.plan.batch)
+      const { batch: call } = message.plan
+      return run.messages.length < runLength || (call !== undefined && call === run.messages.at(-1)?.plan.batch)
     }
 
     // Only those here now: a message that fails below can make its caller send again at once.
@@ -211,31 +218,31 @@ export class Outbox implements Line {
             ? last.target
             : this.#choose(message, targets)
       if (target !== undefined) {
-        if (!windows.hasRoom(target.address, this)) break
+        if (!flowControl.hasRoom(target.address, this)) break
         last = open.get(target)
         const merges = last?.accepts(message) === true
         if (merges) last?.add(message)
         else {
-          open.set(target, (last = new Parcel(target, message)))
-          parcels.push(last)
+          open.set(target, (last = new Batch(target, message)))
+          batches.push(last)
         }
         message.state = "InFlight"
-        windows.take(target.address, merges ? 0 : 1, message.size)
+        flowControl.take(target.address, merges ? 0 : 1, message.size)
       }
       line.shift()
     }
-    for (const parcel of parcels) {
-      const count = parcel.messages.length
+    for (const batch of batches) {
+      const count = batch.messages.length
       this.#unorderedInFlight += count
-      this.#owner.dispatch(parcel, () => {
+      this.#owner.dispatch(batch, () => {
         this.#unorderedInFlight -= count
         // The selector may have a free broker to offer next time, even if the one it chose is still full.
-        if (this.#retries.size + this.#unordered.size > 0) windows.wake(this)
+        if (this.#retries.size + this.#unordered.size > 0) flowControl.wake(this)
       })
     }
   }
 
-  #choose(message: Outgoing, targets: Targets): Target | undefined {
+  #choose(message: PendingMessage, targets: Targets): Target | undefined {
     if (targets.queues.length === 0) {
       this.#owner.noBroker(message, "any broker")
       return undefined

@@ -15,23 +15,23 @@ import { batchCapacity, encodeBatch } from "../../protocol/Batch.ts"
 import { encodeProperty, Property } from "../../protocol/Properties.ts"
 import type { Input, Output, ReplyInfo } from "../../protocol/Request.ts"
 import { Send } from "../../protocol/requests/send.ts"
-import { BufferPool, forgetful } from "../../remoting/bufferPool.ts"
+import { BufferPool, releasesBytes } from "../../remoting/bufferPool.ts"
 import { makeCall } from "../../remoting/call.ts"
 import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
-import type { Outgoing } from "./pendingMessage.ts"
-import type { Parcel } from "./batch.ts"
+import type { PendingMessage } from "./pendingMessage.ts"
+import type { Batch } from "./batch.ts"
 import type { ProducerSettings } from "../options.ts"
 
-/** A broker's answer to a parcel that it stored. */
+/** A broker's answer to a batch that it stored. */
 export interface Stored {
   readonly reply: Output<typeof Send> & ReplyInfo
   /** One for each message. */
   readonly offsetIds: ReadonlyArray<string>
 }
 
-/** Makes one try at one parcel. Undefined for one that was only written. */
-export type Courier = (
-  parcel: Parcel,
+/** Makes one try at one batch. Undefined for one that was only written. */
+export type SendRequest = (
+  batch: Batch,
   timeout: number,
 ) => Effect.Effect<Stored | undefined, CallError | UnsupportedFeatureError>
 
@@ -40,7 +40,7 @@ const noAutoCreation = "NO_AUTO_CREATION"
 const maxBrokers = 10_000
 
 // A socket can hold on to a body after its send has ended, when the caller is free to reuse its buffer.
-const ownBody = ({ body, message }: Outgoing): Uint8Array => (body === message.body ? Buffer.from(body) : body)
+const ownBody = ({ body, message }: PendingMessage): Uint8Array => (body === message.body ? Buffer.from(body) : body)
 
 export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
   const config = yield* ClientConfig
@@ -53,16 +53,16 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
   const knownVersion5 = new Set<string>()
 
   /** `room` is the pool's memory that the body lies in, if it does. */
-  const bodyOf = ({ first, messages, target }: Parcel): { body: Uint8Array; room: Buffer | undefined } => {
+  const bodyOf = ({ first, messages, target }: Batch): { body: Uint8Array; room: Buffer | undefined } => {
     if (messages.length === 1) return { body: ownBody(first), room: undefined }
     // RocketMQ 5 gives CLUSTER only to single messages.
     const shared = encodeProperty(Property.Cluster, target.cluster)
-    const room = forgetful.has(remoting.invoke) ? pool.take(batchCapacity(messages, shared)) : undefined
+    const room = releasesBytes.has(remoting.invoke) ? pool.take(batchCapacity(messages, shared)) : undefined
     return { body: encodeBatch(messages, shared, room), room }
   }
 
-  const toRequest = ({ first, messages, target }: Parcel, body: Uint8Array): Input<typeof Send> => {
-    const batch = messages.length > 1
+  const toRequest = ({ first, messages, target }: Batch, body: Uint8Array): Input<typeof Send> => {
+    const isBatch = messages.length > 1
     return {
       producerGroup: settings.wireGroup,
       topic: target.queue.topic,
@@ -71,34 +71,34 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
       queueId: target.queue.queueId,
       sysFlag: first.sysFlag,
       bornTimestamp: Math.floor(first.bornAt),
-      flag: batch ? 0 : first.flag,
+      flag: isBatch ? 0 : first.flag,
       // RocketMQ 4 lays a batch's header properties over every item's own.
-      properties: batch ? wait : first.properties + wait,
-      batch,
+      properties: isBatch ? wait : first.properties + wait,
+      batch: isBatch,
       brokerName: target.queue.brokerName,
       body,
     }
   }
 
-  const addressOf = ({ target }: Parcel): string => {
+  const addressOf = ({ target }: Batch): string => {
     if (!config.vipChannel) return target.address
     const { host, port } = Address.split(target.address)
     return Address.join({ host, port: port - 2 })
   }
 
-  const send = (parcel: Parcel, timeout: number): Effect.Effect<Stored | undefined, CallError> => {
-    const address = addressOf(parcel)
-    const { first, messages } = parcel
-    const { body, room } = bodyOf(parcel)
+  const send = (batch: Batch, timeout: number): Effect.Effect<Stored | undefined, CallError> => {
+    const address = addressOf(batch)
+    const { first, messages } = batch
+    const { body, room } = bodyOf(batch)
     if (!first.awaitsReply) {
-      const written = Effect.as(remoting.oneway(address, Send.encode(toRequest(parcel, body))), undefined)
+      const written = Effect.as(remoting.oneway(address, Send.encode(toRequest(batch, body))), undefined)
       if (timeout >= config.requestTimeout) return written
       return Effect.timeoutOrElse(written, {
         duration: timeout,
         orElse: () => new RequestTimeoutError({ address, timeoutMillis: timeout }),
       })
     }
-    return Effect.flatMap(call(address, Send, toRequest(parcel, body), timeout), (reply) => {
+    return Effect.flatMap(call(address, Send, toRequest(batch, body), timeout), (reply) => {
       if (room !== undefined) pool.give(room)
       const offsetIds = reply.msgId.split(",")
       return offsetIds.length === messages.length
@@ -125,7 +125,7 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
         })
 
   const prepareBroker = Effect.fnUntraced(
-    function* ({ first, target }: Parcel, timeout: number) {
+    function* ({ first, target }: Batch, timeout: number) {
       if (first.message.deliverAt !== undefined) yield* requireTimers(target.address, timeout)
       // The reply comes back through this broker, which must know this client by then.
       if (first.plan.special?.kind === "request") yield* heartbeat.ensure(target.address)
@@ -136,12 +136,12 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
       ),
   )
 
-  const courier: Courier = (parcel, timeout) => {
-    if (parcel.first.message.deliverAt === undefined && parcel.first.plan.special?.kind !== "request") {
-      return send(parcel, timeout)
+  const sendRequest: SendRequest = (batch, timeout) => {
+    if (batch.first.message.deliverAt === undefined && batch.first.plan.special?.kind !== "request") {
+      return send(batch, timeout)
     }
     const deadline = now() + timeout
-    return Effect.flatMap(prepareBroker(parcel, timeout), () => send(parcel, deadline - now()))
+    return Effect.flatMap(prepareBroker(batch, timeout), () => send(batch, deadline - now()))
   }
-  return courier
+  return sendRequest
 })

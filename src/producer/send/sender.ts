@@ -13,17 +13,17 @@ import { Namespace } from "../../naming/Namespace.ts"
 import { type Codec, codecFlag, compress } from "../../protocol/Compression.ts"
 import type { RemotingClient } from "../../remoting/RemotingClient.ts"
 import { makeConclude } from "./sendResult.ts"
-import * as Courier from "./sendRequest.ts"
-import { Destination } from "./publishRoute.ts"
+import * as SendRequest from "./sendRequest.ts"
+import { PublishRoute } from "./publishRoute.ts"
 import type { SendFailure } from "../errors.ts"
-import { Ledger } from "./pendingMessages.ts"
+import { PendingMessages } from "./pendingMessages.ts"
 import * as MessageIds from "./messageIds.ts"
-import { Outbox, type OutboxOwner } from "./sendQueue.ts"
-import { type Outcome, Outgoing, type Resume, type SendPlan } from "./pendingMessage.ts"
+import { SendQueue, type SendQueueOwner } from "./sendQueue.ts"
+import { type Outcome, PendingMessage, type Resume, type SendPlan } from "./pendingMessage.ts"
 import type { ProducerSettings } from "../options.ts"
 import { QueueSelector } from "../QueueSelector.ts"
 import * as Retrier from "./retry.ts"
-import { Windows } from "./flowControl.ts"
+import { FlowControl } from "./flowControl.ts"
 
 /** The one path that every message takes, in every mode. It takes checked messages, with wire names. */
 export interface Sender {
@@ -44,12 +44,12 @@ export interface Sender {
 export interface SendObserver {
   readonly onRequest: (latency: number) => void
   readonly onRetry: () => void
-  readonly onEnd: (message: Outgoing, outcome: Outcome) => void
+  readonly onEnd: (message: PendingMessage, outcome: Outcome) => void
 }
 
 export type SenderServices = ClientConfig | Namespace | RemotingClient | RouteCache | Heartbeat | QueueSelector
 
-const maxOutboxes = 10_000
+const maxSendQueues = 10_000
 // As many as Node has threads for; each compression in progress holds about 256 KiB.
 const maxCompressions = 4
 
@@ -62,34 +62,34 @@ export const make = Effect.fnUntraced(function* (
   const { unwrap } = yield* Namespace
   const routes = yield* RouteCache
   const background = yield* Background.make
-  const courier = yield* Courier.make(settings)
+  const sendRequest = yield* SendRequest.make(settings)
   const nextId = yield* MessageIds.make
-  const ledger = new Ledger(background, unwrap, observer.onEnd)
-  const retry = Retrier.make(settings, background, ledger, observer.onRetry)
-  const conclude = yield* makeConclude(settings, background, ledger, retry, observer.onRequest)
-  const windows = new Windows(background)
+  const pendingMessages = new PendingMessages(background, unwrap, observer.onEnd)
+  const retry = Retrier.make(settings, background, pendingMessages, observer.onRetry)
+  const conclude = yield* makeConclude(settings, background, pendingMessages, retry, observer.onRequest)
+  const flowControl = new FlowControl(background)
   const compressing = Semaphore.makeUnsafe(maxCompressions)
-  const outboxes = new Map<string, Outbox>()
+  const sendQueues = new Map<string, SendQueue>()
   let closed = false
   yield* Effect.addFinalizer(() =>
     Effect.sync(() => {
       closed = true
-      ledger.close()
+      pendingMessages.close()
     }),
   )
 
-  const owner: OutboxOwner = {
+  const owner: SendQueueOwner = {
     background,
-    windows,
+    flowControl,
     selector: yield* QueueSelector,
-    startClock: (message) => ledger.watch(message),
-    fail: (message, cause) => ledger.fail(message, cause),
+    startClock: (message) => pendingMessages.watch(message),
+    fail: (message, cause) => pendingMessages.fail(message, cause),
     noBroker: (message, brokerName) => {
       const cause = "the topic's route has no master there that takes writes"
       retry([message], brokerName, new ConnectionError({ address: brokerName, notSent: true, cause }))
     },
-    dispatch: (parcel, done) => {
-      const { first, messages, target } = parcel
+    dispatch: (batch, done) => {
+      const { first, messages, target } = batch
       const started = background.now()
       let deadline = Retrier.hasOtherBroker(first, target.queue.brokerName) ? started + settings.tryTimeout : Infinity
       for (const message of messages) {
@@ -97,77 +97,77 @@ export const make = Effect.fnUntraced(function* (
         message.deadline = Math.min(message.deadline, started + message.plan.timeout)
         deadline = Math.min(deadline, message.deadline)
       }
-      if (messages.length > 1) parcel.keepProven(started)
-      const attempt = Effect.suspend(() => courier(parcel, deadline - started))
+      if (messages.length > 1) batch.keepProven(started)
+      const attempt = Effect.suspend(() => sendRequest(batch, deadline - started))
       // Not as the fiber's result or by an observer: V8 lets what those refer to outlive the fiber.
       background.fork(
         Effect.map(Effect.exit(attempt), (exit) => {
-          windows.release(target.address, parcel.bytes)
+          flowControl.release(target.address, batch.bytes)
           try {
-            conclude(parcel, background.now() - started, exit)
+            conclude(batch, background.now() - started, exit)
           } catch (defect) {
             // From a swapped service. Nothing else would ever end these.
-            for (const message of [...messages, ...parcel.heldBack]) ledger.fail(message, Cause.die(defect))
+            for (const message of [...messages, ...batch.heldBack]) pendingMessages.fail(message, Cause.die(defect))
             throw defect
           } finally {
             done()
           }
-          if (first.awaitsReply && Exit.isSuccess(exit)) windows.hurry(messages.length)
+          if (first.awaitsReply && Exit.isSuccess(exit)) flowControl.flushNow(messages.length)
         }).pipe(logDefect),
       )
     },
   }
 
-  const outboxFor = (topic: string): Outbox => {
-    let outbox = outboxes.get(topic)
-    if (outbox !== undefined) return outbox
-    if (outboxes.size >= maxOutboxes && outboxes.size % 1000 === 0) {
-      const inUse = ledger.outboxesInUse
-      for (const [name, candidate] of outboxes) if (!inUse.has(candidate)) outboxes.delete(name)
+  const sendQueueFor = (topic: string): SendQueue => {
+    let sendQueue = sendQueues.get(topic)
+    if (sendQueue !== undefined) return sendQueue
+    if (sendQueues.size >= maxSendQueues && sendQueues.size % 1000 === 0) {
+      const inUse = pendingMessages.sendQueuesInUse
+      for (const [name, candidate] of sendQueues) if (!inUse.has(candidate)) sendQueues.delete(name)
     }
-    outbox = new Outbox(new Destination(topic, { routes, settings, unwrap, now: background.now }), owner)
-    outboxes.set(topic, outbox)
-    return outbox
+    sendQueue = new SendQueue(new PublishRoute(topic, { routes, settings, unwrap, now: background.now }), owner)
+    sendQueues.set(topic, sendQueue)
+    return sendQueue
   }
 
-  const shrink = (message: Outgoing, codec: Codec): void => {
+  const compressBody = (message: PendingMessage, codec: Codec): void => {
     background.fork(compressing.withPermit(compress(codec, message.body))).addObserver((exit) => {
-      if (Exit.isFailure(exit)) return ledger.fail(message, exit.cause)
+      if (Exit.isFailure(exit)) return pendingMessages.fail(message, exit.cause)
       if (message.state === "Done") return
       if (exit.value.length < message.body.length) {
         message.body = exit.value
         message.sysFlag |= codecFlag[codec]
       }
       message.state = "Ready"
-      message.outbox.resume(message)
+      message.sendQueue.resume(message)
     })
   }
 
-  const abandon = (message: Outgoing): void => {
-    message.abandoned = true
-    if (message.state !== "InFlight") ledger.giveUp(message, "its caller was interrupted")
+  const abandon = (message: PendingMessage): void => {
+    message.isInterrupted = true
+    if (message.state !== "InFlight") pendingMessages.giveUp(message, "its caller was interrupted")
   }
 
-  const submit = (message: Message, plan: SendPlan, bornAt: number, resume: Resume): Outgoing => {
-    const outbox = outboxFor(message.topic)
-    const outgoing = new Outgoing(message, nextId(bornAt), outbox, plan, settings, bornAt, resume)
-    const codec = outgoing.body.length >= settings.compressionThreshold ? settings.compression : "none"
-    if (codec !== "none") outgoing.state = "Held"
-    ledger.add(outgoing)
-    outbox.add(outgoing)
-    if (codec !== "none") shrink(outgoing, codec)
-    return outgoing
+  const submit = (message: Message, plan: SendPlan, bornAt: number, resume: Resume): PendingMessage => {
+    const sendQueue = sendQueueFor(message.topic)
+    const pending = new PendingMessage(message, nextId(bornAt), sendQueue, plan, settings, bornAt, resume)
+    const codec = pending.body.length >= settings.compressionThreshold ? settings.compression : "none"
+    if (codec !== "none") pending.state = "Held"
+    pendingMessages.add(pending)
+    sendQueue.add(pending)
+    if (codec !== "none") compressBody(pending, codec)
+    return pending
   }
 
   const start: Sender["start"] = (message, plan, resume) => {
     if (closed) return resume(Exit.fail(new ClientClosedError()))
-    const outgoing = submit(message, plan, background.epochMillis(), resume)
-    return Effect.sync(() => abandon(outgoing))
+    const pending = submit(message, plan, background.epochMillis(), resume)
+    return Effect.sync(() => abandon(pending))
   }
 
   return {
     nextId: () => nextId(background.epochMillis()),
-    drained: ledger.drained,
+    drained: pendingMessages.drained,
     start,
     send: (message, plan) => Effect.callback((resume) => start(message, plan, resume)),
     sendAll: (messages, plan) =>

@@ -11,7 +11,7 @@ import { Namespace } from "../../naming/Namespace.ts"
 import { MessageKind } from "../../protocol/Trace.ts"
 import type { SendFailure } from "../errors.ts"
 import { defaultRegion, MessageTrace } from "../MessageTrace.ts"
-import type { Outgoing } from "./pendingMessage.ts"
+import type { PendingMessage } from "./pendingMessage.ts"
 import type { ProducerSettings } from "../options.ts"
 import type { SendObserver } from "./sender.ts"
 
@@ -36,7 +36,7 @@ const unhealthyTags: ReadonlySet<SendFailure["_tag"]> = new Set([
 // A service that a probe has taken out of rotation sends nothing more, so the problem must pass by itself.
 const problemMillis = 10_000
 
-const kindOf = ({ message, plan }: Outgoing): number => {
+const kindOf = ({ message, plan }: PendingMessage): number => {
   if (plan.special?.kind === "transaction") return MessageKind.Half
   return message.delayLevel === undefined && message.deliverAt === undefined ? MessageKind.Normal : MessageKind.Delayed
 }
@@ -67,31 +67,31 @@ export const makeObserver = Effect.fnUntraced(function* ({ group }: ProducerSett
     Effect.forEach(failingUntil.keys(), (topic) => health.forget("SendsFailing", subjectOf(topic))),
   )
 
-  const onFailure = ({ abandoned, message: { topic } }: Outgoing, error: SendFailure): void => {
+  const onFailure = ({ isInterrupted, message: { topic } }: PendingMessage, error: SendFailure): void => {
     countFailure(error)
-    if (abandoned || !unhealthyTags.has(error._tag)) return
+    if (isInterrupted || !unhealthyTags.has(error._tag)) return
     if (!failingUntil.has(topic))
       background.fork(health.report({ kind: "SendsFailing", subject: subjectOf(topic), message: error.message }))
     failingUntil.set(topic, background.now() + problemMillis)
     expiry.setFor(background.now() + problemMillis)
   }
 
-  const record = (outgoing: Outgoing, result: SendResult, success: boolean): void => {
-    const { bornAt, message, receipt } = outgoing
-    if (receipt === undefined || !receipt.traceOn) return
+  const record = (pending: PendingMessage, result: SendResult, success: boolean): void => {
+    const { bornAt, message, storedBy } = pending
+    if (storedBy === undefined || !storedBy.traceOn) return
     trace.record({
       type: "Pub",
       time: bornAt,
-      region: receipt.region ?? defaultRegion,
+      region: storedBy.region ?? defaultRegion,
       group,
       topic: result.queue.topic,
       messageId: result.messageId,
       tag: message.tag,
       keys: message.keys,
-      storeHost: receipt.address,
-      bodyLength: outgoing.body.length,
+      storeHost: storedBy.address,
+      bodyLength: pending.body.length,
       costMillis: background.epochMillis() - bornAt,
-      kind: kindOf(outgoing),
+      kind: kindOf(pending),
       offsetMessageId: result.offsetMessageId,
       success,
     })
@@ -100,18 +100,18 @@ export const makeObserver = Effect.fnUntraced(function* ({ group }: ProducerSett
   const observer: SendObserver = {
     onRequest: yield* Metrics.bind(Metrics.sendLatency, labels),
     onRetry: () => countRetries(1),
-    onEnd: (outgoing, outcome) => {
+    onEnd: (pending, outcome) => {
       if (Exit.isFailure(outcome)) {
         const error = Cause.findError(outcome.cause)
-        if (Result.isSuccess(error)) onFailure(outgoing, error.success)
-        if (trace.enabled && outgoing.notDurable) record(outgoing, outgoing.notDurable.result, false)
+        if (Result.isSuccess(error)) onFailure(pending, error.success)
+        if (trace.enabled && pending.notDurable) record(pending, pending.notDurable.result, false)
         return
       }
       countSent(1)
-      const { topic } = outgoing.message
+      const { topic } = pending.message
       if (failingUntil.size > 0 && failingUntil.delete(topic))
         background.fork(health.clear("SendsFailing", subjectOf(topic)))
-      if (trace.enabled && outcome.value !== undefined) record(outgoing, outcome.value, true)
+      if (trace.enabled && outcome.value !== undefined) record(pending, outcome.value, true)
     },
   }
   return { ...observer, countFailure }

@@ -3,7 +3,7 @@ import { expect, it, vi } from "@effect/vitest"
 import { Effect, Layer, Logger, Schedule } from "effect"
 import { decodeBatch } from "../../../src/protocol/Batch.ts"
 import { type ClientOptions, type Command, Producer, RemotingClient, RocketMQ, Transport } from "../../../src/index.ts"
-import { BufferPool, forgetful } from "../../../src/remoting/bufferPool.ts"
+import { BufferPool, releasesBytes } from "../../../src/remoting/bufferPool.ts"
 import { FakeCluster, Requests } from "../../../src/testing/index.ts"
 import { range } from "../support.ts"
 
@@ -87,7 +87,7 @@ for (const [name, run] of Object.entries(keepers)) {
 }
 
 it.live("the standard client keeps no request's bytes", () =>
-  overTcp(Effect.map(RemotingClient, ({ invoke }) => expect(forgetful.has(invoke)).toBe(true))),
+  overTcp(Effect.map(RemotingClient, ({ invoke }) => expect(releasesBytes.has(invoke)).toBe(true))),
 )
 
 it("a pool gives each buffer to one taker, and keeps at most 4 MiB", () => {
@@ -107,7 +107,7 @@ it.live("an unanswered request keeps its memory, since a socket may still be wri
         keepSend((body) => bodies.push(body), command)
         return real.invoke(address, command, options)
       }
-      forgetful.add(invoke)
+      releasesBytes.add(invoke)
       return RemotingClient.of({ ...real, invoke })
     })
     const send = Effect.gen(function* () {
