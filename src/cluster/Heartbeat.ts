@@ -1,22 +1,21 @@
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import type * as Fiber from "effect/Fiber"
 import * as Layer from "effect/Layer"
 import * as Result from "effect/Result"
 import type * as Scope from "effect/Scope"
 import * as Semaphore from "effect/Semaphore"
-import * as Stream from "effect/Stream"
-import * as Background from "../runtime/background.ts"
+import type { Flag } from "../runtime/problems.ts"
+import { Supervisor } from "../runtime/supervisor.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { type CallError, DuplicateGroupError } from "../model/errors.ts"
-import { Health, type Problem } from "../model/Health.ts"
+import type { Health } from "../model/Health.ts"
 import { oncePer } from "../runtime/layers.ts"
 import * as Membership from "../protocol/requests/membership.ts"
 import { makeCall } from "../remoting/call.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
 import type { Broker } from "./Route.ts"
 import { RouteCache } from "./RouteCache.ts"
-import * as Wakeup from "../runtime/wakeup.ts"
+import { Wakeup } from "../runtime/wakeup.ts"
 
 /** A group that this client belongs to, by its wire name. */
 export type Group =
@@ -35,7 +34,7 @@ export interface HeartbeatService {
 interface Peer {
   readonly address: string
   readonly turn: Semaphore.Semaphore
-  readonly wakeup: Wakeup.Wakeup
+  readonly wakeup: Wakeup
   /** The groups that it may have us in. */
   readonly told: Set<Group>
   /** False once a group or the connection has changed. */
@@ -43,27 +42,23 @@ interface Peer {
   name: string
   /** When it left the routes. */
   goneAt: number
-  job?: Fiber.Fiber<void>
+  readonly unreachable: Flag
+  readonly denied: Flag
 }
 
 // A broker that left the routes is watched this long: it counts as lost, and its return is noticed at once.
 const lingerMillis = 120_000
 const shortestPause = 100
 const longestPause = 2000
-const problemKinds: ReadonlyArray<Problem["kind"]> = ["BrokerUnreachable", "AccessDenied"]
-
-const problemOf = (peer: Peer, error: CallError): Problem =>
-  error._tag === "AccessDeniedError"
-    ? { kind: "AccessDenied", subject: peer.address, message: error.message }
-    : { kind: "BrokerUnreachable", subject: peer.address, message: `Broker ${peer.name} is failing. ${error.message}` }
 
 const make = Effect.gen(function* () {
   const config = yield* ClientConfig
-  const health = yield* Health
   const remoting = yield* RemotingClient
   const routes = yield* RouteCache
   const call = yield* makeCall
-  const background = yield* Background.make
+  const supervisor = yield* Supervisor.make("Heartbeat")
+  const { background, problems } = supervisor
+  const heartbeatLoops = yield* supervisor.makeLoops("a broker's heartbeats")
   const clientID = config.clientId
   const groups = new Set<Group>()
   const peers = new Map<string, Peer>()
@@ -106,45 +101,54 @@ const make = Effect.gen(function* () {
       ),
     )
 
-  const beat = Effect.fnUntraced(
-    function* (peer: Peer) {
-      let failures = 0
-      let dueAt = 0
-      while (background.now() < peer.goneAt + lingerMillis) {
-        if (background.now() >= dueAt) {
-          peer.upToDate = false
-          dueAt = background.now() + config.heartbeatInterval
-        }
-        const result = yield* Effect.result(update(peer))
-        if (failures > 0 || Result.isFailure(result)) routes.suspect(peer.address)
-        if (Result.isSuccess(result)) {
-          if (failures > 0) for (const kind of problemKinds) yield* health.clear(kind, peer.address)
-          failures = 0
-          yield* peer.wakeup.wait(dueAt - background.now())
-        } else {
-          // One failure may be only a connection that was replaced.
-          if (failures > 0) yield* health.report(problemOf(peer, result.failure))
-          yield* Effect.sleep(Math.min(shortestPause * 2 ** failures++, longestPause))
-        }
+  const forget = (peer: Peer): void => {
+    peers.delete(peer.address)
+    peer.unreachable.drop()
+    peer.denied.drop()
+  }
+
+  const beat = Effect.fnUntraced(function* (peer: Peer) {
+    let failures = 0
+    let dueAt = 0
+    while (background.now() < peer.goneAt + lingerMillis) {
+      if (background.now() >= dueAt) {
+        peer.upToDate = false
+        dueAt = background.now() + config.heartbeatInterval
       }
-    },
-    (effect, peer) =>
-      Effect.ensuring(
-        effect,
-        Effect.suspend(() => {
-          peers.delete(peer.address)
-          return Effect.forEach(problemKinds, (kind) => health.forget(kind, peer.address))
-        }),
-      ),
-  )
+      const result = yield* Effect.result(update(peer))
+      if (failures > 0 || Result.isFailure(result)) routes.suspect(peer.address)
+      if (Result.isSuccess(result)) {
+        peer.unreachable.lower()
+        peer.denied.lower()
+        failures = 0
+        yield* peer.wakeup.wait(dueAt - background.now())
+        continue
+      }
+      const { _tag, message } = result.failure
+      // One failure may be only a connection that was replaced.
+      if (failures > 0 && _tag === "AccessDeniedError") peer.denied.raise(message)
+      else if (failures > 0) peer.unreachable.raise(`Broker ${peer.name} is failing. ${message}`)
+      yield* Effect.sleep(Math.min(shortestPause * 2 ** failures++, longestPause))
+    }
+    forget(peer)
+  })
 
   const peerAt = (address: string): Peer => {
-    let peer = peers.get(address)
-    if (peer === undefined) {
-      const parts = { turn: Semaphore.makeUnsafe(1), wakeup: Wakeup.make(), told: new Set<Group>() }
-      peers.set(address, (peer = { ...parts, address, upToDate: false, name: address, goneAt: background.now() }))
-      peer.job = background.fork(beat(peer))
+    const known = peers.get(address)
+    if (known !== undefined) return known
+    const peer: Peer = {
+      address,
+      name: address,
+      turn: Semaphore.makeUnsafe(1),
+      wakeup: new Wakeup(background),
+      told: new Set(),
+      upToDate: false,
+      goneAt: background.now(),
+      unreachable: problems.flag("BrokerUnreachable", address),
+      denied: problems.flag("AccessDenied", address),
     }
+    peers.set(address, peer)
+    heartbeatLoops.run(address, beat(peer))
     return peer
   }
 
@@ -157,8 +161,10 @@ const make = Effect.gen(function* () {
     for (const peer of [...peers.values()]) {
       if (listed.has(peer.address)) continue
       // Its name lives on at another address, so it has moved and is not lost.
-      if (names.has(peer.name)) peer.job?.interruptUnsafe()
-      else peer.goneAt = Math.min(peer.goneAt, background.now())
+      if (names.has(peer.name)) {
+        heartbeatLoops.stop(peer.address)
+        forget(peer)
+      } else peer.goneAt = Math.min(peer.goneAt, background.now())
     }
     for (const [address, name] of listed) Object.assign(peerAt(address), { name, goneAt: Infinity })
   }
@@ -168,15 +174,15 @@ const make = Effect.gen(function* () {
     peer.wakeup.ring()
   }
 
-  background.fork(Stream.runForEach(routes.brokers, (brokers) => Effect.sync(() => follow(brokers))))
-  background.fork(
-    Stream.runForEach(remoting.connections, (event) =>
-      Effect.sync(() => {
-        const peer = peers.get(event.address)
-        // Membership belongs to the connection, so it ended with it.
-        if (peer !== undefined && event._tag === "Closed") outdate(peer)
-      }),
-    ),
+  yield* supervisor.watch("the watch of the brokers", () => routes.brokers, follow)
+  yield* supervisor.watch(
+    "the watch of the connections",
+    () => remoting.connections,
+    ({ _tag, address }) => {
+      const peer = peers.get(address)
+      // Membership belongs to the connection, so it ended with it.
+      if (peer !== undefined && _tag === "Closed") outdate(peer)
+    },
   )
 
   return Heartbeat.of({

@@ -1,13 +1,15 @@
+import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Layer from "effect/Layer"
 import * as Order from "effect/Order"
+import * as Queue from "effect/Queue"
+import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
-import * as SubscriptionRef from "effect/SubscriptionRef"
 import { isDeepStrictEqual } from "node:util"
-import * as Background from "../runtime/background.ts"
+import { Supervisor } from "../runtime/supervisor.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import {
   type CallError,
@@ -15,7 +17,7 @@ import {
   type NameServerUnavailableError,
   TopicNotFoundError,
 } from "../model/errors.ts"
-import { Health } from "../model/Health.ts"
+import type { Health } from "../model/Health.ts"
 import { oncePer } from "../runtime/layers.ts"
 import { GetClusterInfo, GetRoute } from "../protocol/requests/nameServer.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
@@ -24,7 +26,7 @@ import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import * as BrokersInUse from "./brokersInUse.ts"
 import * as NameServers from "./nameServers.ts"
 import { addressesOf, type Broker, type Route, toBroker, toRoute } from "./Route.ts"
-import * as Wakeup from "../runtime/wakeup.ts"
+import { Wakeup } from "../runtime/wakeup.ts"
 
 /** What looking up a route can fail with. */
 export type RouteError = NameServerUnavailableError | TopicNotFoundError | ClientClosedError
@@ -43,6 +45,11 @@ export interface RouteCacheService {
   readonly suspect: (address: string) => void
   /** A topic's route and each change to it. Undefined while the topic does not exist. */
   readonly changes: (topic: string) => Stream.Stream<Route | undefined>
+  /** `changes` as a callback, while the scope lasts. It takes far less memory, which counts with many topics. */
+  readonly watch: (
+    topic: string,
+    onRoute: (route: Route | undefined) => void,
+  ) => Effect.Effect<void, never, Scope.Scope>
   /** The brokers of the routes in use, and each change to them. */
   readonly brokers: Stream.Stream<ReadonlyArray<Broker>>
   /** Every broker that a NameServer knows now. */
@@ -52,16 +59,18 @@ export interface RouteCacheService {
 
 interface Entry {
   readonly topic: string
-  readonly wakeup: Wakeup.Wakeup
   /** Null until a NameServer has answered. */
-  readonly state: SubscriptionRef.SubscriptionRef<Route | undefined | null>
-  /** The outcome of the next lookup to start. */
-  next: Deferred.Deferred<Route, RouteError>
+  route: Route | undefined | null
+  watchers: ReadonlyArray<(route: Route | undefined) => void>
+  /** The outcome of the lookup that is running, and of the next one if somebody waits for it. */
   running: Deferred.Deferred<Route, RouteError> | undefined
-  wanted: boolean
-  watchers: number
+  next: Deferred.Deferred<Route, RouteError> | undefined
+  isBusy: boolean
+  /** When the next lookup starts. */
+  dueAt: number
   usedAt: number
   foundAt: number
+  /** Until then it is looked up after a `pause` that grows. */
   eagerUntil: number
   pause: number
 }
@@ -73,18 +82,27 @@ const registrationMillis = 120_000
 const shortestPause = 100
 const longestEagerPause = 2000
 const eagerMillis = 30_000
+// Lookups start on this grid, so that many topics cost few passes over them all.
+const tickMillis = 50
 
 const make = Effect.gen(function* () {
   const config = yield* ClientConfig
-  const health = yield* Health
+  const supervisor = yield* Supervisor.make("RouteCache")
+  const { background } = supervisor
   const call = yield* makeCall
-  const nameServers = yield* NameServers.make
-  const background = yield* Background.make
+  const nameServers = yield* Effect.provideService(NameServers.make, Supervisor, supervisor)
+  const lookups = yield* supervisor.makeLoops("a route's lookup")
+  const wakeup = new Wakeup(background)
+  const noNameServer = supervisor.problems.flag("NameServerUnreachable", "all NameServers")
   const entries = new Map<string, Entry>()
   const brokers = yield* BrokersInUse.make
   let unreachable = false
   let closed = false
-  yield* Effect.addFinalizer(() => Effect.sync(() => (closed = true)))
+  yield* Effect.addFinalizer(() => {
+    closed = true
+    const awaited = [...entries.values()].flatMap(({ next, running }) => [running ?? [], next ?? []].flat())
+    return Effect.forEach(awaited, (outcome) => Deferred.fail(outcome, new ClientClosedError()))
+  })
 
   const lookUpAt = (address: string, topic: string): Effect.Effect<Route | undefined, CallError> =>
     call(address, GetRoute, { topic }).pipe(
@@ -92,8 +110,7 @@ const make = Effect.gen(function* () {
       orNone(ResponseCode.TopicNotExist),
     )
 
-  const routeOf = (entry: Entry | undefined): Route | undefined =>
-    (entry && SubscriptionRef.getUnsafe(entry.state)) ?? undefined
+  const routeOf = (entry: Entry | undefined): Route | undefined => entry?.route ?? undefined
 
   const beEager = (entry: Entry, millis: number): void => {
     entry.eagerUntil = Math.max(entry.eagerUntil, background.now() + millis)
@@ -101,7 +118,7 @@ const make = Effect.gen(function* () {
   }
 
   const store = Effect.fnUntraced(function* (entry: Entry, found: Route | undefined) {
-    const previous = SubscriptionRef.getUnsafe(entry.state)
+    const previous = entry.route
     if (found !== undefined) entry.foundAt = background.now()
     else if (previous && background.now() - entry.foundAt < registrationMillis) return
     if (isDeepStrictEqual(previous, found)) return
@@ -110,83 +127,107 @@ const make = Effect.gen(function* () {
       const shrank = previous && found && addressesOf(found).length < addressesOf(previous).length
       beEager(entry, shrank ? registrationMillis : eagerMillis)
     }
-    const replaced = yield* SubscriptionRef.getAndSet(entry.state, found)
-    yield* brokers.replace(replaced ?? undefined, found)
+    entry.route = found
+    yield* brokers.replace(previous ?? undefined, found)
+    for (const watcher of entry.watchers) watcher(found)
   })
 
   const lookUp = Effect.fnUntraced(function* (entry: Entry): Effect.fn.Return<Route, RouteError> {
     const found = yield* nameServers
       .ask((address) => lookUpAt(address, entry.topic))
       .pipe(
-        Effect.tapErrorTag("NameServerUnavailableError", ({ message }) => {
-          unreachable = true
-          return health.report({ kind: "NameServerUnreachable", subject: "all NameServers", message })
-        }),
+        Effect.tapErrorTag("NameServerUnavailableError", ({ message }) =>
+          Effect.sync(() => {
+            unreachable = true
+            noNameServer.raise(message)
+          }),
+        ),
       )
     unreachable = false
+    noNameServer.lower()
     yield* store(entry, found)
     return (found && routeOf(entry)) ?? (yield* new TopicNotFoundError({ topic: entry.topic }))
   })
 
   const isUnused = (entry: Entry): boolean => {
     // Only a lookup notices that the NameServers are back, so the last topic stays until they are.
-    if (entry.watchers > 0 || entry.wanted || (unreachable && entries.size === 1)) return false
+    if (entry.watchers.length > 0 || entry.next !== undefined || (unreachable && entries.size === 1)) return false
     const keptFor = routeOf(entry) === undefined ? eagerMillis : unusedMillis
     return entries.size > maxEntries || background.now() - entry.usedAt > keptFor
   }
 
-  // One fiber per topic makes every lookup of it, so that there is one at a time and callers share it.
-  const maintain = Effect.fnUntraced(
-    function* (entry: Entry) {
-      yield* Effect.yieldNow
-      do {
-        const outcome = (entry.running = entry.next)
-        entry.next = Deferred.makeUnsafe()
-        entry.wanted = false
-        const exit = yield* Effect.exit(lookUp(entry))
-        entry.running = undefined
-        yield* Deferred.done(outcome, exit)
-        const eager = Exit.isFailure(exit) || background.now() < entry.eagerUntil
-        const pause = eager ? Math.min(entry.pause, config.routeRefreshInterval) : config.routeRefreshInterval
-        entry.pause = Math.min(entry.pause * 2, longestEagerPause)
-        if (entries.size <= maxEntries || !isUnused(entry)) yield* entry.wakeup.wait(pause)
-      } while (!isUnused(entry))
-      entries.delete(entry.topic)
-      yield* brokers.replace(routeOf(entry), undefined)
-    },
-    (effect, entry) =>
-      Effect.onInterrupt(effect, () =>
-        Effect.forEach([entry.running, entry.next], (outcome) =>
-          outcome === undefined ? Effect.void : Deferred.fail(outcome, new ClientClosedError()),
-        ),
-      ),
-  )
+  // One lookup of a topic runs at a time, and callers share it.
+  const refresh = Effect.fnUntraced(function* (entry: Entry) {
+    do {
+      const outcome = (entry.running = entry.next ?? Deferred.makeUnsafe())
+      entry.next = undefined
+      entry.dueAt = Infinity
+      const exit = yield* Effect.exit(lookUp(entry))
+      entry.running = undefined
+      if (Exit.isFailure(exit) && !Cause.hasFails(exit.cause)) supervisor.report("a route's lookup", exit.cause)
+      const isEager = Exit.isFailure(exit) || background.now() < entry.eagerUntil
+      const pause = Math.min(isEager ? entry.pause : Infinity, config.routeRefreshInterval)
+      entry.pause = Math.min(entry.pause * 2, longestEagerPause)
+      entry.dueAt = Math.min(
+        entry.dueAt,
+        background.now() + (entries.size > maxEntries && entry.watchers.length === 0 ? 0 : pause),
+      )
+      yield* Deferred.done(outcome, exit)
+    } while (entry.next !== undefined)
+    entry.isBusy = false
+    wakeup.ringAt(Math.ceil(entry.dueAt / tickMillis) * tickMillis)
+  })
 
-  // `use` is called in the step that finds the entry, so that the entry cannot be dropped in between.
-  const withEntry = <A, E>(topic: string, use: (entry: Entry) => Effect.Effect<A, E>): Effect.Effect<A, E> =>
-    Effect.flatMap(SubscriptionRef.make<Route | undefined | null>(null), (state) => {
-      const now = background.now()
-      let entry = entries.get(topic)
-      if (entry === undefined) {
-        const parts = { topic, state, wakeup: Wakeup.make(), next: Deferred.makeUnsafe<Route, RouteError>() }
-        const timing = { usedAt: now, foundAt: now, eagerUntil: now, pause: shortestPause }
-        entries.set(topic, (entry = { ...parts, ...timing, running: undefined, wanted: true, watchers: 0 }))
-        background.fork(maintain(entry))
-      }
-      entry.usedAt = now
-      return use(entry)
+  const startRefresh = (entry: Entry): void => {
+    if (entry.isBusy) return
+    entry.isBusy = true
+    // The yield lets the callers of this turn share the lookup.
+    lookups.run(entry.topic, Effect.andThen(Effect.yieldNow, refresh(entry)))
+  }
+
+  const refreshDue = Effect.gen(function* () {
+    yield* wakeup.wait()
+    let next = Infinity
+    for (const entry of entries.values()) {
+      if (entry.isBusy) continue
+      if (entry.dueAt > background.now()) next = Math.min(next, entry.dueAt)
+      else if (!isUnused(entry)) startRefresh(entry)
+      else if (entries.delete(entry.topic)) yield* brokers.replace(routeOf(entry), undefined)
+    }
+    wakeup.ringAt(Math.ceil(next / tickMillis) * tickMillis)
+  })
+  yield* supervisor.fork("the refresh of routes", Effect.forever(refreshDue))
+
+  const entryOf = (topic: string): Entry => {
+    const now = background.now()
+    let entry = entries.get(topic)
+    if (entry === undefined) {
+      const timing = { dueAt: now, usedAt: now, foundAt: now, eagerUntil: now, pause: shortestPause }
+      entry = { topic, route: null, watchers: [], running: undefined, next: undefined, isBusy: false, ...timing }
+      entries.set(topic, entry)
+      startRefresh(entry)
+    }
+    entry.usedAt = now
+    return entry
+  }
+
+  const awaitLookup = (topic: string, joinsRunning: boolean): Effect.Effect<Route, RouteError> =>
+    Effect.suspend(() => {
+      if (closed) return new ClientClosedError()
+      const entry = entryOf(topic)
+      const outcome = (joinsRunning && entry.running) || (entry.next ??= Deferred.makeUnsafe())
+      startRefresh(entry)
+      return Deferred.await(outcome)
     })
 
-  const awaitLookup = (topic: string, joinRunning: boolean): Effect.Effect<Route, RouteError> =>
-    withEntry(topic, (entry): Effect.Effect<Route, RouteError> => {
-      if (closed) return new ClientClosedError()
-      if (joinRunning && entry.running !== undefined) return Deferred.await(entry.running)
-      const outcome = entry.next
-      if (!entry.wanted) {
-        entry.wanted = true
-        entry.wakeup.ring()
-      }
-      return Deferred.await(outcome)
+  const watch: RouteCacheService["watch"] = (topic, onRoute) =>
+    Effect.suspend(() => {
+      const entry = entryOf(topic)
+      entry.watchers = [...entry.watchers, onRoute]
+      if (entry.route !== null) onRoute(entry.route)
+      return Effect.addFinalizer(() =>
+        Effect.sync(() => (entry.watchers = entry.watchers.filter((one) => one !== onRoute))),
+      )
     })
 
   const peek = (topic: string): Route | undefined => {
@@ -220,19 +261,16 @@ const make = Effect.gen(function* () {
         const wasEager = entry.eagerUntil > now
         entry.eagerUntil = now + eagerMillis
         if (!wasEager) entry.pause = shortestPause
-        entry.wakeup.ring()
+        entry.dueAt = now
+        startRefresh(entry)
       }
     },
+    watch,
     changes: (topic) =>
-      Stream.unwrap(
-        Effect.acquireRelease(
-          withEntry(topic, (entry) => {
-            entry.watchers++
-            return Effect.succeed(entry)
-          }),
-          (entry) => Effect.sync(() => entry.watchers--),
-        ).pipe(Effect.map((entry) => Stream.filter(SubscriptionRef.changes(entry.state), (route) => route !== null))),
-      ),
+      Stream.callback((queue) => watch(topic, (route) => void Queue.offerUnsafe(queue, route)), {
+        bufferSize: 16,
+        strategy: "sliding",
+      }),
     brokers: brokers.changes,
     cluster: nameServers
       .ask((address) =>

@@ -2,7 +2,7 @@ import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type * as Scope from "effect/Scope"
 import { parseNameServers } from "../model/address.ts"
-import { monotonicClock } from "../runtime/background.ts"
+import { Supervisor } from "../runtime/supervisor.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import {
   type Attempt,
@@ -12,7 +12,6 @@ import {
   describe,
   NameServerUnavailableError,
 } from "../model/errors.ts"
-import { Health } from "../model/Health.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
 import { greet } from "./greet.ts"
 
@@ -67,35 +66,30 @@ const fetchList = (url: URL, timeout: number): Effect.Effect<ReadonlyArray<strin
 export const make: Effect.Effect<
   NameServers,
   NameServerUnavailableError,
-  ClientConfig | Health | RemotingClient | Scope.Scope
+  ClientConfig | RemotingClient | Scope.Scope | Supervisor
 > = Effect.gen(function* () {
   const { nameServers, requestTimeout } = yield* ClientConfig
-  const health = yield* Health
-  const clock = yield* monotonicClock
+  const supervisor = yield* Supervisor
   const failedAt = new Map<string, number>()
   let addresses = nameServers instanceof URL ? yield* fetchList(nameServers, requestTimeout) : nameServers
 
   if (nameServers instanceof URL) {
-    yield* fetchList(nameServers, requestTimeout).pipe(
-      Effect.matchEffect({
-        onFailure: ({ message }) =>
-          health.report({ kind: "NameServerUnreachable", subject: "the list's URL", message }),
-        onSuccess: (list) => {
-          addresses = list
-          failedAt.clear()
-          return health.clear("NameServerUnreachable", "the list's URL")
-        },
-      }),
-      Effect.delay(urlRefreshInterval),
-      Effect.forever,
-      Effect.forkScoped,
-    )
+    const unreachable = supervisor.problems.flag("NameServerUnreachable", "the list's URL")
+    const refresh = Effect.match(fetchList(nameServers, requestTimeout), {
+      onFailure: ({ message }) => unreachable.raise(message),
+      onSuccess: (list) => {
+        addresses = list
+        failedAt.clear()
+        unreachable.lower()
+      },
+    })
+    yield* supervisor.fork("the NameServer list's refresh", Effect.forever(Effect.delay(refresh, urlRefreshInterval)))
   }
 
   const ask = Effect.fnUntraced(function* <A>(
     question: (address: string) => Effect.Effect<A | undefined, CallError>,
   ): Effect.fn.Return<A | undefined, NameServerError> {
-    const now = clock()
+    const now = supervisor.background.now()
     const lastFailure = (address: string): number => failedAt.get(address) ?? -Number.MAX_VALUE
     const attempts: Array<Attempt> = []
     let answered = false
@@ -105,7 +99,6 @@ export const make: Effect.Effect<
       if (Result.isSuccess(result)) {
         answered = true
         failedAt.delete(address)
-        yield* health.clear("NameServerUnreachable", "all NameServers")
         if (result.success !== undefined) return result.success
       } else if (result.failure._tag === "ClientClosedError") {
         return yield* result.failure

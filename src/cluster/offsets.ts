@@ -8,6 +8,7 @@ import * as Requests from "../protocol/requests/offsets.ts"
 import { Pull, PullFlag } from "../protocol/requests/pull.ts"
 import type { Output, ReplyInfo, Request } from "../protocol/Request.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
+import type { StoredMessage } from "../protocol/StoredMessage.ts"
 import { makeCall, orNone } from "../remoting/call.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { RouteCache, type RouteError } from "./RouteCache.ts"
@@ -32,6 +33,8 @@ export interface Offsets {
     group: string,
     queues: ReadonlyArray<MessageQueue>,
   ) => Effect.Effect<ReadonlyArray<number | undefined>, OffsetError>
+  /** The message at an offset, if it is still kept. */
+  readonly messageAt: (queue: MessageQueue, offset: number) => Effect.Effect<StoredMessage | undefined, OffsetError>
   readonly commit: (group: string, queue: MessageQueue, offset: number) => Effect.Effect<void, OffsetError>
 }
 
@@ -150,6 +153,8 @@ export const makeAs = Effect.fnUntraced(function* (
     at: (queue, time) => Effect.catchTag(search(queue, time), "AccessDeniedError", () => bisect(queue, time)),
     committed: (group, queue) => Effect.map(query(group, queue), (reply) => reply?.offset),
     committedExactly,
+    messageAt: (queue, offset) =>
+      Effect.map(read(queue, offset, 1), ({ body }) => body.find(({ queueOffset }) => queueOffset === offset)),
     commit: (consumerGroup, queue, commitOffset) =>
       Effect.asVoid(ask(queue, Requests.CommitOffset, { ...queue, consumerGroup, commitOffset })),
   }

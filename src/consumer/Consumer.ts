@@ -5,7 +5,7 @@ import { ClientConfig } from "../model/ClientConfig.ts"
 import { oncePer } from "../runtime/layers.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
-import { type Consumer, open, type Services, type StartError } from "./start.ts"
+import { type Consumer, type Services, start, type StartError } from "./start.ts"
 import type { Options } from "./options.ts"
 import type * as Subscription from "./Subscription.ts"
 
@@ -26,7 +26,7 @@ export const make = <const S extends Subscriptions>(
   ...subscriptions: S
 ): Effect.Effect<Consumer, StartError, Services | Scope.Scope | Subscription.Services<S[number]>> =>
   Effect.map(
-    open(options, subscriptions as ReadonlyArray<Subscription.Subscription<Subscription.Services<S[number]>>>),
+    start(options, subscriptions as ReadonlyArray<Subscription.Subscription<Subscription.Services<S[number]>>>),
     ([consumer]) => consumer,
   )
 

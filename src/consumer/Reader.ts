@@ -1,10 +1,11 @@
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
+import * as Result from "effect/Result"
 import * as Schedule from "effect/Schedule"
 import * as Stream from "effect/Stream"
 import * as Offsets from "../cluster/offsets.ts"
 import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
-import * as Background from "../runtime/background.ts"
+import { Supervisor } from "../runtime/supervisor.ts"
 import type { ClientConfig } from "../model/ClientConfig.ts"
 import {
   InvalidConfigError,
@@ -26,8 +27,8 @@ import type { StoredMessage } from "../protocol/StoredMessage.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { checkFilter, unreadableError } from "./group/access.ts"
 import * as Filter from "./filter.ts"
-import * as Problems from "./group/problems.ts"
-import * as Puller from "./pull/pullRequest.ts"
+import { Failures, isLasting } from "./group/failures.ts"
+import * as PullRequest from "./pull/pullRequest.ts"
 import { checkFrom, type From, type Start } from "./options.ts"
 
 /** One queue to read. */
@@ -76,7 +77,7 @@ const queuesAtOnce = 16
 const fewRetries = {
   schedule: Schedule.spaced(500),
   times: 6,
-  while: (error: Offsets.OffsetError) => !Problems.isLasting(error),
+  while: (error: Offsets.OffsetError) => !isLasting(error),
 }
 
 const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | string>) {
@@ -95,8 +96,9 @@ const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | s
   const fromOffset = typeof options.from === "number" ? yield* integerOption("from", options.from, 0) : undefined
   const from: Start = typeof options.from === "number" ? "earliest" : yield* checkFrom(options.from ?? "earliest")
 
-  const problems = yield* Problems.make(`reader of ${name}`)
-  const makePuller = yield* Puller.make(yield* Background.make)
+  const supervisor = yield* Supervisor.make(`the reader of ${name}`)
+  const failures = new Failures(`reader of ${name}`, supervisor)
+  const makePuller = yield* PullRequest.make(supervisor.background)
   const route = yield* routes.refresh(topic).pipe(Effect.mapError((error) => withPlainName(error, name)))
   const unreadable = unreadableError(
     route,
@@ -129,26 +131,26 @@ const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | s
   const read = ({ end, queue, start }: Range): Stream.Stream<readonly [StoredMessage, string], Offsets.OffsetError> => {
     const puller = makePuller(queue, group, filter)
     // A reset of the group is not meant for a reader. Its members find it in their stored offset.
-    const pull: Puller.Puller = (offset, wanted) =>
-      Effect.repeat(puller(offset, wanted), { while: ({ moved }) => moved === "reset" })
-    const failing = problems.failing("read from", queue.brokerName)
-    const persist = (offset: number): ReturnType<Puller.Puller> =>
-      Effect.matchEffect(pull(offset, count), {
-        onSuccess: (pulled) => Effect.as(Effect.sync(failing.succeeded), pulled),
-        onFailure: (error) =>
-          Problems.isLasting(error) || error._tag === "ClientClosedError"
-            ? Effect.fail(error)
-            : Effect.andThen(Effect.sleep(failing.failed(error)), persist(offset)),
+    const pull = (offset: number): Effect.Effect<PullRequest.Pulled, Offsets.OffsetError> =>
+      Effect.repeat(
+        Effect.suspend(() => puller.pull(offset, count)),
+        { while: ({ moved }) => moved === "reset" },
+      )
+    const pullFailures = failures.count("read from", queue.brokerName)
+    const keepPulling = (offset: number): ReturnType<typeof pull> =>
+      Effect.flatMap(pullFailures.attempt(pull(offset)), (result) => {
+        if (Result.isSuccess(result)) return Effect.succeed(result.success)
+        const error = result.failure
+        return error && (isLasting(error) || error._tag === "ClientClosedError")
+          ? Effect.fail(error)
+          : Effect.delay(keepPulling(offset), pullFailures.pause)
       })
     if (start >= end) return Stream.empty
     return Stream.paginate(start, (offset) =>
-      Effect.map(
-        follows ? persist(offset) : Effect.retry(pull(offset, count), fewRetries),
-        ({ max, messages, next }) => [
-          messages.flatMap((stored) => (stored.queueOffset < end ? [[stored, queue.brokerName] as const] : [])),
-          !follows && next >= Math.min(end, max) ? Option.none() : Option.some(next),
-        ],
-      ),
+      Effect.map(follows ? keepPulling(offset) : Effect.retry(pull(offset), fewRetries), ({ max, messages, next }) => [
+        messages.flatMap((stored) => (stored.queueOffset < end ? [[stored, queue.brokerName] as const] : [])),
+        !follows && next >= Math.min(end, max) ? Option.none() : Option.some(next),
+      ]),
     )
   }
 

@@ -7,10 +7,11 @@ import { isDeepStrictEqual } from "node:util"
 import { Heartbeat } from "../cluster/Heartbeat.ts"
 import { addressesOf, type Route } from "../cluster/Route.ts"
 import { RouteCache } from "../cluster/RouteCache.ts"
-import * as Wakeup from "../runtime/wakeup.ts"
+import { Supervisor } from "../runtime/supervisor.ts"
+import { Wakeup } from "../runtime/wakeup.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import { BrokerError, type CallError, describe } from "../model/errors.ts"
-import { Health } from "../model/Health.ts"
+import { BrokerError, type CallError, describe, InvalidConfigError } from "../model/errors.ts"
+import type { Health } from "../model/Health.ts"
 import { oncePer } from "../runtime/layers.ts"
 import { type MessageQueue, queueKey } from "../model/Message.ts"
 import { quote } from "../model/text.ts"
@@ -29,6 +30,7 @@ export interface Share {
   readonly allocation: Allocation
 }
 
+/** What `RebalanceService` provides. */
 export interface Rebalancer {
   /** The queues that this member owns, and each change to them. While the members cannot be listed, nothing changes. */
   readonly assignments: (share: Share) => Stream.Stream<ReadonlyArray<MessageQueue>>
@@ -58,14 +60,51 @@ const allocate = (
   return queues.filter((queue) => chosen.has(queueKey(queue)))
 }
 
+/** One `assignments` stream, as the causes of a rebalance see it. */
+interface Follower {
+  readonly group: string
+  readonly wakeup: Wakeup
+  /** Null until a NameServer has answered. */
+  route: Route | undefined | null
+}
+
 const make = Effect.gen(function* () {
   const { clientId } = yield* ClientConfig
-  const health = yield* Health
+  const supervisor = yield* Supervisor.make("RebalanceService")
   const heartbeat = yield* Heartbeat
   const { unwrap } = yield* Namespace
   const remoting = yield* RemotingClient
   const routes = yield* RouteCache
   const call = yield* makeCall
+  const followers = new Set<Follower>()
+
+  const wake = (isConcerned: (follower: Follower) => boolean): void => {
+    for (const follower of followers) if (isConcerned(follower)) follower.wakeup.ring()
+  }
+  // It gives no answer, so that the others who listen for this notice get it too.
+  yield* remoting.serve(MembersChanged.code, ({ extFields }) =>
+    Effect.as(
+      Effect.sync(() => wake(({ group }) => group === extFields.consumerGroup)),
+      undefined,
+    ),
+  )
+  // Notices that were sent while the connection was down are gone.
+  yield* supervisor.watch(
+    "the watch of the connections",
+    () => remoting.connections,
+    ({ _tag, address }) => {
+      if (_tag === "Closed") wake(({ route }) => !!route && addressesOf(route).includes(address))
+    },
+  )
+  yield* supervisor.fork(
+    "the timer",
+    Effect.forever(
+      Effect.delay(
+        Effect.sync(() => wake(() => true)),
+        interval,
+      ),
+    ),
+  )
 
   const membersAt = Effect.fnUntraced(function* (
     address: string,
@@ -80,28 +119,20 @@ const make = Effect.gen(function* () {
   })
 
   const follow = Effect.fnUntraced(function* ({ allocation, group, topic }: Share) {
-    const wakeup = Wakeup.make()
-    const ring = Effect.sync(wakeup.ring)
+    const follower: Follower = { group, wakeup: new Wakeup(supervisor.background), route: null }
     const subject = `group ${unwrap(group)} on ${unwrap(topic)}`
-    let route: Route | undefined | null = null
+    const failing = supervisor.problems.flag("ConsumeFailing", subject)
     let trusted: string | undefined
     let twin: string | undefined
+    let last: ReadonlyArray<MessageQueue> | undefined
     let failures = 0
 
-    yield* Effect.addFinalizer(() => health.forget("ConsumeFailing", subject))
-    yield* remoting.serve(MembersChanged.code, ({ extFields }) =>
-      Effect.as(extFields.consumerGroup === group ? ring : Effect.void, undefined),
-    )
-    yield* Stream.runForEach(routes.changes(topic), (latest) =>
-      Effect.sync(() => {
-        route = latest
-        wakeup.ring()
-      }),
-    ).pipe(Effect.forkScoped)
-    // Notices that were sent while the connection was down are gone.
-    yield* Stream.runForEach(remoting.connections, ({ _tag, address }) =>
-      _tag === "Closed" && route && addressesOf(route).includes(address) ? ring : Effect.void,
-    ).pipe(Effect.forkScoped)
+    followers.add(follower)
+    yield* Effect.addFinalizer(() => Effect.sync(() => followers.delete(follower) && failing.drop()))
+    yield* routes.watch(topic, (route) => {
+      follower.route = route
+      follower.wakeup.ring()
+    })
 
     // Staying with the broker that last answered avoids one that has just restarted and knows only some members.
     const members = ({ brokers }: Route): Effect.Effect<ReadonlyArray<string>, CallError> =>
@@ -123,37 +154,40 @@ const make = Effect.gen(function* () {
       )
     }
 
-    const share = (known: Route | undefined): Effect.Effect<ReadonlyArray<MessageQueue>, string> =>
-      known === undefined || known.readQueues.length === 0
-        ? Effect.succeed([])
-        : members(known).pipe(
-            Effect.mapError(({ message }) => `Check that the group exists or may be created. ${message}`),
-            Effect.tap(warnOfTwins),
-            Effect.map((ids) => allocate(allocation, known.readQueues, ids.toSorted(), clientId)),
-            Effect.catchDefect((defect) => Effect.fail(`Its allocation threw: ${describe(defect)}`)),
-          )
+    const rebalance = Effect.fnUntraced(function* (route: Route | undefined) {
+      if (route === undefined || route.readQueues.length === 0) return []
+      const ids = yield* members(route)
+      yield* warnOfTwins(ids)
+      return yield* Effect.try({
+        try: () => allocate(allocation, route.readQueues, ids.toSorted(), clientId),
+        catch: (cause) =>
+          new InvalidConfigError({ field: "allocation", reason: `it threw: ${describe(cause)}`, cause }),
+      })
+    })
 
-    const next = Effect.gen(function* () {
+    const nextChange = Effect.gen(function* () {
       while (true) {
-        // A failure may be a closed connection, which rings, so that pause must not be one that can be rung short.
-        yield* failures > 0 ? Effect.sleep(pauseAfter(failures)) : wakeup.wait(interval)
-        if (route === null) continue
-        const result = yield* Effect.result(share(route))
+        // Closing a connection wakes this loop, so after a failure use a sleep that a wake-up cannot shorten.
+        yield* failures > 0 ? Effect.sleep(pauseAfter(failures)) : follower.wakeup.wait()
+        if (follower.route === null) continue
+        const result = yield* Effect.result(rebalance(follower.route))
         if (Result.isSuccess(result)) {
           failures = 0
-          yield* health.clear("ConsumeFailing", subject)
-          return result.success
+          failing.lower()
+          if (!isDeepStrictEqual(last, result.success)) return (last = result.success)
+        } else if (++failures >= failuresToReport) {
+          const advice =
+            result.failure._tag === "InvalidConfigError" ? "" : "Check that the group exists or may be created. "
+          failing.raise(`Cannot share out the queues of ${subject}. ${advice}${result.failure.message}`)
         }
-        if (++failures < failuresToReport) continue
-        const message = `Cannot share out the queues of ${subject}. ${result.failure}`
-        yield* health.report({ kind: "ConsumeFailing", subject, message })
       }
     })
-    return Stream.fromEffectRepeat(next)
+    return { nextChange }
   })
 
   return RebalanceService.of({
-    assignments: (share) => Stream.unwrap(follow(share)).pipe(Stream.changesWith((a, b) => isDeepStrictEqual(a, b))),
+    assignments: (share) =>
+      Stream.unwrap(Effect.map(follow(share), ({ nextChange }) => Stream.fromEffectRepeat(nextChange))),
   })
 })
 

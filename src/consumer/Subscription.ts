@@ -1,8 +1,8 @@
-import * as Effect from "effect/Effect"
+import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
 import type { Topic } from "../model/Topic.ts"
-import { type Finished, finished } from "../runtime/userEffect.ts"
+import { asEffect, type Finished } from "../runtime/userEffect.ts"
 import { handlerRole } from "./handling/failure.ts"
 import type { FilterOptions } from "./filter.ts"
 import { describeSubscription, type Subscription } from "./group/subscriptions.ts"
@@ -34,8 +34,8 @@ export type MessageOf<T> = T extends Topic<infer A> ? TypedMessage<A> : Received
 /** A `Topic` of any value, or a topic's name. */
 type Source = string | Pick<Topic<never>, "name" | "encode">
 
-const run = <Result extends Handling>(result: Result): Effect.Effect<unknown, unknown, Needs<Result>> =>
-  Effect.scoped(finished(handlerRole, result as Effect.Effect<unknown, unknown, Effect.Services<Result>>))
+const run = <Result extends Handling>(result: Result): Effect.Effect<unknown, unknown, Needs<Result> | Scope.Scope> =>
+  asEffect(handlerRole, result as Effect.Effect<unknown, unknown, Needs<Result> | Scope.Scope>)
 
 /** Runs a handler on each message. Success acknowledges it; a failure or defect has it retried, then dead-lettered. */
 export const make = <T extends Source, Result extends Handling>(
@@ -43,7 +43,7 @@ export const make = <T extends Source, Result extends Handling>(
   handler: Handler<MessageOf<T>, Result>,
   options: Options = {},
 ): Subscription<Needs<Result>> =>
-  describeSubscription(topic as Topic<unknown> | string, options, 1, (messages) =>
+  describeSubscription<unknown, Needs<Result>>(topic as Topic<unknown> | string, options, 1, (messages) =>
     run<Result>(handler(messages[0] as MessageOf<T>)),
   )
 
@@ -53,6 +53,6 @@ export const batch = <T extends Source, Result extends Handling>(
   handler: Handler<ReadonlyArray<MessageOf<T>>, Result>,
   options: BatchOptions,
 ): Subscription<Needs<Result>> =>
-  describeSubscription(topic as Topic<unknown> | string, options, options.size, (messages) =>
+  describeSubscription<unknown, Needs<Result>>(topic as Topic<unknown> | string, options, options.size, (messages) =>
     run<Result>(handler(messages as ReadonlyArray<MessageOf<T>>)),
   )

@@ -87,7 +87,9 @@ const checkPop = Effect.fnUntraced(function* (options: Options): Effect.fn.Retur
   return invisibleFor
 })
 
-export const check = Effect.fnUntraced(function* (options: Options): Effect.fn.Return<Settings, InvalidConfigError> {
+export const checkOptions = Effect.fnUntraced(function* (
+  options: Options,
+): Effect.fn.Return<Settings, InvalidConfigError> {
   const delivery = yield* choiceOption("delivery", options.delivery ?? "cluster", ["cluster", "broadcast", "pop"])
   const ordered = options.ordered ?? false
   const maxAttempts = options.maxAttempts ?? (ordered || delivery === "broadcast" ? Infinity : 17)

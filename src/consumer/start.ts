@@ -1,48 +1,47 @@
-import * as Context from "effect/Context"
+import type * as Context from "effect/Context"
+import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import * as Fiber from "effect/Fiber"
 import * as Latch from "effect/Latch"
 import * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
-import * as Tracer from "effect/Tracer"
 import type { Heartbeat } from "../cluster/Heartbeat.ts"
 import type { RouteCache } from "../cluster/RouteCache.ts"
-import * as Background from "../runtime/background.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import type { InvalidNameError } from "../model/errors.ts"
 import type { Health } from "../model/Health.ts"
 import type { MessageQueue } from "../model/Message.ts"
-import * as Metrics from "../runtime/metrics.ts"
-import { finishWithin } from "../runtime/shutdown.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
-import { retryTopic } from "../protocol/names.ts"
+import type { MessageTrace } from "../producer/MessageTrace.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
-import { bind, type Subscription } from "./group/subscriptions.ts"
-import { ByteBudget } from "./handling/byteBudget.ts"
-import * as Callbacks from "./group/brokerRequests.ts"
+import { backgroundContext } from "../runtime/background.ts"
+import * as Metrics from "../runtime/metrics.ts"
+import { finishWithin } from "../runtime/shutdown.ts"
+import { Supervisor } from "../runtime/supervisor.ts"
+import * as BrokerRequests from "./group/brokerRequests.ts"
+import { Failures, type Refusal } from "./group/failures.ts"
+import { Member } from "./group/member.ts"
 import * as Membership from "./group/membership.ts"
-import * as PopSource from "./pop/popSource.ts"
-import * as Problems from "./group/problems.ts"
+import { checkSubscriptions, type Subscription } from "./group/subscriptions.ts"
+import { ByteBudget } from "./handling/byteBudget.ts"
 import * as Processor from "./handling/processor.ts"
+import { Runner } from "./handling/runner.ts"
+import { checkOptions, type Options } from "./options.ts"
+import * as PopSource from "./pop/popSource.ts"
 import * as PullSource from "./pull/pullSource.ts"
 import type { RebalanceService } from "./RebalanceService.ts"
-import { Runner } from "./handling/runner.ts"
-import * as Settings from "./options.ts"
-import type { Member, Source } from "./handling/delivery.ts"
-import type * as Telemetry from "./handling/telemetry.ts"
 
 /** What a consumer needs, all of which `RocketMQ.layer` provides. */
 export type Services =
   | ClientConfig
   | Health
   | Heartbeat
+  | MessageTrace
   | Namespace
   | RebalanceService
   | RemotingClient
   | RouteCache
-  | Telemetry.Services
   | Validators
 
 /** What starting a consumer can fail with. */
@@ -56,79 +55,56 @@ export interface Consumer {
   /** The queues of its topics that this member owns now, then each change. It ends when the consumer closes. */
   readonly assignments: Stream.Stream<ReadonlyArray<MessageQueue>>
   /** Fails when a broker keeps refusing in a way that only a person can lift. The consumer itself goes on trying. */
-  readonly failure: Effect.Effect<never, Problems.Refusal>
+  readonly failure: Effect.Effect<never, Refusal>
 }
 
-/** How a stream's reader sets the pace. */
-export interface Demand {
-  readonly isWanted: () => boolean
-}
+/** For a stream: whether its reader has asked for another message. */
+type IsWanted = () => boolean
 
 // For the finalizers of handlers that were interrupted.
 const graceMillis = 1000
 
-const openSource = (member: Member): Effect.Effect<Source, StartError, Services | Scope.Scope> =>
-  member.settings.delivery === "pop" ? PopSource.make(member) : PullSource.make(member)
+const makeMember = Effect.fnUntraced(function* (options: Options, given: ReadonlyArray<Subscription>) {
+  const { unwrap, wrap } = yield* Namespace
+  const settings = yield* checkOptions(options)
+  const wireGroup = wrap(settings.group)
+  yield* (yield* Validators).checkGroup(wireGroup, "consumer")
+  return Member.of({
+    settings,
+    wireGroup,
+    subscriptions: yield* checkSubscriptions(wireGroup, given),
+    labelOf: ({ brokerName, queueId, topic }) => `${unwrap(topic)} (${brokerName}, queue ${queueId})`,
+  })
+})
 
-const warnOfDisorder = ({ subscriptions, settings }: Member): Effect.Effect<void> => {
+const warnOfDisorder = Effect.flatMap(Member, ({ settings, subscriptions }) => {
   const topics = [...subscriptions.values()].flatMap(({ hasOrderKey, topic }) => (hasOrderKey ? [topic] : []))
   return settings.ordered || topics.length === 0
     ? Effect.void
     : Effect.logWarning(
         `Group ${settings.group} is not ordered, so it can handle the messages of one orderKey of ${topics.join(", ")} out of order. Set ordered: true to keep it.`,
       )
-}
+})
 
-const acquire = Effect.fnUntraced(function* (
-  options: Settings.Options,
-  given: ReadonlyArray<Subscription>,
-  context: Context.Context<never>,
-  demand: Demand | undefined,
-): Effect.fn.Return<readonly [Consumer, Runner], StartError, Services | Scope.Scope> {
+/** Joins the group and starts the source. A stream has no `handlerContext`. */
+const run = Effect.fnUntraced(function* (handlerContext: Context.Context<never> | undefined) {
   const { clientId, shutdownTimeout } = yield* ClientConfig
-  const { unwrap, wrap } = yield* Namespace
-  const settings = yield* Settings.check(options)
-  const { group } = settings
-  const wireGroup = wrap(group ?? "")
-  yield* (yield* Validators).checkGroup(wireGroup, "consumer")
-  const subscriptions = yield* bind(wireGroup, given)
-
+  const { unwrap } = yield* Namespace
+  const { delivery, group } = (yield* Member).settings
+  const runner = yield* Runner.key
+  const budget = yield* ByteBudget.key
   const closed = yield* Effect.acquireRelease(Latch.make(false), Latch.open)
-  const problems = yield* Problems.make(`group ${group}`)
-  const background = yield* Background.make
-  const budget = new ByteBudget(settings.maxBufferedBytes)
-  const stuck = problems.flag("HandlerStuck", `group ${group}`)
-  const processor = yield* Processor.make(settings, retryTopic(wireGroup), background)
-  const runner = new Runner({
-    settings,
-    background,
-    processor,
-    context,
-    stuck,
-    isWanted: demand?.isWanted ?? (() => true),
-  })
-  const { deadLettered } = processor
-  const member: Member = {
-    settings,
-    wireGroup,
-    subscriptions,
-    handlers: runner,
-    budget,
-    problems,
-    background,
-    deadLettered,
-  }
 
-  const membership = yield* Membership.join(member)
-  yield* warnOfDisorder(member)
-  const source = yield* openSource(member)
+  const membership = yield* Membership.join
+  yield* warnOfDisorder
+  const source = yield* delivery === "pop" ? PopSource.make : PullSource.make("subscribed topics")
   yield* Effect.addFinalizer(
     Effect.fnUntraced(function* () {
       source.stop()
       // A stream has no reader left to acknowledge what it gave out.
-      if (demand === undefined && (yield* finishWithin(shutdownTimeout, runner.drain()))) return
+      if (handlerContext && (yield* finishWithin(shutdownTimeout, runner.drain()))) return
       const count = runner.abort()
-      if (demand === undefined) {
+      if (handlerContext) {
         yield* Effect.logWarning(
           `Group ${group} interrupted ${count} handlers that outlasted the shutdownTimeout. Their messages will come again.`,
         )
@@ -136,13 +112,7 @@ const acquire = Effect.fnUntraced(function* (
       yield* finishWithin(graceMillis, runner.drain())
     }),
   )
-
-  const runDirectly: Callbacks.RunDirectly = (handling) =>
-    Effect.flatMap(
-      Effect.sync(() => background.fork(Effect.timeout(Effect.provide(handling, context), settings.handlerTimeout))),
-      Fiber.join,
-    )
-  yield* Callbacks.serve(member, membership, source, demand === undefined ? runDirectly : undefined)
+  yield* BrokerRequests.serve(membership, source, handlerContext)
   yield* Metrics.observe(Metrics.lag, { client: clientId, group }, source.lag)
   yield* Metrics.observe(Metrics.consumerBufferedBytes, { client: clientId, group }, () => budget.used)
 
@@ -158,23 +128,38 @@ const acquire = Effect.fnUntraced(function* (
       Stream.map((queues) => queues.map((queue) => ({ ...queue, topic: unwrap(queue.topic) }))),
       Stream.interruptWhen(closed.await),
     ),
-    failure: problems.firstRefusal,
+    failure: Deferred.await((yield* Failures.key).firstRefusal),
   }
-  return [consumer, runner]
+  return [consumer, runner] as const
 })
 
 /** Starts a consumer whose handlers run with the caller's services. A start that fails leaves nothing in the scope. */
-export const open = <R>(
-  options: Settings.Options,
+export const start = Effect.fnUntraced(function* <R>(
+  options: Options,
   subscriptions: ReadonlyArray<Subscription<R>>,
-  demand?: Demand,
-): Effect.Effect<readonly [Consumer, Runner], StartError, Services | Scope.Scope | R> =>
-  Effect.gen(function* () {
-    // Handlers outlive the span that happened to be open at startup.
-    const context = Context.omit(Tracer.ParentSpan)(yield* Effect.context<R>()) as Context.Context<never>
-    const scope = yield* Scope.fork(yield* Effect.scope, "sequential")
-    return yield* acquire(options, subscriptions as ReadonlyArray<Subscription>, context, demand).pipe(
-      Scope.provide(scope),
-      Effect.onError((cause) => Scope.close(scope, Exit.failCause(cause))),
-    )
+  isWanted?: IsWanted,
+): Effect.fn.Return<readonly [Consumer, Runner], StartError, Services | Scope.Scope | R> {
+  const context = (yield* backgroundContext<R>()) as Context.Context<never>
+  const member = yield* makeMember(options, subscriptions as ReadonlyArray<Subscription>)
+  const { settings } = member
+  const who = `group ${settings.group}`
+  const makeRunner = Effect.gen(function* () {
+    const { background, problems } = yield* Supervisor
+    const [processor, stuck] = [yield* Processor.Processor, problems.flag("HandlerStuck", who)]
+    return new Runner({ settings, background, processor, context, stuck, isWanted: isWanted ?? (() => true) })
   })
+  const scope = yield* Scope.fork(yield* Effect.scope, "sequential")
+  return yield* run(isWanted === undefined ? context : undefined).pipe(
+    Effect.provideServiceEffect(Runner.key, makeRunner),
+    Effect.provideServiceEffect(Processor.Processor, Processor.make),
+    Effect.provideService(ByteBudget.key, new ByteBudget(settings.maxBufferedBytes)),
+    Effect.provideServiceEffect(
+      Failures.key,
+      Effect.map(Supervisor, (supervisor) => new Failures(who, supervisor)),
+    ),
+    Effect.provideServiceEffect(Supervisor, Supervisor.make(who)),
+    Effect.provideService(Member, member),
+    Scope.provide(scope),
+    Effect.onError((cause) => Scope.close(scope, Exit.failCause(cause))),
+  )
+})

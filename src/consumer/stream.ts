@@ -4,7 +4,7 @@ import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
 import type { Topic } from "../model/Topic.ts"
 import { describeSubscription } from "./group/subscriptions.ts"
 import type { FilterOptions } from "./filter.ts"
-import { open, type Services, type StartError } from "./start.ts"
+import { type Services, start, type StartError } from "./start.ts"
 import type { Options } from "./options.ts"
 
 /** The options of `Consumer.stream`. Here `concurrency` is how many messages may be unsettled; its default is 1,024. */
@@ -65,10 +65,10 @@ export function stream<A>(
         return Effect.sync(() => ready.delete(item))
       })
 
-    const [, runner] = yield* open(
+    const [, runner] = yield* start(
       { ...options, concurrency: options.concurrency ?? 1024 },
       [describeSubscription(options.topic, options, 1, handle)],
-      { isWanted: () => reader !== undefined },
+      () => reader !== undefined,
     )
     const next = Effect.callback<Item>((resume) => {
       reader = resume

@@ -13,6 +13,7 @@ export interface Problem {
     | "ConsumeFailing"
     | "HandlerStuck"
     | "GroupMismatch"
+    | "InternalError"
   /** The broker, topic, group or queue concerned. A kind has one problem per subject. */
   readonly subject: string
   readonly message: string
@@ -39,7 +40,7 @@ const maxProblems = 1000
 // The others can pass by themselves; these need a person.
 const serious: ReadonlySet<Problem["kind"]> = new Set(["AccessDenied", "GroupMismatch"])
 
-const make = (): HealthService => {
+export const make = (): HealthService => {
   const problems = new Map<string, Problem>()
   const keyOf = (kind: Problem["kind"], subject: string): string => `${kind} ${subject}`
   return {

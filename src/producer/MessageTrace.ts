@@ -4,11 +4,14 @@ import * as Latch from "effect/Latch"
 import * as Layer from "effect/Layer"
 import * as Result from "effect/Result"
 import { ClientConfig } from "../model/ClientConfig.ts"
+import type { Health } from "../model/Health.ts"
 import { Fifo } from "../runtime/fifo.ts"
 import { oncePer } from "../runtime/layers.ts"
 import { finishWithin } from "../runtime/shutdown.ts"
 import { encodeTrace, type TraceRecord } from "../protocol/Trace.ts"
-import { checkOptions } from "./options.ts"
+import { Supervisor } from "../runtime/supervisor.ts"
+import { checkOptions, Settings } from "./options.ts"
+import { SendObserver } from "./send/observer.ts"
 import * as Sender from "./send/sender.ts"
 
 /** What `MessageTrace` provides. */
@@ -28,14 +31,18 @@ const closeMillis = 2000
 // In characters, of up to 3 bytes each: the keys must fit a message's 32 KiB of properties.
 const maxKeysLength = 10_000
 const maxBodyLength = 128 * 1024
-const unobserved: Sender.SendObserver = { onRequest: () => {}, onRetry: () => {}, onEnd: () => {} }
+const unobserved = SendObserver.of({ onRefused: () => {}, onRequest: () => {}, onRetry: () => {}, onEnd: () => {} })
 
 const make = Effect.gen(function* () {
   const { traceTopic: topic, shutdownTimeout } = yield* ClientConfig
   if (topic === undefined) return MessageTrace.of({ enabled: false, record: () => {} })
 
-  const settings = yield* Effect.orDie(checkOptions({ group, autoCreateTopics: false }, group))
-  const sender = yield* Sender.make(settings, unobserved)
+  const settings = yield* Effect.orDie(checkOptions({ group, autoCreateTopics: false }, (name) => name))
+  const supervisor = yield* Supervisor.make("MessageTrace")
+  const sender = yield* Effect.provide(
+    Sender.make,
+    Context.make(Settings, settings).pipe(Context.add(SendObserver, unobserved), Context.add(Supervisor, supervisor)),
+  )
   const records = new Fifo<TraceRecord>()
   const hasRecords = yield* Latch.make(false)
   let dropping = false
@@ -66,13 +73,8 @@ const make = Effect.gen(function* () {
   })
   const sendAll = Effect.whileLoop({ while: () => records.size > 0, body: () => sendSome, step: () => {} })
 
-  yield* hasRecords.await.pipe(
-    Effect.andThen(Effect.sleep(gatherFor)),
-    Effect.andThen(hasRecords.close),
-    Effect.andThen(sendAll),
-    Effect.forever,
-    Effect.forkScoped,
-  )
+  const gather = hasRecords.await.pipe(Effect.andThen(Effect.sleep(gatherFor)), Effect.andThen(hasRecords.close))
+  yield* supervisor.fork("the sending of records", Effect.forever(Effect.andThen(gather, sendAll)))
   yield* Effect.addFinalizer(() =>
     finishWithin(Math.min(closeMillis, shutdownTimeout), Effect.andThen(sendAll, sender.drained)),
   )
@@ -89,7 +91,7 @@ const make = Effect.gen(function* () {
 /** RocketMQ's own message trace, which its dashboard and `mqadmin queryMsgTraceById` show. Off unless `messageTrace` is set. */
 export class MessageTrace extends Context.Service<MessageTrace, MessageTraceService>()("effect-rocketmq/MessageTrace") {
   /** Sends the records in the background, as ClientConfig asks. */
-  static readonly layer: Layer.Layer<MessageTrace, never, Sender.SenderServices> = oncePer(
+  static readonly layer: Layer.Layer<MessageTrace, never, Sender.SenderServices | Health> = oncePer(
     [ClientConfig],
     Layer.effect(MessageTrace, make),
   )

@@ -12,6 +12,7 @@ import {
   type InvalidNameError,
 } from "../model/errors.ts"
 import type { Health } from "../model/Health.ts"
+import { backgroundContext } from "../runtime/background.ts"
 import { oncePer } from "../runtime/layers.ts"
 import type { Message, SendResult } from "../model/Message.ts"
 import * as Metrics from "../runtime/metrics.ts"
@@ -20,13 +21,15 @@ import * as Topic from "../model/Topic.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
+import { Supervisor } from "../runtime/supervisor.ts"
 import { type Accepted, AsyncBuffer } from "./send/asyncBuffer.ts"
+import { SendObserver } from "./send/observer.ts"
 import * as CheckBacks from "./transaction/checkBacks.ts"
 import { BatchSendError, type RefusedError, type SendFailure } from "./errors.ts"
 import type { MessageTrace } from "./MessageTrace.ts"
 import type { SendPlan } from "./send/pendingMessage.ts"
 import * as Pipeline from "./send/pipeline.ts"
-import { checkOptions, checkSendTimeout, type ProducerOptions } from "./options.ts"
+import { checkOptions, checkSendTimeout, type ProducerOptions, Settings } from "./options.ts"
 import { ProducerRegistry } from "./ProducerRegistry.ts"
 import type { ProducerService, SendOptions } from "./service.ts"
 import { makeRecall } from "./recall.ts"
@@ -46,18 +49,12 @@ export type ProducerServices = Sender.SenderServices | Health | Validators | Pro
 
 type CheckServices<C> = C extends Transaction.Check<infer R> ? R : never
 
-const make = Effect.fnUntraced(function* <R>(
-  options: ProducerOptions<Transaction.Check<R>>,
-): Effect.fn.Return<ProducerService, ProducerStartError, ProducerServices | Scope.Scope | R> {
+const assemble = Effect.fnUntraced(function* <R>(
+  checks: ReadonlyArray<Transaction.Check<R>>,
+  context: Context.Context<R>,
+) {
   const config = yield* ClientConfig
-  const { wrap } = yield* Namespace
-  const validators = yield* Validators
-  yield* validators.checkGroup(options.group, "producer")
-  yield* validators.checkGroup(wrap(options.group))
-  const settings = yield* checkOptions(options, wrap(options.group))
-  if (settings.autoCreateKey !== undefined) yield* validators.checkTopic(settings.autoCreateKey)
-
-  const observer = yield* makeObserver(settings)
+  const settings = yield* Settings
   const buffer = new AsyncBuffer(settings)
   yield* Effect.addFinalizer(() => buffer.interrupt)
   yield* Metrics.observe(
@@ -65,9 +62,9 @@ const make = Effect.fnUntraced(function* <R>(
     { client: config.clientId, group: settings.group },
     () => buffer.bytes,
   )
-  const sender = yield* Sender.make(settings, observer)
+  const sender = yield* Sender.make
   let closing = false
-  const pipeline = yield* Pipeline.make(sender, settings.interceptors, observer.countFailure, () => closing)
+  const pipeline = yield* Pipeline.make(sender, () => closing)
   const { admit } = pipeline
 
   // Only Oneway has no result, and nothing reads that one.
@@ -110,10 +107,10 @@ const make = Effect.fnUntraced(function* <R>(
     return yield* new BatchSendError({ results: yield* Effect.forEach(outcomes, (outcome) => Effect.result(outcome)) })
   })
 
-  const checkBacks = yield* CheckBacks.make(settings, options.transactions ?? [])
-  const transaction = yield* makeRunTransaction(settings, checkBacks, sendWith)
-  const replies = yield* Replies.make(settings, sender.nextId, sendWith)
-  const recall = yield* makeRecall(settings)
+  const checkBacks = yield* CheckBacks.make(checks, context)
+  const transaction = yield* makeRunTransaction(checkBacks, sendWith)
+  const replies = yield* Replies.make(sender.nextId, sendWith)
+  const recall = yield* makeRecall
   const registry = yield* ProducerRegistry
   yield* registry.register(settings.wireGroup, {
     checkTransaction: checkBacks.answer,
@@ -128,7 +125,7 @@ const make = Effect.fnUntraced(function* <R>(
   const whileOpen = <A, E>(effect: Effect.Effect<A, E>): Effect.Effect<A, E | ClientClosedError> =>
     Effect.suspend((): Effect.Effect<A, E | ClientClosedError> => (closing ? new ClientClosedError() : effect))
 
-  return {
+  return Producer.of({
     send,
     publish: (topic, value, fields, own) => Effect.suspend(() => send(Topic.message(topic, value, fields), own)),
     sendAsync,
@@ -145,7 +142,23 @@ const make = Effect.fnUntraced(function* <R>(
     request: replies.request,
     reply: (request, body) => whileOpen(replies.reply(request, body)),
     recall: (handle) => whileOpen(recall(handle)),
-  }
+  })
+})
+
+const make = Effect.fnUntraced(function* <R>(
+  options: ProducerOptions<Transaction.Check<R>>,
+): Effect.fn.Return<ProducerService, ProducerStartError, ProducerServices | Scope.Scope | R> {
+  const { wrap } = yield* Namespace
+  const validators = yield* Validators
+  const settings = yield* checkOptions(options, wrap)
+  yield* validators.checkGroup(settings.group, "producer")
+  yield* validators.checkGroup(settings.wireGroup)
+  if (settings.autoCreateKey !== undefined) yield* validators.checkTopic(settings.autoCreateKey)
+  return yield* assemble(options.transactions ?? [], yield* backgroundContext<R>()).pipe(
+    Effect.provideServiceEffect(SendObserver, makeObserver),
+    Effect.provideServiceEffect(Supervisor, Supervisor.make(`producer ${settings.group}`)),
+    Effect.provideService(Settings, settings),
+  )
 })
 
 const inBatch = (error: RefusedError, index: number): RefusedError =>

@@ -44,11 +44,7 @@ const shortestAvoidance = 2000
 const longestAvoidance = 30_000
 const maxTopics = 10_000
 
-const at = (queues: ReadonlyArray<MessageQueue>, index: number): MessageQueue => {
-  const queue = queues[index % queues.length]
-  if (queue === undefined) throw new RangeError("There is no queue to select from")
-  return queue
-}
+const at = (queues: Selection["queues"], index: number): MessageQueue => queues[index % queues.length] as MessageQueue
 
 /** `start` says where in a topic's queues to begin looking, and `taken` hears where the search ended. */
 const make = Effect.fnUntraced(function* (

@@ -1,7 +1,8 @@
 import * as Effect from "effect/Effect"
 import * as Schedule from "effect/Schedule"
-import type { Attempt } from "../model/errors.ts"
+import type { Attempt, CallError } from "../model/errors.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
+import { isPermanent } from "../protocol/SendRefusal.ts"
 
 /** Whether the caller waits for the broker, collects the outcome later, or wants none. */
 export type CommunicationMode = "Sync" | "Async" | "Oneway"
@@ -29,8 +30,17 @@ export const retryCodes: ReadonlyArray<number> = [
 ]
 
 /**
+ * Whether a failed try goes to the Schedule at all. Lost connections and timeouts do, and so do refusals with one of
+ * `codes`. A denial, a closed client, and a refusal of the message's size or name do not.
+ */
+export const isRetryable = (error: CallError, codes: ReadonlyArray<number> = retryCodes): boolean =>
+  error._tag === "BrokerError"
+    ? codes.includes(error.code) && !isPermanent(error)
+    : error._tag !== "AccessDeniedError" && error._tag !== "ClientClosedError"
+
+/**
  * Three tries for Sync and Async, and one for Oneway. Another broker is tried at once; going back to one that has
- * failed waits 250 ms before a second try and 500 ms before a third.
+ * failed waits 250 ms before a second try and 500 ms before a third. No try starts after the send's `timeout`.
  */
 export const schedule = (mode: CommunicationMode): RetrySchedule =>
   Schedule.recurs(mode === "Oneway" ? 0 : 2).pipe(

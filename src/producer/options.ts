@@ -1,3 +1,4 @@
+import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import { type InvalidConfigError, InvalidMessageError } from "../model/errors.ts"
@@ -79,17 +80,20 @@ export interface ProducerSettings {
   readonly transactionTimeout: number
 }
 
+/** The settings of the producer that is being made. */
+export class Settings extends Context.Service<Settings, ProducerSettings>()("effect-rocketmq/producer/Settings") {}
+
 /** The `timeout` of one call, which is refused like a field of its message. */
 export const checkSendTimeout = (timeout: Duration.Input): Effect.Effect<number, InvalidMessageError> =>
   Effect.mapError(millisOption("timeout", timeout), ({ field, reason }) => new InvalidMessageError({ field, reason }))
 
 export const checkOptions = Effect.fnUntraced(function* (
   options: ProducerOptions<Transaction.Check<unknown>>,
-  wireGroup: string,
+  wrap: (resource: string) => string,
 ): Effect.fn.Return<ProducerSettings, InvalidConfigError> {
   return {
     group: options.group,
-    wireGroup,
+    wireGroup: wrap(options.group),
     timeout: yield* millisOption("timeout", options.timeout ?? "10 seconds"),
     tryTimeout: yield* millisOption("tryTimeout", options.tryTimeout ?? "3 seconds"),
     retry: options.retry ?? SendPolicy.schedule,

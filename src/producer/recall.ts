@@ -5,14 +5,15 @@ import { type CallError, InvalidMessageError, UnsupportedFeatureError } from "..
 import { Recall } from "../protocol/requests/send.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { isRefusal, makeCall } from "../remoting/call.ts"
-import type { ProducerSettings } from "./options.ts"
+import { Settings } from "./options.ts"
 
 /** Takes back a `deliverAt` message by its result's `recallHandle`. Too late is a `BrokerError` with code 604. */
 export type RecallMessage = (
   handle: string,
 ) => Effect.Effect<void, InvalidMessageError | UnsupportedFeatureError | RouteError | CallError>
 
-export const makeRecall = Effect.fnUntraced(function* ({ wireGroup }: ProducerSettings) {
+export const makeRecall = Effect.gen(function* () {
+  const { wireGroup } = yield* Settings
   const call = yield* makeCall
   const routes = yield* RouteCache
 

@@ -19,7 +19,7 @@ import { makeCall } from "../remoting/call.ts"
 import { findMaster } from "../cluster/masterOf.ts"
 import { type RefusedError, ReplyTimeoutError, type SendFailure } from "./errors.ts"
 import type { SendPlan } from "./send/pendingMessage.ts"
-import { checkSendTimeout, type ProducerSettings } from "./options.ts"
+import { checkSendTimeout, Settings } from "./options.ts"
 import type { ProducerCallbacks } from "./ProducerRegistry.ts"
 
 /** Sends a message and waits for the reply to it. `timeout` covers both, and defaults to the producer's. */
@@ -45,10 +45,10 @@ const asStored = (pushed: Pushed): StoredMessage => {
 }
 
 export const make = Effect.fnUntraced(function* (
-  settings: ProducerSettings,
   nextId: () => string,
   send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult, SendFailure>,
 ) {
+  const settings = yield* Settings
   const { clientId } = yield* ClientConfig
   const { unwrap, wrap } = yield* Namespace
   const validators = yield* Validators

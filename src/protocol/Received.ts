@@ -17,6 +17,8 @@ const maxInflatedSize = 64 * 1024 * 1024
 export interface Origin {
   readonly brokerName: string
   readonly unwrap: (resource: string) => string
+  /** For a source that cannot read a body again after a handler has changed it. */
+  readonly copiesBodies?: boolean
   /** Parts of the last message from here, which the next one shares if it has the same. */
   queue?: MessageQueue
   bornAt?: DateTime.Utc
@@ -83,19 +85,16 @@ class Received implements ReceivedMessage {
 export const receivedAsStored = (stored: StoredMessage, origin: Origin): ReceivedMessage =>
   new Received(stored, stored.body, origin, stored.reconsumeTimes + 1)
 
-const isWhole = (stored: StoredMessage): boolean => bodyCrc(stored.body) === stored.bodyCrc
+/** False for a body that was damaged, or that a handler has changed. */
+export const isWhole = (stored: StoredMessage): boolean => bodyCrc(stored.body) === stored.bodyCrc
 
-// A handler may change its body, and a retry or a dead letter must still have the stored one.
-const ownBody = ({ body }: StoredMessage): Uint8Array => {
-  const copy = Buffer.allocUnsafe(body.length)
-  copy.set(body)
-  return copy
-}
+const bodyFor = ({ body }: StoredMessage, { copiesBodies }: Origin): Uint8Array =>
+  copiesBodies ? Buffer.from(body) : body
 
 /** `toReceived` without an effect, for a message that is whole and not compressed. Undefined for any other. */
 export const toPlainReceived = (stored: StoredMessage, origin: Origin, attempt: number): ReceivedMessage | undefined =>
   !(stored.sysFlag & SysFlag.Compressed) && isWhole(stored)
-    ? new Received(stored, ownBody(stored), origin, attempt)
+    ? new Received(stored, bodyFor(stored, origin), origin, attempt)
     : undefined
 
 /** A stored message as users see it: checksum verified, body inflated, names unwrapped. */
@@ -109,7 +108,7 @@ export const toReceived = (
     return Effect.fail(new InvalidMessageError({ field: "body", reason: "its checksum is wrong, so it was damaged" }))
   }
   if (!(stored.sysFlag & SysFlag.Compressed))
-    return Effect.succeed(new Received(stored, ownBody(stored), origin, attempt))
+    return Effect.succeed(new Received(stored, bodyFor(stored, origin), origin, attempt))
   return Effect.map(
     decompress(stored.sysFlag, stored.body, maxSize),
     (body) => new Received(stored, body, origin, attempt),

@@ -3,13 +3,14 @@ import * as Context from "effect/Context"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Option from "effect/Option"
 import * as PubSub from "effect/PubSub"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
-import * as Background from "../runtime/background.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import type { Command } from "../model/Command.ts"
 import { ClientClosedError, ConnectionError, type RemotingError, RequestTimeoutError } from "../model/errors.ts"
+import * as Health from "../model/Health.ts"
 import { oncePer } from "../runtime/layers.ts"
 import * as Metrics from "../runtime/metrics.ts"
 import { summarize } from "../runtime/redact.ts"
@@ -17,6 +18,7 @@ import { FrameFlag } from "../protocol/Frame.ts"
 import { CheckFilter } from "../protocol/requests/membership.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { sign } from "../protocol/signature.ts"
+import { Supervisor } from "../runtime/supervisor.ts"
 import { releasesBytes } from "./bufferPool.ts"
 import { Connection, type ConnectionOwner } from "./connection.ts"
 import * as RequestHandlers from "./requestHandlers.ts"
@@ -57,8 +59,10 @@ const reconnectBurst = 20
 const make = Effect.gen(function* () {
   const config = yield* ClientConfig
   const events = yield* Effect.acquireRelease(PubSub.sliding<ConnectionEvent>(4096), PubSub.shutdown)
-  const background = yield* Background.make
-  const handlers = RequestHandlers.make()
+  // It also works by itself, outside a client. Then its defects are only logged.
+  const health = Option.getOrElse(yield* Effect.serviceOption(Health.Health), Health.make)
+  const { background, report } = yield* Effect.provideService(Supervisor.make("RemotingClient"), Health.Health, health)
+  const handlers = RequestHandlers.make(report)
   const current = new Map<string, Connection>()
   const open = new Set<Connection>()
   /** When the recent connections to each address will have been earned back. */
@@ -77,6 +81,7 @@ const make = Effect.gen(function* () {
   const owner: ConnectionOwner = {
     background,
     transport: yield* Transport,
+    onDefect: (cause) => report("the Transport", cause),
     connectTimeout: config.requestTimeout,
     silenceTimeout: config.silenceTimeout,
     onOpen: (connection) => {
@@ -127,10 +132,14 @@ const make = Effect.gen(function* () {
     return credentials.pipe(
       Effect.timeout(config.requestTimeout),
       Effect.map((account) => sign(whole, account)),
-      Effect.catchCause(
-        (cause) =>
-          new ConnectionError({ address, notSent: true, cause: `the credentials did not load: ${summarize(cause)}` }),
-      ),
+      Effect.catchCause((cause) => {
+        if (!Cause.hasFails(cause)) report("the credentials", cause)
+        return new ConnectionError({
+          address,
+          notSent: true,
+          cause: `the credentials did not load: ${summarize(cause)}`,
+        })
+      }),
     )
   }
 
@@ -172,7 +181,10 @@ const make = Effect.gen(function* () {
       return Effect.suspend(() => requestHook(address, command, next)).pipe(
         Effect.catchCauseIf(
           (cause) => !Cause.hasFails(cause),
-          (cause) => new ConnectionError({ address, notSent, cause: `the requestHook threw: ${summarize(cause)}` }),
+          (cause) => {
+            report("the requestHook", cause)
+            return new ConnectionError({ address, notSent, cause: `the requestHook threw: ${summarize(cause)}` })
+          },
         ),
       )
     })

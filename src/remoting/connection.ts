@@ -1,3 +1,4 @@
+import * as Cause from "effect/Cause"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
@@ -15,7 +16,7 @@ import { encodeFrameParts, type Frame, FrameDecoder, FrameFlag, maxReplySize } f
 import { QueryMessages } from "../protocol/requests/adminMessages.ts"
 import { Pop } from "../protocol/requests/pop.ts"
 import { OpenRequest, OpenRequests } from "./openRequests.ts"
-import type { Link, TransportService } from "./Transport.ts"
+import type { Link, LinkListener, TransportService } from "./Transport.ts"
 
 /** What a connection needs from the client that owns it. */
 export interface ConnectionOwner {
@@ -23,6 +24,7 @@ export interface ConnectionOwner {
   readonly transport: TransportService
   readonly connectTimeout: number
   readonly silenceTimeout: number
+  readonly onDefect: (cause: Cause.Cause<unknown>) => void
   readonly onOpen: (connection: Connection) => void
   readonly onRequest: (connection: Connection, frame: Frame) => void
   /** It owes a reply and has been quiet for a while: make it say something. */
@@ -68,15 +70,15 @@ export class Connection {
   /** The connection's whole life, after a pause. Interrupting it closes the connection in good order. */
   run(pause: number): Effect.Effect<void> {
     const { connectTimeout, transport } = this.#owner
-    const connect = transport.connect(this.address, {
+    const listener: LinkListener = {
       onData: (chunk) => this.#receive(chunk),
       onDrain: () => {
         this.#congested = false
         this.#flush()
       },
       onClose: (cause) => this.#lose(cause),
-    })
-    return connect.pipe(
+    }
+    return Effect.suspend(() => transport.connect(this.address, listener)).pipe(
       Effect.timeoutOrElse({
         duration: connectTimeout,
         orElse: () =>
@@ -90,9 +92,10 @@ export class Connection {
         this.#flush()
         return Deferred.await(this.#ended)
       }),
+      Effect.tapDefect((defect) => Effect.sync(() => this.#break(defect))),
       Effect.ensuring(Effect.sync(() => this.abandon())),
       Effect.scoped,
-      Effect.ignore,
+      Effect.ignoreCause,
     )
   }
 
@@ -167,7 +170,11 @@ export class Connection {
       }
       this.#bytesSinceHeard += size
       this.#expectSound()
-      this.#congested = !this.#link.write(chunks)
+      try {
+        this.#congested = !this.#link.write(chunks)
+      } catch (defect) {
+        return this.#break(defect)
+      }
       for (const call of finished) this.#settle(call, written)
     }
   }
@@ -221,6 +228,11 @@ export class Connection {
     const silenceDeadline = this.#silentSince + (this.#probed ? silenceTimeout + excuse : silenceTimeout * probeAfter)
     if (now >= silenceDeadline) this.#lose(`silent for ${Math.round(now - this.#silentSince)} ms`)
     else this.#alarm.setFor(Math.min(next, silenceDeadline))
+  }
+
+  #break(defect: unknown): void {
+    this.#owner.onDefect(Cause.die(defect))
+    this.#lose("the Transport threw")
   }
 
   #lose(cause: unknown): void {

@@ -2,6 +2,7 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import * as Command from "../model/Command.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
+import type { SupervisorService } from "../runtime/supervisor.ts"
 
 /** Answers a request from a broker, or gives undefined to leave it to another handler of that code. */
 export type RequestHandler = (command: Command.Command, address: string) => Effect.Effect<Command.Command | undefined>
@@ -16,7 +17,7 @@ const maxRunning = 4096
 
 const refusal = (code: number, remark: string): Command.Command => Command.make({ code, remark })
 
-export const make = (): RequestHandlers => {
+export const make = (report: SupervisorService["report"]): RequestHandlers => {
   const handlers = new Set<{ readonly code: number; readonly handler: RequestHandler }>()
   let running = 0
 
@@ -44,12 +45,10 @@ export const make = (): RequestHandlers => {
         if (running >= maxRunning) return Effect.succeed(refusal(ResponseCode.SystemBusy, "this client is busy"))
         running++
         return ask(command, address).pipe(
-          Effect.catchDefect((defect) =>
-            Effect.as(
-              Effect.logWarning(`Could not answer request ${command.code} from ${address}`, defect),
-              refusal(ResponseCode.SystemError, "the client could not handle this request"),
-            ),
-          ),
+          Effect.catchCause((cause) => {
+            report(`the answer to request ${command.code}`, cause)
+            return Effect.succeed(refusal(ResponseCode.SystemError, "the client could not handle this request"))
+          }),
           Effect.ensuring(Effect.sync(() => running--)),
         )
       }),

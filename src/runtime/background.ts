@@ -1,7 +1,10 @@
+import * as Cause from "effect/Cause"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
+import * as Option from "effect/Option"
 import * as Scheduler from "effect/Scheduler"
 import type * as Scope from "effect/Scope"
 import * as Tracer from "effect/Tracer"
@@ -14,14 +17,14 @@ export interface Alarm {
   readonly cancel: () => void
 }
 
-/** How the plain, mutable code of the hot path reaches Effect's clock, scheduler and fibers. */
+/** How the plain, mutable code of the data path reaches Effect's clock, scheduler and fibers. */
 export interface Background {
   /** Milliseconds on a clock that never steps back. */
   readonly now: () => number
   readonly epochMillis: () => number
-  /** Starts an effect at once, in a fiber that ends with the scope. */
-  readonly fork: <A, E>(effect: Effect.Effect<A, E>) => Fiber.Fiber<A, E>
-  /** Runs a task after whatever is runnable now, which is how work is gathered without a linger. */
+  /** Starts the work of one message or request at once, in a fiber that ends with the scope. */
+  readonly fork: <A>(effect: Effect.Effect<A>) => Fiber.Fiber<A>
+  /** Runs a task after whatever is runnable now, which is how work is gathered without a delay. */
   readonly soon: (task: () => void) => void
   readonly alarm: (ring: () => void) => Alarm
 }
@@ -32,31 +35,50 @@ export const monotonicClock: Effect.Effect<() => number> = Effect.map(Clock.Cloc
   return () => Number(clock.monotonicTimeNanosUnsafe() - origin) / 1e6
 })
 
-/** A FiberSet on a Roster, since every send request has a fiber. */
-const makeFork: Effect.Effect<Background["fork"], never, Scope.Scope> = Effect.gen(function* () {
-  // Background work outlives the span that happened to be open at startup.
-  const run = Effect.runForkWith(Context.omit(Tracer.ParentSpan)(yield* Effect.context()))
-  const fibers = new Roster<Fiber.Fiber<unknown, unknown>>()
+/** The caller's services, without the span that happens to be open: background work outlives it. */
+export const backgroundContext = <R = never>(): Effect.Effect<Context.Context<R>, never, R> =>
+  Effect.map(Effect.context<R>(), (context) =>
+    Option.isNone(Context.getOption(context, Tracer.ParentSpan))
+      ? context
+      : (Context.omit(Tracer.ParentSpan)(context) as Context.Context<R>),
+  )
+
+/** `onDefect` hears of every fiber, task and alarm that fails. */
+export const make = Effect.fnUntraced(function* (
+  onDefect: (cause: Cause.Cause<unknown>) => void,
+): Effect.fn.Return<Background, never, Scope.Scope> {
+  const clock = yield* Clock.Clock
+  const dispatcher = (yield* Scheduler.Scheduler).makeDispatcher()
+  const now = yield* monotonicClock
+  const run = Effect.runForkWith(yield* backgroundContext())
+  // Not a FiberSet, since every send request has a fiber. See Roster.
+  const fibers = new Roster<Fiber.Fiber<unknown>>()
   let isClosed = false
   yield* Effect.addFinalizer(() => {
     isClosed = true
     return Fiber.interruptAll(fibers.toArray())
   })
-  return (effect) => {
+
+  const fork: Background["fork"] = (effect) => {
     const fiber = run(isClosed ? Effect.interrupt : effect)
     // Its first steps may have closed the scope.
     if (isClosed) fiber.interruptUnsafe()
     const place = fibers.add(fiber)
-    fiber.addObserver(() => fibers.remove(place))
+    fiber.addObserver((exit) => {
+      fibers.remove(place)
+      if (Exit.isFailure(exit) && Cause.hasDies(exit.cause)) onDefect(exit.cause)
+    })
     return fiber
   }
-})
 
-export const make: Effect.Effect<Background, never, Scope.Scope> = Effect.gen(function* () {
-  const clock = yield* Clock.Clock
-  const dispatcher = (yield* Scheduler.Scheduler).makeDispatcher()
-  const fork = yield* makeFork
-  const now = yield* monotonicClock
+  const soon: Background["soon"] = (task) =>
+    dispatcher.scheduleTask(() => {
+      try {
+        task()
+      } catch (defect) {
+        onDefect(Cause.die(defect))
+      }
+    }, 0)
 
   const alarm = (ring: () => void): Alarm => {
     let setAt = Infinity
@@ -81,11 +103,5 @@ export const make: Effect.Effect<Background, never, Scope.Scope> = Effect.gen(fu
     return { setFor, cancel }
   }
 
-  return {
-    now,
-    epochMillis: () => clock.currentTimeMillisUnsafe(),
-    fork,
-    soon: (task) => dispatcher.scheduleTask(task, 0),
-    alarm,
-  }
+  return { now, epochMillis: () => clock.currentTimeMillisUnsafe(), fork, soon, alarm }
 })

@@ -37,28 +37,30 @@ const mistakeIn = (value: unknown): string | undefined => {
   return "an Effect that was never run. Write `return yield* effect`, or use Effect.flatMap"
 }
 
-const checkValue = <A>({ isFailure, name }: Role, value: A): Effect.Effect<A, unknown> | undefined => {
+/** The failure that a success value stands for, if it is not finished work. */
+export const failureIn = ({ isFailure, name }: Role, value: unknown): Exit.Exit<never, unknown> | undefined => {
+  if (value === null || (typeof value !== "object" && typeof value !== "function")) return undefined
   const values: ReadonlyArray<unknown> = Array.isArray(value) ? value : [value]
   for (const one of values) {
     const mistake = mistakeIn(one)
     if (mistake === undefined && !isFailure?.(one)) continue
     values.forEach(abandon)
-    return mistake === undefined
-      ? Effect.fail(one)
-      : Effect.die(new TypeError(`The ${name} succeeded with ${mistake}.`))
+    return mistake === undefined ? Exit.fail(one) : Exit.die(new TypeError(`The ${name} succeeded with ${mistake}.`))
   }
   return undefined
 }
 
-/** What a user's function returned, as an Effect that succeeds only if the work is done. */
-export const finished = <A, E, R>(role: Role, result: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> => {
-  if (!Effect.isEffect(result)) {
-    abandon(result)
-    const advice = Predicate.isPromiseLike(result)
-      ? "a Promise, not an Effect. Wrap an async function: (message) => Effect.tryPromise(() => work(message))"
-      : `${typeof result}, not an Effect. Wrap plain code: (message) => Effect.sync(() => work(message))`
-    return Effect.die(new TypeError(`The ${role.name} returned ${advice}.`))
-  }
-  // A failure that was returned as a value is one that the caller knows, although `E` does not list it.
-  return Effect.flatMapEager(result, (value) => checkValue(role, value) ?? Effect.succeed(value)) as typeof result
+/** What a user's function returned, or a defect that says what to write if that is not an Effect. */
+export const asEffect = <A, E, R>({ name }: Role, result: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> => {
+  if (Effect.isEffect(result)) return result
+  abandon(result)
+  const advice = Predicate.isPromiseLike(result)
+    ? "a Promise, not an Effect. Wrap an async function: (message) => Effect.tryPromise(() => work(message))"
+    : `${typeof result}, not an Effect. Wrap plain code: (message) => Effect.sync(() => work(message))`
+  return Effect.die(new TypeError(`The ${name} returned ${advice}.`))
 }
+
+/** What a user's function returned, as an Effect that succeeds only if the work is done. */
+export const finished = <A, E, R>(role: Role, result: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
+  // A failure that was returned as a value is one that the caller knows, although `E` does not list it.
+  Effect.flatMap(asEffect(role, result), (value) => failureIn(role, value) ?? Effect.succeed(value)) as typeof result

@@ -14,6 +14,7 @@ const layers = [
   "remoting",
   "naming",
   "protocol",
+  "runtime",
   "model",
 ]
 

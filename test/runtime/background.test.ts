@@ -6,7 +6,10 @@ import { collectGarbage } from "../support/collectGarbage.ts"
 
 const open = Effect.gen(function* () {
   const scope = yield* Scope.make()
-  const { fork } = yield* Scope.provide(Background.make, scope)
+  const { fork } = yield* Scope.provide(
+    Background.make(() => {}),
+    scope,
+  )
   return { fork, close: Scope.close(scope, Exit.void) }
 })
 

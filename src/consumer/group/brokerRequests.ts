@@ -1,5 +1,7 @@
+import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import * as Latch from "effect/Latch"
 import type * as Scope from "effect/Scope"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { summarize } from "../../runtime/redact.ts"
@@ -11,19 +13,21 @@ import * as Requests from "../../protocol/requests/callbacks.ts"
 import { MembersChanged } from "../../protocol/requests/membership.ts"
 import { propertyOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
 import { RemotingClient } from "../../remoting/RemotingClient.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
+import { runHandler } from "../handling/failure.ts"
+import type { Source } from "../source.ts"
 import type { Membership } from "./membership.ts"
-import type { Member, Source } from "../handling/delivery.ts"
+import { Member } from "./member.ts"
 
-/** Runs a handler outside the group's progress. Undefined for a stream, which has no handler. */
-export type RunDirectly = ((handling: Effect.Effect<unknown, unknown>) => Effect.Effect<unknown, unknown>) | undefined
-
-/** Answers what brokers ask of a consumer, while the scope lasts. */
+/** Answers what brokers ask of a consumer, while the scope lasts. A stream has no `handlerContext`. */
 export const serve = Effect.fnUntraced(function* (
-  { background, subscriptions, settings, wireGroup }: Member,
   membership: Membership,
   source: Source,
-  runDirectly: RunDirectly,
-): Effect.fn.Return<void, never, Namespace | RemotingClient | RouteCache | Scope.Scope> {
+  handlerContext: Context.Context<never> | undefined,
+): Effect.fn.Return<void, never, Member | Namespace | RemotingClient | RouteCache | Scope.Scope | Supervisor> {
+  const { settings, subscriptions, wireGroup } = yield* Member
+  const { background } = yield* Supervisor
+  const closed = yield* Effect.acquireRelease(Latch.make(false), Latch.open)
   const { unwrap, wrap } = yield* Namespace
   const remoting = yield* RemotingClient
   const routes = yield* RouteCache
@@ -44,10 +48,14 @@ export const serve = Effect.fnUntraced(function* (
       stored &&
       (subscriptions.get(stored.topic) ?? subscriptions.get(wrap(propertyOf(stored, Property.RetryTopic) ?? "")))
     if (!stored || !subscription) return yield* Effect.fail("this consumer does not subscribe to that topic")
-    if (!runDirectly) return yield* Effect.fail("this consumer is a stream, and has no handler to run")
+    if (!handlerContext) return yield* Effect.fail("this consumer is a stream, and has no handler to run")
     const received = yield* toReceived(stored, { brokerName, unwrap })
     const message = subscription.decode ? yield* subscription.decode(received) : received
-    yield* runDirectly(Effect.suspend(() => subscription.handle([message])))
+    yield* Effect.suspend(() => runHandler(subscription.handle([message]))).pipe(
+      Effect.setContext(handlerContext),
+      Effect.timeout(settings.handlerTimeout),
+      Effect.raceFirst(Effect.andThen(closed.await, Effect.fail("the consumer closed"))),
+    )
   })
 
   // It gives no answer, so that the others who listen for this notice hear it too.
@@ -60,14 +68,13 @@ export const serve = Effect.fnUntraced(function* (
     }),
   )
 
-  yield* answer(Requests.ResetConsumerOffsets, ({ body, topic }) =>
-    source
-      .reset(body.offsetTable)
-      .pipe(
-        Effect.andThen(Effect.logInfo(`An admin has reset the offsets of group ${settings.group} in ${unwrap(topic)}`)),
-        Effect.as({}),
-      ),
-  )
+  yield* answer(Requests.ResetConsumerOffsets, ({ body, topic }) => {
+    source.reset(body.offsetTable)
+    return Effect.as(
+      Effect.logInfo(`An admin has reset the offsets of group ${settings.group} in ${unwrap(topic)}`),
+      {},
+    )
+  })
 
   yield* answer(Requests.GetConsumerStatus, ({ topic }) => {
     const offsets = [...source.progress()]

@@ -1,10 +1,10 @@
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import * as Stream from "effect/Stream"
 import { Heartbeat } from "../../cluster/Heartbeat.ts"
 import { mastersOf } from "../../cluster/Route.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import * as Wakeup from "../../runtime/wakeup.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
+import { Wakeup } from "../../runtime/wakeup.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import type {
   AccessDeniedError,
@@ -21,12 +21,11 @@ import { makeCall } from "../../remoting/call.ts"
 import type { RemotingClient } from "../../remoting/RemotingClient.ts"
 import { admit, checkFilter, onlyDenial, unreadableError } from "./access.ts"
 import * as Filter from "../filter.ts"
-import { missingTopic } from "./problems.ts"
-import type { Member } from "../handling/delivery.ts"
+import { Member } from "./member.ts"
 
 export type JoinError = AccessDeniedError | DuplicateGroupError | InvalidConfigError | UnsupportedFeatureError
 
-type Services = ClientConfig | Heartbeat | Namespace | RemotingClient | RouteCache | Scope.Scope
+type Services = ClientConfig | Heartbeat | Member | Namespace | RemotingClient | RouteCache | Scope.Scope | Supervisor
 
 /** A consumer's place in its group. */
 export interface Membership {
@@ -41,7 +40,7 @@ const checkMillis = 30_000
 
 /** How the subscriptions that a broker holds for the group, which are some member's, differ from ours. */
 const differenceOf = (
-  { subscriptions }: Member,
+  subscriptions: Member["Service"]["subscriptions"],
   view: GroupView,
   unwrap: (topic: string) => string,
 ): string | undefined => {
@@ -59,8 +58,10 @@ const differenceOf = (
 }
 
 /** Checks that the consumer may read its topics, joins its group, and watches for what would leave messages unread. */
-export const join = Effect.fnUntraced(function* (member: Member): Effect.fn.Return<Membership, JoinError, Services> {
-  const { background, subscriptions, problems, settings, wireGroup } = member
+export const join: Effect.Effect<Membership, JoinError, Services> = Effect.gen(function* () {
+  const { settings, subscriptions, wireGroup } = yield* Member
+  const supervisor = yield* Supervisor
+  const { background, problems } = supervisor
   const { clientId } = yield* ClientConfig
   const heartbeat = yield* Heartbeat
   const { unwrap } = yield* Namespace
@@ -68,7 +69,7 @@ export const join = Effect.fnUntraced(function* (member: Member): Effect.fn.Retu
   const call = yield* makeCall
   const who = `group ${settings.group}`
   const mismatch = problems.flag("GroupMismatch", who)
-  const wakeup = Wakeup.make()
+  const wakeup = new Wakeup(background)
   const isBroadcast = settings.delivery === "broadcast"
   let version = BigInt(background.epochMillis())
   let others: ReadonlyArray<string> = []
@@ -98,7 +99,7 @@ export const join = Effect.fnUntraced(function* (member: Member): Effect.fn.Retu
     Effect.map(call(address, GetConsumerConnections, { consumerGroup: wireGroup }), ({ body }) => {
       // A broker keeps the filter with the highest version, so ours must pass these to be seen.
       for (const { subVersion } of Object.values(body.subscriptionTable)) {
-        if (subVersion >= version && differenceOf(member, body, unwrap)) version = BigInt(subVersion) + 1n
+        if (subVersion >= version && differenceOf(subscriptions, body, unwrap)) version = BigInt(subVersion) + 1n
       }
       return body
     })
@@ -110,12 +111,12 @@ export const join = Effect.fnUntraced(function* (member: Member): Effect.fn.Retu
     const ids = view.connectionSet.map((connection) => connection.clientId).filter((id) => id !== clientId)
     const someoneLeft = others.some((id) => !ids.includes(id))
     others = ids
-    if (someoneLeft || (ids.length === 0 && hasJoined && differenceOf(member, view, unwrap))) {
+    if (someoneLeft || (ids.length === 0 && hasJoined && differenceOf(subscriptions, view, unwrap))) {
       yield* heartbeat.ensure(address, { again: true })
       view = yield* look(address)
       isMismatched = false
     }
-    const difference = ids.length > 0 ? differenceOf(member, view, unwrap) : undefined
+    const difference = ids.length > 0 ? differenceOf(subscriptions, view, unwrap) : undefined
     if (difference === undefined) return isMismatched ? undefined : mismatch.lower()
     mismatch.raise(
       `The members of ${who} differ: ${difference}. Each reads only its share of the queues, so messages are being missed. Give them the same subscriptions, or separate groups.`,
@@ -139,23 +140,27 @@ export const join = Effect.fnUntraced(function* (member: Member): Effect.fn.Retu
   yield* check(false)
   yield* heartbeat.register({ role: "consumer", name: wireGroup, data })
   yield* Effect.forEach(masters(), (address) => onlyDenial(heartbeat.ensure(address)), { concurrency: "unbounded" })
-  yield* Effect.forkScoped(Effect.forever(Effect.andThen(wakeup.wait(checkMillis), check(true))))
+  yield* supervisor.fork(
+    "the check of the subscriptions",
+    Effect.forever(Effect.andThen(wakeup.wait(checkMillis), check(true))),
+  )
 
+  const filterChecks = yield* supervisor.makeLoops("the check of a filter")
+  const context = yield* Effect.context<ClientConfig | RemotingClient | RouteCache>()
   for (const { filter, topic, wireTopic } of subscriptions.values()) {
-    const setExists = missingTopic(problems, who, topic)
-    const badFilter = problems.flag("ConsumeFailing", `the filter of ${who} on ${topic}`)
+    const missing = problems.flag("TopicMissing", `${topic} for ${who}`)
     const unreadable = problems.flag("ConsumeFailing", `${topic} for ${who}`)
-    yield* Stream.runForEach(routes.changes(wireTopic), (route) => {
-      setExists(route !== undefined)
-      const error = route && unreadableError(route)
-      if (error === undefined) unreadable.lower()
-      else unreadable.raise(`The ${who} cannot read ${topic}. ${error.message}`)
-      if (route === undefined) return Effect.void
-      return Effect.match(checkFilter(route, wireGroup, filter), {
-        onSuccess: badFilter.lower,
-        onFailure: ({ message }) => badFilter.raise(`The ${who} cannot filter ${topic}. ${message}`),
+    yield* routes.watch(wireTopic, (route) => {
+      const advice = "Check the name and the namespace, or create it."
+      missing.set(route ? undefined : `The topic ${topic} does not exist, so the ${who} is waiting for it. ${advice}`)
+      const refusal: Effect.Effect<void, Error, ClientConfig | RemotingClient | RouteCache> =
+        route === undefined ? Effect.void : (unreadableError(route) ?? checkFilter(route, wireGroup, filter))
+      const checked = Effect.match(Effect.provideContext(refusal, context), {
+        onSuccess: () => unreadable.lower(),
+        onFailure: ({ message }) => unreadable.raise(`The ${who} cannot read ${topic}. ${message}`),
       })
-    }).pipe(Effect.forkScoped)
+      filterChecks.run(topic, checked)
+    })
   }
 
   return { data, membersChanged: wakeup.ring }

@@ -1,4 +1,5 @@
 import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
 import { InvalidConfigError, type InvalidMessageError, type InvalidNameError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import { integerOption } from "../../model/options.ts"
@@ -15,7 +16,7 @@ export interface Subscription<out R = never> {
   readonly batchSize: number
   readonly hasOrderKey: boolean
   readonly decode: ((message: ReceivedMessage) => Effect.Effect<ReceivedMessage, InvalidMessageError>) | undefined
-  readonly handle: (messages: ReadonlyArray<ReceivedMessage>) => Effect.Effect<unknown, unknown, R>
+  readonly handle: (messages: ReadonlyArray<ReceivedMessage>) => Effect.Effect<unknown, unknown, R | Scope.Scope>
 }
 
 /** A subscription that has been checked, in a consumer that has what its handler needs. */
@@ -37,7 +38,7 @@ export const describeSubscription = <A, R>(
 }
 
 /** Checks a consumer's subscriptions, and keys them by wire topic. */
-export const bind = Effect.fnUntraced(function* (
+export const checkSubscriptions = Effect.fnUntraced(function* (
   wireGroup: string,
   given: ReadonlyArray<Subscription>,
 ): Effect.fn.Return<

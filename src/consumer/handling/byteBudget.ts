@@ -1,3 +1,4 @@
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type { StoredMessage } from "../../protocol/StoredMessage.ts"
 
@@ -17,6 +18,7 @@ interface Waiter {
  * counted. So any message gets in, and none holds up the smaller ones beside it.
  */
 export class ByteBudget {
+  static readonly key = Context.Service<ByteBudget>("effect-rocketmq/consumer/ByteBudget")
   readonly limit: number
   used: number = 0
   /** The sizes of the large messages that it holds. */

@@ -1,8 +1,9 @@
 import * as Cause from "effect/Cause"
 import * as Data from "effect/Data"
 import * as Duration from "effect/Duration"
-import type * as Effect from "effect/Effect"
-import type { Role } from "../../runtime/userEffect.ts"
+import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
+import { finished, type Role } from "../../runtime/userEffect.ts"
 
 /** A handler's request to see its message again after a delay. */
 export class RetryLater extends Data.TaggedError("RetryLater")<{ readonly delay: Duration.Duration }> {
@@ -30,6 +31,10 @@ export const handlerRole: Role = {
   name: "handler",
   isFailure: (value) => value instanceof RetryLater || value instanceof DeadLetter,
 }
+
+/** Runs what a handler returned, in a Scope of its own. Runner does the same for less, where there is no span around it. */
+export const runHandler = (handling: Effect.Effect<unknown, unknown, Scope.Scope>): Effect.Effect<unknown, unknown> =>
+  Effect.scoped(finished(handlerRole, handling))
 
 /** What is to become of a message that failed. */
 export interface Failure {

@@ -1,4 +1,4 @@
-import type * as Effect from "effect/Effect"
+import * as Effect from "effect/Effect"
 import type { Background } from "../../runtime/background.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 
@@ -26,8 +26,8 @@ export const throttled = (
       skipped++
       return
     }
-    const [text, ...rest] = line()
-    background.fork(log(skipped > 0 ? `${text} (${skipped} more like it were not logged)` : text, ...rest))
+    const more = skipped > 0 ? ` (${skipped} more like it were not logged)` : ""
+    background.fork(Effect.flatMap(Effect.sync(line), ([text, ...rest]) => log(text + more, ...rest)))
     skipped = 0
   }
 }

@@ -1,5 +1,5 @@
 import * as Effect from "effect/Effect"
-import * as Exit from "effect/Exit"
+import * as Result from "effect/Result"
 import * as Semaphore from "effect/Semaphore"
 import type { InvalidMessageError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
@@ -15,7 +15,7 @@ export interface Holder {
   inflated: ReadonlyArray<number>
 }
 
-type Opened = Exit.Exit<ReceivedMessage, InvalidMessageError>
+type Opened = Result.Result<ReceivedMessage, InvalidMessageError>
 
 /** Bounds the inflated bodies in handlers, which can be a thousand times their stored size. */
 export interface Inflater {
@@ -35,14 +35,14 @@ export const make = (limit: number): Inflater => {
   const openWhatFits = Effect.fnUntraced(function* (holder: Holder) {
     const opened: Array<Opened> = []
     for (const delivery of holder.job.deliveries) {
-      const exit = yield* Effect.exit(toReceived(delivery.stored, holder.job.origin, delivery.attempt))
+      const result = yield* Effect.result(toReceived(delivery.stored, holder.job.origin, delivery.attempt))
       const isPaidFor = opened.length === 0 && holder.inflated.length > 0
-      if (isCompressed(delivery) && Exit.isSuccess(exit) && !isPaidFor) {
-        const size = exit.value.body.length
+      if (isCompressed(delivery) && Result.isSuccess(result) && !isPaidFor) {
+        const size = result.success.body.length
         if (!budget.tryTake(size)) return opened.length === 0 ? size : opened
         holder.inflated = [...holder.inflated, size]
       }
-      opened.push(exit)
+      opened.push(result)
     }
     return opened
   })

@@ -1,26 +1,28 @@
 import * as Cause from "effect/Cause"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Scope from "effect/Scope"
-import type { Background } from "../../runtime/background.ts"
+import { pauseAfter } from "../../runtime/backoff.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { InvalidMessageError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import * as Metrics from "../../runtime/metrics.ts"
 import { redact, redactCause } from "../../runtime/redact.ts"
 import { printable, quote } from "../../model/text.ts"
-import { deadLetterTopic } from "../../protocol/names.ts"
+import { deadLetterTopic, retryTopic } from "../../protocol/names.ts"
 import { type Origin, receivedAsStored, toPlainReceived } from "../../protocol/Received.ts"
-import { DeadLetter, failureOf, RetryLater } from "./failure.ts"
+import { DeadLetter, failureOf, RetryLater, runHandler } from "./failure.ts"
 import { bodiesOf, throttled } from "./failureLog.ts"
 import * as Inflater from "./inflater.ts"
 import { waitLeft } from "./retryCopy.ts"
-import type { Settings } from "../options.ts"
-import type { Delivery, Job, Member } from "./delivery.ts"
+import { Member } from "../group/member.ts"
+import type { Delivery, Job } from "./delivery.ts"
 import * as Telemetry from "./telemetry.ts"
 
 /** A job while it runs. */
-export interface Call extends Inflater.Holder {
+export interface Run extends Inflater.Holder {
   /** Those that are still to be settled. */
   deliveries: ReadonlyArray<Delivery>
   /** Why the runner interrupted it. */
@@ -30,13 +32,19 @@ export interface Call extends Inflater.Holder {
 }
 
 /** Decodes a job's messages, runs its handler, and settles, counts and logs the result. */
-export interface Processor {
-  readonly begin: (job: Job) => Call
-  readonly run: (call: Call) => Effect.Effect<unknown, unknown>
-  readonly end: (call: Call, exit: Exit.Exit<unknown, unknown>) => void
-  readonly describe: (call: Call) => string
-  readonly deadLettered: Member["deadLettered"]
-}
+export class Processor extends Context.Service<
+  Processor,
+  {
+    readonly begin: (job: Job) => Run
+    readonly process: (run: Run) => Effect.Effect<unknown, unknown, Scope.Scope>
+    readonly end: (run: Run, exit: Exit.Exit<unknown, unknown>) => void
+    readonly describe: (run: Run) => string
+    /** Logs and counts a message once it is safely in the dead-letter topic. */
+    readonly deadLettered: (delivery: Delivery, origin: Origin) => void
+  }
+>()("effect-rocketmq/consumer/Processor") {}
+
+type Services = Member | Telemetry.Services | Scope.Scope
 
 const describeMessage = ({ stored }: Delivery, origin: Origin): string => {
   const { messageId, queue, queueOffset, topic } = receivedAsStored(stored, origin)
@@ -50,11 +58,10 @@ const none: ReadonlyArray<never> = []
 const notSubscribed = (): Effect.Effect<never, InvalidMessageError> =>
   new InvalidMessageError({ field: "topic", reason: "it is a retry of a topic that this member does not subscribe to" })
 
-export const make = Effect.fnUntraced(function* (
-  settings: Settings,
-  ownRetryTopic: string,
-  background: Background,
-): Effect.fn.Return<Processor, never, ClientConfig | Telemetry.Services | Scope.Scope> {
+export const make: Effect.Effect<Processor["Service"], never, Services> = Effect.gen(function* () {
+  const { settings, wireGroup } = yield* Member
+  const { background, report } = yield* Supervisor
+  const ownRetryTopic = retryTopic(wireGroup)
   const { group } = settings
   const labels = { client: (yield* ClientConfig).clientId, group }
   const countHandled = yield* Metrics.count(Metrics.handled, labels)
@@ -85,9 +92,8 @@ export const make = Effect.fnUntraced(function* (
     for (const delivery of deliveries) delivery.settle(failureOf(cause, delivery.attempt >= settings.maxAttempts))
   }
 
-  // In place, a message waits its whole time at once.
-  const isStillWaiting = ({ attempt, stored }: Delivery): boolean =>
-    stored.topic === ownRetryTopic && attempt === stored.reconsumeTimes + 1 && waitLeft(stored) > 0
+  const isStillWaiting = ({ hasWaited, stored }: Delivery): boolean =>
+    stored.topic === ownRetryTopic && !hasWaited && waitLeft(stored) > 0
 
   const keepWaiting = (delivery: Delivery): void =>
     delivery.settle({ deadLetter: false, delayMillis: waitLeft(delivery.stored), isOnlyWaiting: true })
@@ -98,27 +104,33 @@ export const make = Effect.fnUntraced(function* (
   ): Effect.Effect<ReceivedMessage, InvalidMessageError> =>
     subscription?.decode === undefined ? received : Effect.flatMap(received, subscription.decode)
 
-  const handle = (call: Call, messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<unknown, unknown> => {
-    const handler = call.job.subscription?.handle ?? notSubscribed
-    call.messages = messages
+  const handle = (run: Run, messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<unknown, unknown, Scope.Scope> => {
+    const handler = run.job.subscription?.handle ?? notSubscribed
+    run.messages = messages
     if (observe === undefined) return handler(messages)
     return observe(
       messages,
-      Effect.suspend(() => handler(messages)),
-      () => call.cutShort === "timeout",
+      Effect.suspend(() => runHandler(handler(messages))),
+      () => run.cutShort === "timeout",
     )
   }
 
+  // Only a swapped service can throw here, and that is no failure of the message.
+  const returnLater = (run: Run, defect: unknown): Effect.Effect<never> => {
+    report("reading a message", Cause.die(defect))
+    run.cutShort = "returned"
+    return Effect.delay(Effect.interrupt, pauseAfter(1))
+  }
+
   // A message that cannot be decoded fails alone. In order, it and those after it wait for those before it.
-  const runBatch = Effect.fnUntraced(function* (call: Call) {
-    const { deliveries, origin } = call.job
-    const exits = yield* Effect.forEach(yield* inflater.open(call), (received) =>
-      Effect.exit(decode(call.job, received)),
-    )
+  const runBatch = Effect.fnUntraced(function* (run: Run) {
+    const { deliveries, origin } = run.job
+    const opened = yield* Effect.catchDefect(inflater.open(run), (defect) => returnLater(run, defect))
+    const exits = yield* Effect.forEach(opened, (received) => Effect.exit(decode(run.job, Effect.fromResult(received))))
     const firstBad = exits.findIndex(Exit.isFailure)
     const count = settings.ordered && firstBad !== -1 ? Math.max(firstBad, 1) : exits.length
     const messages: Array<ReceivedMessage> = []
-    call.deliveries = deliveries.filter((delivery, index) => {
+    run.deliveries = deliveries.filter((delivery, index) => {
       const exit = exits[index]
       if (exit === undefined || index >= count) delivery.settle("returned")
       else if (isStillWaiting(delivery)) keepWaiting(delivery)
@@ -126,27 +138,29 @@ export const make = Effect.fnUntraced(function* (
       else return messages.push(exit.value) > 0
       return false
     })
-    if (messages.length > 0) yield* handle(call, messages)
+    return messages.length > 0 ? yield* handle(run, messages) : undefined
   })
 
   return {
     begin: (job) => ({ job, deliveries: job.deliveries, cutShort: undefined, messages: none, inflated: none }),
-    run: (call) =>
+    process: (run) =>
       Effect.suspend(() => {
-        const { subscription, deliveries, origin } = call.job
+        const { subscription, deliveries, origin } = run.job
         const only = deliveries.length === 1 ? deliveries[0] : undefined
-        if (only !== undefined && isStillWaiting(only)) {
-          call.deliveries = none
-          return Effect.sync(() => keepWaiting(only))
+        if (only === undefined || isStillWaiting(only)) return runBatch(run)
+        let plain: ReceivedMessage | undefined
+        try {
+          plain = toPlainReceived(only.stored, origin, only.attempt)
+        } catch (defect) {
+          return returnLater(run, defect)
         }
-        const plain = only && toPlainReceived(only.stored, origin, only.attempt)
-        if (plain === undefined) return runBatch(call)
-        if (subscription?.decode === undefined) return handle(call, [plain])
-        return Effect.flatMapEager(subscription.decode(plain), (message) => handle(call, [message]))
+        if (plain === undefined) return runBatch(run)
+        if (subscription?.decode === undefined) return handle(run, [plain])
+        return Effect.flatMapEager(subscription.decode(plain), (message) => handle(run, [message]))
       }),
-    end: (call, exit) => {
-      const { cutShort, deliveries, job } = call
-      inflater.release(call)
+    end: (run, exit) => {
+      const { cutShort, deliveries, job } = run
+      inflater.release(run)
       if (Exit.isSuccess(exit)) {
         countHandled(deliveries.length)
         for (const delivery of deliveries) delivery.settle("handled")
@@ -156,7 +170,7 @@ export const make = Effect.fnUntraced(function* (
         const timeout = new Cause.TimeoutError(`the handler passed its handlerTimeout of ${settings.handlerTimeout} ms`)
         fail(deliveries, job.origin, Cause.fail(timeout))
       } else {
-        fail(deliveries, job.origin, exit.cause, call.messages)
+        fail(deliveries, job.origin, exit.cause, run.messages)
       }
     },
     describe: ({ job }) =>

@@ -8,7 +8,7 @@ import { propertyOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
 import { SysFlag } from "../../protocol/SysFlag.ts"
 
 /** A group, the topic that it read a message from, and that message's broker, by wire names. */
-export interface Source {
+export interface ReadFrom {
   readonly consumerGroup: string
   readonly topic: string
   readonly brokerName: string
@@ -26,13 +26,13 @@ export const levelFor = (millis: number): number =>
 /** How much longer a message from the retry topic must wait, because its `retryAfter` was longer than any level. */
 export const waitLeft = (stored: StoredMessage): number => Number(propertyOf(stored, Property.RetryWaitMillis)) || 0
 
-const toCopy = (stored: StoredMessage, source: Source, added: Readonly<Record<string, string>>): Input<typeof Send> => {
+const toCopy = (stored: StoredMessage, from: ReadFrom, added: Readonly<Record<string, string>>): Input<typeof Send> => {
   const offsetId = encodeOffsetId(stored.storeHost, stored.commitLogOffset)
   const kept = Object.entries(decodeProperties(stored.properties)).filter(([name]) => !leftBehind.test(name))
   return {
-    producerGroup: source.consumerGroup,
-    topic: retryTopic(source.consumerGroup),
-    brokerName: source.brokerName,
+    producerGroup: from.consumerGroup,
+    topic: retryTopic(from.consumerGroup),
+    brokerName: from.brokerName,
     defaultTopic: autoCreateKey,
     defaultTopicQueueNums: 1,
     queueId: 0,
@@ -43,7 +43,7 @@ const toCopy = (stored: StoredMessage, source: Source, added: Readonly<Record<st
       [Property.Id]: offsetId,
       [Property.OriginMessageId]: offsetId,
       ...Object.fromEntries(kept),
-      [Property.RetryTopic]: source.topic,
+      [Property.RetryTopic]: from.topic,
       ...added,
     }),
     body: stored.body,
@@ -54,8 +54,8 @@ const toCopy = (stored: StoredMessage, source: Source, added: Readonly<Record<st
  * A send that the broker diverts to the group's dead-letter topic, which it creates if need be. `SendBack` will not do
  * for POP: it would record the POP retry topic as the message's own, and a redrive would then reach no handler.
  */
-export const toDeadLetter = (stored: StoredMessage, source: Source): Input<typeof Send> => ({
-  ...toCopy(stored, source, {}),
+export const toDeadLetter = (stored: StoredMessage, from: ReadFrom): Input<typeof Send> => ({
+  ...toCopy(stored, from, {}),
   reconsumeTimes: stored.reconsumeTimes + 1,
   maxReconsumeTimes: 0,
 })
@@ -63,11 +63,11 @@ export const toDeadLetter = (stored: StoredMessage, source: Source): Input<typeo
 /** A send to the group's retry topic that waits as much of `millis` as one level can, and carries the rest. */
 export const toDelayedRetry = (
   stored: StoredMessage,
-  source: Source,
+  from: ReadFrom,
   millis: number,
   reconsumeTimes: number,
 ): Input<typeof Send> => ({
-  ...toCopy(stored, source, {
+  ...toCopy(stored, from, {
     [Property.DelayLevel]: String(levelFor(millis)),
     ...(millis > longestLevelMillis && { [Property.RetryWaitMillis]: String(millis - longestLevelMillis) }),
   }),

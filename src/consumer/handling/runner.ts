@@ -1,20 +1,23 @@
-import type * as Context from "effect/Context"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import type * as Exit from "effect/Exit"
+import * as Exit from "effect/Exit"
 import type * as Fiber from "effect/Fiber"
 import * as Latch from "effect/Latch"
+import * as Scope from "effect/Scope"
 import type { Alarm, Background } from "../../runtime/background.ts"
 import { Fifo } from "../../runtime/fifo.ts"
 import { type Place, Roster } from "../../runtime/roster.ts"
-import type { Call, Processor } from "./processor.ts"
-import type { Flag } from "../group/problems.ts"
+import { failureIn } from "../../runtime/userEffect.ts"
+import { handlerRole } from "./failure.ts"
+import type { Run, Processor } from "./processor.ts"
+import type { Flag } from "../../runtime/problems.ts"
 import type { Settings } from "../options.ts"
-import type { Handlers, Job, JobQueue } from "./delivery.ts"
+import type { Job, JobQueue } from "./delivery.ts"
 
 export interface RunnerOptions {
   readonly settings: Settings
   readonly background: Background
-  readonly processor: Processor
+  readonly processor: Processor["Service"]
   /** What handlers run with. */
   readonly context: Context.Context<never>
   readonly stuck: Flag
@@ -22,9 +25,11 @@ export interface RunnerOptions {
   readonly isWanted: () => boolean
 }
 
+type Ending = Exit.Exit<unknown, unknown>
+
 interface Running {
   readonly jobQueue: JobQueue
-  readonly call: Call
+  readonly run: Run
   readonly fiber: Fiber.Fiber<unknown, unknown>
   readonly startedAt: number
 }
@@ -32,22 +37,22 @@ interface Running {
 // Handlers that never wait would otherwise keep sockets and timers waiting until the whole buffer is handled.
 const sliceMillis = 5
 const sliceJobs = 4096
-// A jobQueue's messages lie together in memory, so it keeps its turn for this many handlers that end without waiting.
+// A job queue's messages lie together in memory, so it keeps its turn for this many handlers that end without waiting.
 const turnJobs = 64
 // PullLoop the clock is a tenth of the cost of a quick handler, so a run of them shares ever fewer readings.
 const quickMillis = 0.1
 const longestStride = 16
 
 /**
- * Runs the lanes' jobs, a bounded number at once. Each has a fiber of its own, which costs about 0.1 µs, so that a
+ * Runs the job queues' jobs, a bounded number at once. Each has a fiber of its own, which costs about 0.1 µs, so that a
  * handler's child fibers end with it and interrupting it touches nothing else. One timer serves all their deadlines.
  */
-export class Runner implements Handlers {
+export class Runner {
+  static readonly key = Context.Service<Runner>("effect-rocketmq/consumer/Runner")
   readonly #options: RunnerOptions
-  readonly #fork: (effect: Effect.Effect<unknown, unknown>) => Fiber.Fiber<unknown, unknown>
   readonly #alarm: Alarm
   readonly #ready = new Set<JobQueue>()
-  /** The ready lanes, in the order of their turns. */
+  /** The ready job queues, in the order of their turns. */
   readonly #turns = new Fifo<JobQueue>()
   /** Oldest first. A handler that ends without waiting never gets here. */
   readonly #running = new Roster<Running>()
@@ -62,10 +67,10 @@ export class Runner implements Handlers {
 
   constructor(options: RunnerOptions) {
     this.#options = options
-    this.#fork = Effect.runForkWith(options.context)
     this.#alarm = options.background.alarm(() => this.#checkDeadlines())
   }
 
+  /** Says that a job queue has something to run. Repeats are harmless. */
   readonly offer = (jobQueue: JobQueue): void => {
     if (!this.#ready.has(jobQueue)) {
       this.#ready.add(jobQueue)
@@ -83,6 +88,7 @@ export class Runner implements Handlers {
     )
   }
 
+  /** Interrupts the running handlers of one job queue. Their messages are settled as `"returned"`. */
   readonly interrupt = (jobQueue: JobQueue): void => {
     for (const running of this.#running.toArray()) if (running.jobQueue === jobQueue) this.#cut(running, "returned")
   }
@@ -123,7 +129,7 @@ export class Runner implements Handlers {
         untilReading = stride = now - before < quickMillis ? Math.min(2 * stride, longestStride) : 1
       }
       if (!this.#sliceAllows(now)) {
-        // Handlers that compute for long must not hold up the other lanes for a whole turn.
+        // Handlers that compute for long must not hold up the other job queues for a whole turn.
         this.#turnLeft = 1
         break
       }
@@ -153,34 +159,46 @@ export class Runner implements Handlers {
   }
 
   #start(jobQueue: JobQueue, job: Job): "ended" | "running" {
-    const { background, processor, settings } = this.#options
-    const call = processor.begin(job)
-    const fiber = this.#fork(processor.run(call))
+    const { background, context, processor, settings } = this.#options
+    const run = processor.begin(job)
+    const scope = Scope.makeUnsafe()
+    const fiber = Effect.runForkWith(Context.add(context, Scope.Scope, scope))(processor.process(run))
     const exit = fiber.pollUnsafe()
-    if (exit !== undefined) {
-      processor.end(call, exit)
+    if (exit !== undefined && scope.state._tag === "Empty") {
+      this.#closeScope(scope, exit, run, processor.end)
       return "ended"
     }
     const now = background.now()
-    const running = { jobQueue, call, fiber, startedAt: now }
+    const running = { jobQueue, run, fiber, startedAt: now }
     const place = this.#running.add(running)
     this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))
-    fiber.addObserver((ended) => this.#finish(place, call, ended))
+    fiber.addObserver((ended) => this.#closeScope(scope, ended, place, this.#finish))
     // The handler itself may have set off the closing, before it was listed.
     if (this.#state === "aborted") this.#cut(running, "returned")
     return "running"
   }
 
-  #finish(place: Place<Running>, call: Call, exit: Exit.Exit<unknown, unknown>): void {
+  /** Checks a handler's result and runs its finalizers, which can fail it too. */
+  #closeScope<A>(scope: Scope.Closeable, exit: Ending, owner: A, then: (owner: A, result: Ending) => void): void {
+    const result = (Exit.isSuccess(exit) && failureIn(handlerRole, exit.value)) || exit
+    const closing = Scope.closeUnsafe(scope, result)
+    if (closing === undefined) return then(owner, result)
+    Effect.runForkWith(this.#options.context)(closing).addObserver((closed) =>
+      then(owner, Exit.isSuccess(result) ? closed : result),
+    )
+  }
+
+  readonly #finish = (place: Place<Running>, result: Ending): void => {
+    const { run } = place.item as Running
     this.#running.remove(place)
-    this.#options.processor.end(call, exit)
+    this.#options.processor.end(run, result)
     if (this.#isStuck) this.#checkStuck()
     this.pump()
   }
 
-  #cut({ call, fiber }: Running, why: NonNullable<Call["cutShort"]>): void {
-    if (call.cutShort !== undefined) return
-    call.cutShort = why
+  #cut({ run, fiber }: Running, why: NonNullable<Run["cutShort"]>): void {
+    if (run.cutShort !== undefined) return
+    run.cutShort = why
     fiber.interruptUnsafe()
   }
 
@@ -192,14 +210,13 @@ export class Runner implements Handlers {
     if (oldest === undefined || !this.#isStuck) return this.#state === "aborted" ? stuck.drop() : stuck.lower()
     if (wasStuck) return
     stuck.raise(
-      `A handler of group ${settings.group} has run for over ${settings.stuckAfter} ms on ${processor.describe(oldest.call)}, which holds back that queue's offset.`,
+      `A handler of group ${settings.group} has run for over ${settings.stuckAfter} ms on ${processor.describe(oldest.run)}, which holds back that queue's offset.`,
     )
   }
 
   #checkDeadlines(): void {
     const { background, settings } = this.#options
     const now = background.now()
-    this.#checkStuck()
     for (const running of this.#running.toArray()) {
       const stuckAt = running.startedAt + settings.stuckAfter
       const timeoutAt = running.startedAt + settings.handlerTimeout
@@ -207,5 +224,6 @@ export class Runner implements Handlers {
       else this.#alarm.setFor(timeoutAt)
       if (now < stuckAt) this.#alarm.setFor(stuckAt)
     }
+    this.#checkStuck()
   }
 }

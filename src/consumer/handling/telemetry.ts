@@ -9,13 +9,14 @@ import { ClientConfig, type ClientSettings } from "../../model/ClientConfig.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import { redactCause } from "../../runtime/redact.ts"
 import { printable } from "../../model/text.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import { fromTraceParent, isTracing, traceParentProperty } from "../../runtime/tracing.ts"
 import { defaultRegion, MessageTrace } from "../../producer/MessageTrace.ts"
 import { Property } from "../../protocol/Properties.ts"
-import { ConsumeOutcome } from "../../protocol/Trace.ts"
+import { ConsumeOutcome, type TraceRecord } from "../../protocol/Trace.ts"
 import { bodiesOf } from "./failureLog.ts"
 
-export type Services = ClientConfig | MessageTrace
+export type Services = ClientConfig | MessageTrace | Supervisor
 
 type Handling = Effect.Effect<unknown, unknown>
 
@@ -68,6 +69,7 @@ export const make = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Observe | undefined, never, Services> {
   const config = yield* ClientConfig
   const trace = yield* MessageTrace
+  const record = (yield* Supervisor).guard("MessageTrace", (one: TraceRecord) => trace.record(one))
   const clock = yield* Clock.Clock
   const hasTracer = yield* Effect.withFiber((fiber) => Effect.succeed(isTracing(fiber)))
   const idPrefix = (yield* Random.nextIntBetween(0, 2 ** 48)).toString(16)
@@ -105,7 +107,7 @@ export const make = Effect.fnUntraced(function* (
     const common = { group, requestId: `${idPrefix}-${++calls}`, time: clock.currentTimeMillisUnsafe() }
     for (const { attempt, keys, messageId, systemProperties } of traced) {
       const region = systemProperties[Property.Region] ?? defaultRegion
-      trace.record({ ...common, type: "SubBefore", keys, messageId, region, retries: attempt - 1 })
+      record({ ...common, type: "SubBefore", keys, messageId, region, retries: attempt - 1 })
     }
     return Effect.onExit(handling, (exit) =>
       Effect.sync(() => {
@@ -114,7 +116,7 @@ export const make = Effect.fnUntraced(function* (
         const outcome = success ? ConsumeOutcome.Success : timedOut() ? ConsumeOutcome.Timeout : failure
         const costMillis = clock.currentTimeMillisUnsafe() - common.time
         for (const { keys, messageId } of traced) {
-          trace.record({ ...common, type: "SubAfter", keys, messageId, costMillis, success, outcome })
+          record({ ...common, type: "SubAfter", keys, messageId, costMillis, success, outcome })
         }
       }),
     )

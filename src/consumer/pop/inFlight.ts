@@ -1,12 +1,8 @@
 import * as Effect from "effect/Effect"
-import * as Fiber from "effect/Fiber"
 import type * as Latch from "effect/Latch"
 import * as Result from "effect/Result"
 import * as Semaphore from "effect/Semaphore"
-import type { Alarm } from "../../runtime/background.ts"
 import { BrokerError, type CallError } from "../../model/errors.ts"
-import { Fifo } from "../../runtime/fifo.ts"
-import { finishWithin } from "../../runtime/shutdown.ts"
 import { delayLevelMillis } from "../../protocol/delayLevels.ts"
 import type { Origin } from "../../protocol/Received.ts"
 import { AckBatch, ChangeInvisibility } from "../../protocol/requests/pop.ts"
@@ -14,38 +10,43 @@ import { Send } from "../../protocol/requests/send.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { StoredMessage } from "../../protocol/StoredMessage.ts"
 import { SysFlag } from "../../protocol/SysFlag.ts"
-import type { Call } from "../../remoting/call.ts"
-import { sizeOf } from "../handling/byteBudget.ts"
+import { makeCall } from "../../remoting/call.ts"
+import { finishWithin } from "../../runtime/shutdown.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
+import { Wakeup } from "../../runtime/wakeup.ts"
+import { type FailureCount, Failures } from "../group/failures.ts"
+import { Member } from "../group/member.ts"
+import { ByteBudget, sizeOf } from "../handling/byteBudget.ts"
+import type { Delivery, Outcome } from "../handling/delivery.ts"
 import type { Failure } from "../handling/failure.ts"
-import type { Failing } from "../group/problems.ts"
-import { longestLevelMillis, toDeadLetter, toDelayedRetry } from "../handling/retryCopy.ts"
-import type { Delivery, Member, Outcome } from "../handling/delivery.ts"
-import { changed, type Place, type Popped, type ReceiptHandle, toAckBatch, toChange } from "./receiptHandle.ts"
+import { Processor } from "../handling/processor.ts"
+import { longestLevelMillis, type ReadFrom, toDeadLetter, toDelayedRetry } from "../handling/retryCopy.ts"
+import { changed, type Popped, type ReceiptHandle, toAckBatch, toChange } from "./receiptHandle.ts"
 
-export interface InFlightOptions {
-  readonly member: Member
-  readonly place: Place
+/** The pop loop that the messages came from. */
+export interface Owner {
+  readonly from: ReadFrom
   readonly origin: Origin
-  readonly call: Call
   /** The broker's master, as last known. */
   readonly address: () => string
   /** Once it is open, a request that fails is not tried again. */
   readonly closing: Latch.Latch
-  /** Some claims have ended. */
+  /** Some messages are no longer in flight. */
   readonly onEnded: () => void
 }
 
-interface Claim {
-  receipt: ReceiptHandle
-  /** When the receipt came. */
+/** What the broker hides under one receipt handle: one message, or a batch that it stores whole. */
+interface Hidden {
+  handle: ReceiptHandle
   receivedAt: number
-  /** The earliest that the broker may hand the message out again. */
+  /** The earliest that the broker may hand it out again. */
   expiresAt: number
-  extension: Fiber.Fiber<void> | undefined
-  /** How many of its messages are not settled. There is more than one only for a batch that is stored whole. */
+  /** How many of its messages are not settled. */
   unsettled: number
-  /** Handled, unless one of its messages must come again. */
-  outcome: Outcome
+  /** When it is to come again, once they all are. Undefined acknowledges it. */
+  returns: { readonly inMillis: number; readonly isAttempt: boolean } | undefined
+  /** An extension is about to replace the handle, so nothing else may use it. */
+  isExtending: boolean
 }
 
 const maxAcks = 512
@@ -56,9 +57,11 @@ const longestHiding = 48 * 3_600_000
 // along with it, and the message lost.
 const tickMillis = 2
 
-// A broker cannot bring back a batch that it stored whole, or hide a message for any length of time.
-const needsCopy = ({ sysFlag }: StoredMessage, outcome: Failure | "returned"): boolean =>
-  (sysFlag & SysFlag.InnerBatch) !== 0 ||
+const isWholeBatch = ({ sysFlag }: StoredMessage): boolean => (sysFlag & SysFlag.InnerBatch) !== 0
+
+// A broker cannot bring back a batch that it stores whole, or hide a message for any length of time.
+const needsCopy = (stored: StoredMessage, outcome: Failure | "returned"): boolean =>
+  isWholeBatch(stored) ||
   (outcome !== "returned" && (outcome.deadLetter || (outcome.delayMillis ?? 0) > longestLevelMillis))
 
 const delayOf = ({ reconsumeTimes }: StoredMessage, outcome: Failure | "returned"): number =>
@@ -68,213 +71,172 @@ const delayOf = ({ reconsumeTimes }: StoredMessage, outcome: Failure | "returned
  * The messages that a member has popped from one topic on one broker, each kept hidden until it is settled. Whatever
  * fails here, the broker hands the message out again when its time is up.
  */
-export class InFlight {
-  /** InFlight of which the broker has not yet heard the end. */
-  count: number = 0
-  /** Those among them whose handler has ended. */
-  settling: number = 0
-  /** Whether a request was given up because the consumer closed. */
-  isCutShort: boolean = false
-  readonly #options: InFlightOptions
-  readonly #hidden = new Set<Claim>()
-  readonly #acks = new Fifo<Claim>()
-  readonly #permits = Semaphore.makeUnsafe(requestsAtOnce)
-  readonly #alarm: Alarm
-  readonly #failing: Failing
-  readonly #failingDeadLetters: Failing
-  #last: Claim | undefined
-  #isAcking = false
-  #copying = 0
+export const make = Effect.fnUntraced(function* ({ address, closing, from, onEnded, origin }: Owner) {
+  const { group, invisibleFor } = (yield* Member).settings
+  const { background, fork } = yield* Supervisor
+  const [failures, budget, processor, call] = yield* Effect.all([Failures.key, ByteBudget.key, Processor, makeCall])
+  const settleFailures = failures.count("settle messages on", from.brokerName)
+  const copyFailures = failures.count("store a dead letter on", from.brokerName)
+  const permits = Semaphore.makeUnsafe(requestsAtOnce)
+  const toExtend = new Set<Hidden>()
+  const toAck: Array<Hidden> = []
+  const [extensionDue, ackDue] = [new Wakeup(background), new Wakeup(background)]
+  const state = {
+    /** Messages whose end the broker has not yet heard of, and those among them whose handler has ended. */
+    count: 0,
+    settling: 0,
+    /** Whether a request was given up because the consumer closed. */
+    isCutShort: false,
+  }
+  let copying = 0
+  let last: Hidden | undefined
 
-  constructor(options: InFlightOptions) {
-    const { member, place } = options
-    this.#options = options
-    this.#alarm = member.background.alarm(() => this.#extendDue())
-    this.#failing = member.problems.failing("settle messages on", place.brokerName)
-    this.#failingDeadLetters = member.problems.failing("store a dead letter on", place.brokerName)
+  const end = (count: number): void => {
+    state.count -= count
+    state.settling -= count
+    if (state.count === 0) settleFailures.drop()
+    onEnded()
   }
 
+  /** Repeats a request until it succeeds. Succeeds with undefined once that is of no more use. */
+  const retry = Effect.fnUntraced(function* <A>(
+    request: () => Effect.Effect<A, CallError>,
+    until: number,
+    count: FailureCount = settleFailures,
+  ) {
+    while (true) {
+      const isLast = closing.isOpen()
+      const result = yield* count.attempt(permits.withPermit(Effect.suspend(request)))
+      if (Result.isSuccess(result)) return result.success
+      state.isCutShort ||= isLast
+      if (isLast || background.now() >= until) return undefined
+      yield* Effect.timeoutOption(closing.await, count.pause)
+    }
+  })
+
+  /** Hides it until a time, and succeeds with whether the broker did. */
+  const hide = Effect.fnUntraced(function* (hidden: Hidden, until: number, suspend: boolean) {
+    const { now } = background
+    // It is on its way back already, and a change would make a second copy.
+    if (now() >= hidden.expiresAt) return false
+    if (now() < hidden.receivedAt + tickMillis) yield* finishWithin(tickMillis + 1, Effect.never)
+    const change = { ...toChange(hidden.handle, from), suspend }
+    const reply = yield* retry(
+      () => call(address(), ChangeInvisibility, { ...change, invisibleTime: Math.max(Math.floor(until - now()), 0) }),
+      hidden.expiresAt,
+    )
+    if (reply !== undefined)
+      Object.assign(hidden, { handle: changed(hidden.handle, reply), receivedAt: now(), expiresAt: until })
+    return reply !== undefined
+  })
+
+  /** Tells the broker, once all of its messages are settled and its handle is free. */
+  const finish = (hidden: Hidden): void => {
+    if (hidden.unsettled > 0 || hidden.isExtending) return
+    const { returns } = hidden
+    toExtend.delete(hidden)
+    if (returns !== undefined) {
+      const until = background.now() + Math.min(returns.inMillis, longestHiding)
+      background.fork(hide(hidden, until, !returns.isAttempt)).addObserver(() => end(1))
+    } else if (toAck.push(hidden) === 1) background.soon(ackDue.ring)
+  }
+
+  const settle = (hidden: Hidden, stored: StoredMessage, outcome: Outcome): void => {
+    budget.release(sizeOf(stored))
+    if (outcome !== "handled")
+      hidden.returns = { inMillis: delayOf(stored, outcome), isAttempt: outcome !== "returned" }
+    if (--hidden.unsettled > 0) end(1)
+    finish(hidden)
+  }
+
+  /** Stores a dead letter or a retry, and succeeds with what that leaves to do. The message stays hidden meanwhile. */
+  const copy = Effect.fnUntraced(function* (
+    delivery: Delivery,
+    outcome: Failure | "returned",
+  ): Effect.fn.Return<Outcome> {
+    const { attempt, stored } = delivery
+    const deadLetter = outcome !== "returned" && outcome.deadLetter
+    const delayMillis = deadLetter ? undefined : delayOf(stored, outcome)
+    const request =
+      delayMillis === undefined
+        ? toDeadLetter(stored, from)
+        : toDelayedRetry(stored, from, delayMillis, outcome === "returned" ? attempt - 1 : attempt)
+    copying++
+    const giveUpAt = isWholeBatch(stored) ? Infinity : background.now() + invisibleFor
+    const reply = yield* retry(() => call(address(), Send, request), giveUpAt, copyFailures)
+    if (--copying === 0) copyFailures.drop()
+    if (reply?.code === ResponseCode.Success) {
+      if (deadLetter) processor.deadLettered(delivery, origin)
+      return "handled"
+    }
+    // Sending it again at once would only pile up copies that are no safer.
+    if (reply !== undefined) {
+      const { message } = new BrokerError({ address: address(), code: reply.code, remark: reply.remark })
+      yield* Effect.logWarning(
+        `Group ${group} stored a ${deadLetter ? "dead letter" : "retry"} that was not flushed or replicated, so its message will come again. ${message}`,
+      )
+    }
+    return { deadLetter: false, delayMillis }
+  })
+
+  const extend = (hidden: Hidden): Effect.Effect<void> =>
+    Effect.onExit(hide(hidden, background.now() + invisibleFor, false), (exit) =>
+      Effect.sync(() => {
+        hidden.isExtending = false
+        if (exit._tag === "Failure" || !exit.value) toExtend.delete(hidden)
+        finish(hidden)
+      }),
+    )
+
+  const extendLoop = Effect.gen(function* () {
+    for (const { expiresAt } of toExtend) extensionDue.ringAt(expiresAt - invisibleFor / 2)
+    yield* extensionDue.wait()
+    // Those that are nearly due go too, so that this runs a few times a period however many there are.
+    const due = [...toExtend].filter(({ expiresAt }) => expiresAt - background.now() <= invisibleFor * 0.6)
+    for (const hidden of due) hidden.isExtending = true
+    yield* Effect.forEach(due, extend, { concurrency: "unbounded" })
+  })
+
+  // One request is in flight, and what is handled meanwhile goes in the next.
+  const ackLoop = Effect.suspend(() => {
+    const acked = toAck.splice(0, maxAcks)
+    if (acked.length === 0) return ackDue.wait()
+    const batch = toAckBatch(
+      acked.map(({ handle }) => handle),
+      from,
+    )
+    const until = Math.max(...acked.map(({ expiresAt }) => expiresAt))
+    return Effect.ensuring(
+      retry(() => call(address(), AckBatch, batch), until),
+      Effect.sync(() => end(acked.length)),
+    )
+  })
+
+  yield* fork("the extending of popped messages", Effect.forever(extendLoop))
+  yield* fork("the acknowledging of popped messages", Effect.forever(ackLoop))
+
   /** Takes charge of a message, and of its bytes in the budget. `askedAt` is when its pop was sent. */
-  add({ receipt, stored }: Popped, askedAt: number): Delivery {
-    const { background, settings } = this.#options.member
-    const expiresAt = askedAt + settings.invisibleFor
-    const isNew = this.#last?.receipt !== receipt
-    const claim: Claim = (this.#last =
-      isNew || this.#last === undefined
-        ? { receipt, receivedAt: background.now(), expiresAt, extension: undefined, unsettled: 0, outcome: "handled" }
-        : this.#last)
+  const add = ({ handle, stored }: Popped, askedAt: number): Delivery => {
+    const expiresAt = askedAt + invisibleFor
+    const hidden = (last =
+      last?.handle === handle
+        ? last
+        : { handle, receivedAt: background.now(), expiresAt, unsettled: 0, returns: undefined, isExtending: false })
     const delivery: Delivery = {
       stored,
       attempt: stored.reconsumeTimes + 1,
       settle: (outcome) => {
-        this.settling++
-        if (outcome !== "handled" && needsCopy(stored, outcome)) this.#copy(claim, delivery, outcome)
-        else this.#settle(claim, stored, outcome)
+        state.settling++
+        if (outcome === "handled" || !needsCopy(stored, outcome)) settle(hidden, stored, outcome)
+        else background.fork(Effect.map(copy(delivery, outcome), (rest) => settle(hidden, stored, rest)))
       },
     }
-    claim.unsettled++
-    this.count++
-    this.#hidden.add(claim)
-    this.#alarm.setFor(expiresAt - settings.invisibleFor / 2)
+    hidden.unsettled++
+    state.count++
+    toExtend.add(hidden)
+    extensionDue.ringAt(expiresAt - invisibleFor / 2)
     return delivery
   }
 
-  /** Repeats a request until it succeeds. Undefined once that is of no more use. */
-  #retry<A>(
-    request: (address: string) => Effect.Effect<A, CallError>,
-    until: () => number,
-    failing: Failing = this.#failing,
-  ): Effect.Effect<A | undefined> {
-    const { address, closing, member } = this.#options
-    return Effect.gen({ self: this }, function* () {
-      while (true) {
-        const isLast = closing.isOpen()
-        const result = yield* Effect.result(this.#permits.withPermit(Effect.suspend(() => request(address()))))
-        if (Result.isSuccess(result)) {
-          failing.succeeded()
-          return result.success
-        }
-        const pause = failing.failed(result.failure)
-        this.isCutShort ||= isLast
-        if (isLast || member.background.now() >= until()) return undefined
-        yield* Effect.timeoutOption(closing.await, pause)
-      }
-    })
-  }
-
-  /** Hides a message until a time, and tells whether the broker did. */
-  #hide(claim: Claim, until: number, suspend: boolean): Effect.Effect<boolean> {
-    const { call, member, place } = this.#options
-    const { now } = member.background
-    return Effect.gen({ self: this }, function* () {
-      // It is on its way back already, and a change would make a second copy.
-      if (now() >= claim.expiresAt) return false
-      if (now() < claim.receivedAt + tickMillis) yield* finishWithin(tickMillis + 1, Effect.never)
-      const reply = yield* this.#retry(
-        (address) => {
-          const invisibleTime = Math.max(Math.floor(until - now()), 0)
-          return call(address, ChangeInvisibility, { ...toChange(claim.receipt, place), invisibleTime, suspend })
-        },
-        () => claim.expiresAt,
-      )
-      if (reply === undefined) return false
-      claim.receipt = changed(claim.receipt, reply)
-      claim.receivedAt = now()
-      claim.expiresAt = until
-      return true
-    })
-  }
-
-  #extendDue(): void {
-    const { background, settings } = this.#options.member
-    const { invisibleFor } = settings
-    const now = background.now()
-    for (const claim of this.#hidden) {
-      if (claim.extension !== undefined) continue
-      // Those that are nearly due go along, so that the alarm rings a few times a period however many there are.
-      if (claim.expiresAt - now > invisibleFor * 0.6) {
-        this.#alarm.setFor(claim.expiresAt - invisibleFor / 2)
-        continue
-      }
-      const extension = background.fork(
-        Effect.map(this.#hide(claim, now + invisibleFor, false), (isHidden) => {
-          if (isHidden) this.#alarm.setFor(claim.expiresAt - invisibleFor / 2)
-          else this.#hidden.delete(claim)
-        }),
-      )
-      claim.extension = extension
-      extension.addObserver(() => (claim.extension = undefined))
-    }
-  }
-
-  #settle(claim: Claim, stored: StoredMessage, own: Outcome): void {
-    const { background, budget } = this.#options.member
-    budget.release(sizeOf(stored))
-    if (own !== "handled" && typeof claim.outcome === "string") claim.outcome = own
-    if (--claim.unsettled > 0) return this.#end(1)
-    const { extension, outcome } = claim
-    this.#hidden.delete(claim)
-    // An extension that is under way is about to replace the receipt.
-    if (outcome === "handled") {
-      if (extension === undefined) this.#ack(claim)
-      else extension.addObserver(() => this.#ack(claim))
-      return
-    }
-    const delay = Math.min(delayOf(stored, outcome), longestHiding)
-    const hide = this.#hide(claim, background.now() + delay, outcome === "returned")
-    background.fork(extension ? Effect.andThen(Fiber.await(extension), hide) : hide).addObserver(() => this.#end(1))
-  }
-
-  /** The message stays hidden while its dead letter or retry is stored, and is acknowledged only then. */
-  #copy(claim: Claim, delivery: Delivery, outcome: Failure | "returned"): void {
-    const { call, member, origin, place } = this.#options
-    const { stored } = delivery
-    const deadLetter = outcome !== "returned" && outcome.deadLetter
-    const delayMillis = delayOf(stored, outcome)
-    const attempts = outcome === "returned" ? stored.reconsumeTimes : delivery.attempt
-    const giveUpAt =
-      stored.sysFlag & SysFlag.InnerBatch ? Infinity : member.background.now() + member.settings.invisibleFor
-    const store = this.#retry(
-      (address) =>
-        call(
-          address,
-          Send,
-          deadLetter ? toDeadLetter(stored, place) : toDelayedRetry(stored, place, delayMillis, attempts),
-        ),
-      () => giveUpAt,
-      this.#failingDeadLetters,
-    )
-    member.background.fork(
-      Effect.gen({ self: this }, function* () {
-        this.#copying++
-        const reply = yield* store
-        if (--this.#copying === 0) this.#failingDeadLetters.drop()
-        if (reply?.code === ResponseCode.Success) {
-          if (deadLetter) member.deadLettered(delivery, origin)
-          return this.#settle(claim, stored, "handled")
-        }
-        // Sending it again at once would only pile up copies that are no safer.
-        if (reply !== undefined) {
-          const { message } = new BrokerError({
-            address: this.#options.address(),
-            code: reply.code,
-            remark: reply.remark,
-          })
-          yield* Effect.logWarning(
-            `Group ${member.settings.group} stored a ${deadLetter ? "dead letter" : "retry"} that was not flushed or replicated, so its message will come again. ${message}`,
-          )
-        }
-        this.#settle(claim, stored, { deadLetter: false, delayMillis: deadLetter ? undefined : delayMillis })
-      }),
-    )
-  }
-
-  /** One request is in flight, and what ends meanwhile goes in the next. */
-  #ack(claim: Claim): void {
-    const { call, member, place } = this.#options
-    this.#acks.push(claim)
-    if (this.#isAcking) return
-    this.#isAcking = true
-    const sendAll = Effect.gen({ self: this }, function* () {
-      while (this.#acks.size > 0) {
-        const claims = Array.from({ length: Math.min(this.#acks.size, maxAcks) }, () => this.#acks.shift() as Claim)
-        const receipts = claims.map(({ receipt }) => receipt)
-        const batch = toAckBatch(receipts, place)
-        yield* this.#retry(
-          (address) => call(address, AckBatch, batch),
-          () => Math.max(...claims.map(({ expiresAt }) => expiresAt)),
-        )
-        this.#end(claims.length)
-      }
-      this.#isAcking = false
-    })
-    member.background.soon(() => member.background.fork(sendAll))
-  }
-
-  #end(count: number): void {
-    this.count -= count
-    this.settling -= count
-    if (this.count === 0) this.#failing.drop()
-    this.#options.onEnded()
-  }
-}
+  return { add, state: state as Readonly<typeof state> }
+})

@@ -1,32 +1,43 @@
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import * as Result from "effect/Result"
+import { RouteCache } from "../../cluster/RouteCache.ts"
+import { ClientConfig } from "../../model/ClientConfig.ts"
 import { BrokerError, type CallError, ProtocolError } from "../../model/errors.ts"
-import { Fifo } from "../../runtime/fifo.ts"
-import type { Origin } from "../../protocol/Received.ts"
+import { Namespace } from "../../naming/Namespace.ts"
 import { AwaitMessages, maxPopCount, Pop } from "../../protocol/requests/pop.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import type { Call } from "../../remoting/call.ts"
-import type { CheckedSubscription } from "../group/subscriptions.ts"
-import { sizeOf } from "../handling/byteBudget.ts"
+import { makeCall } from "../../remoting/call.ts"
+import { Fifo } from "../../runtime/fifo.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import { accepts } from "../filter.ts"
-import type { Failing } from "../group/problems.ts"
-import type { Delivery, Job, JobQueue, Member } from "../handling/delivery.ts"
-import { InFlight } from "./inFlight.ts"
-import { type Place, type Popped, readPopped } from "./receiptHandle.ts"
+import { Failures } from "../group/failures.ts"
+import { Member } from "../group/member.ts"
+import type { CheckedSubscription } from "../group/subscriptions.ts"
+import { ByteBudget, sizeOf } from "../handling/byteBudget.ts"
+import type { Delivery, JobQueue } from "../handling/delivery.ts"
+import { Runner } from "../handling/runner.ts"
+import * as InFlight from "./inFlight.ts"
+import { readPopped } from "./receiptHandle.ts"
 
-/** What the feeds of one consumer share. */
-export interface PopLoopContext {
-  readonly member: Member
-  readonly call: Call
-  readonly requestTimeout: number
-  readonly unwrap: Origin["unwrap"]
-  readonly suspect: (address: string) => void
+/** The POP consumer that a loop belongs to. */
+export interface Owner {
   /** The most bytes that one pop should bring. */
   readonly share: () => number
   /** False while the consumer is paused, and once it is stopped. */
   readonly isActive: () => boolean
   readonly closing: Latch.Latch
+}
+
+/** One topic on one broker. */
+export interface PopLoop {
+  readonly lag: () => number
+  /** Undefined while the broker has no master or no readable queue. */
+  readonly setMaster: (address: string | undefined) => void
+  /** Follows `isActive`: pops again, or gives back the messages that no handler has started. */
+  readonly activityChanged: () => void
+  /** Waits until no pop and no message is in flight, and succeeds with whether the broker heard of them all. */
+  readonly drained: Effect.Effect<boolean>
 }
 
 // Short, because the broker wakes one waiter for a message, and that may be a member that has since paused or closed.
@@ -36,205 +47,164 @@ const maxSettling = 1024
 // A pop that is held up on its way would hide messages for a member that has given up on it. A broker refuses one that
 // is half a second older than it says, so this is about how long it may take.
 const popLifeMillis = 1000
-const everyQueue = { queueId: -1, bornTime: 0 }
 
 /**
  * Pops one topic from one broker, and holds little more than its handlers can start, so that the rest is left to other
- * members. A pop never waits at the broker: it could not be called off, and would hide a message from everyone.
+ * members. A pop never waits at the broker: it could not be cancelled, and would hide a message from everyone.
  */
-export class PopLoop implements JobQueue {
-  readonly claims: InFlight
-  readonly #context: PopLoopContext
-  readonly #subscription: CheckedSubscription
-  readonly #place: Place
-  readonly #origin: Origin
-  readonly #failing: Failing
-  readonly #waiting = new Fifo<Delivery>()
-  readonly #window: number
-  /** Opens when it may be time to pop. */
-  readonly #room = Latch.makeUnsafe(false)
-  /** Opens when it may have nothing left in hand. */
-  readonly #ended = Latch.makeUnsafe(false)
-  #address: string
-  #isListed = true
-  #isPopping = false
+export const make = Effect.fnUntraced(function* (owner: Owner, subscription: CheckedSubscription, brokerName: string) {
+  const { requestTimeout } = yield* ClientConfig
+  const { settings, wireGroup } = yield* Member
+  const { background, fork } = yield* Supervisor
+  const [routes, runner, budget, call] = yield* Effect.all([RouteCache, Runner.key, ByteBudget.key, makeCall])
+  const popFailures = (yield* Failures.key).count("read from", brokerName)
+  const { batchSize, filter, wireTopic } = subscription
+  const from = { consumerGroup: wireGroup, topic: wireTopic, brokerName }
+  const everyQueue = { ...from, queueId: -1, bornTime: 0 }
+  const origin = { brokerName, unwrap: (yield* Namespace).unwrap, copiesBodies: true }
+  const window = Math.min(settings.concurrency * batchSize, Math.max(2 * maxPopCount, batchSize))
+  const waiting = new Fifo<Delivery>()
+  const [room, ended] = [Latch.makeUnsafe(false), Latch.makeUnsafe(false)]
+  let address = ""
+  let isListed = false
+  let isPopping = false
   /** The messages that the broker still had at the last pop. */
-  #rest = 0
+  let rest = 0
   /** The largest message of the last pop. Until there is one, a pop asks for a single message. */
-  #size = Infinity
-  #fruitless = 0
+  let largest = Infinity
+  let emptyPops = 0
   /** How far the broker's clock is ahead of `background.now`, as of its last reply. */
-  #clockLead: number | undefined
+  let clockLead: number | undefined
 
-  constructor(context: PopLoopContext, subscription: CheckedSubscription, brokerName: string, address: string) {
-    const { call, closing, member, unwrap } = context
-    this.#context = context
-    this.#subscription = subscription
-    this.#address = address
-    this.#place = { consumerGroup: member.wireGroup, topic: subscription.wireTopic, brokerName }
-    this.#origin = { brokerName, unwrap }
-    this.#failing = member.problems.failing("read from", brokerName)
-    this.#window = Math.min(
-      member.settings.concurrency * subscription.batchSize,
-      Math.max(2 * maxPopCount, subscription.batchSize),
-    )
-    this.claims = new InFlight({
-      member,
-      call,
-      closing,
-      place: this.#place,
-      origin: this.#origin,
-      address: () => this.#address,
-      onEnded: () => {
-        this.#ended.openUnsafe()
-        this.#offerRoom()
-      },
-    })
-    member.background.fork(Effect.forever(this.#turn()))
+  const isWanted = (): boolean => isListed && owner.isActive()
+  const hasRoom = (): boolean => isWanted() && waiting.size <= window / 2 && inFlight.state.settling < maxSettling
+  const offerRoom = (): void => {
+    if (hasRoom()) room.openUnsafe()
+  }
+  const onEnded = (): void => {
+    ended.openUnsafe()
+    offerRoom()
+  }
+  const inFlight = yield* InFlight.make({ from, origin, address: () => address, closing: owner.closing, onEnded })
+
+  const jobs: JobQueue = {
+    take: () => {
+      const length = Math.min(waiting.size, batchSize)
+      if (length === 0) return undefined
+      const deliveries = Array.from({ length }, () => waiting.shift() as Delivery)
+      // Not from within the runner's turn: by its end there may be room for more.
+      if (!room.isOpen() && hasRoom()) background.soon(offerRoom)
+      return { subscription, origin, deliveries }
+    },
   }
 
-  get lag(): number {
-    return this.#rest + this.claims.count
-  }
-
-  take(): Job | undefined {
-    const length = Math.min(this.#waiting.size, this.#subscription.batchSize)
-    if (length === 0) return undefined
-    const deliveries = Array.from({ length }, () => this.#waiting.shift() as Delivery)
-    // Not from within the runner's turn: by its end there may be room for more.
-    if (!this.#room.isOpen() && this.#hasRoom()) this.#context.member.background.soon(() => this.#offerRoom())
-    return { subscription: this.#subscription, origin: this.#origin, deliveries }
-  }
-
-  /** Undefined while the broker has no master or no readable queue. */
-  setAddress(address: string | undefined): void {
-    this.#isListed = address !== undefined
-    this.#address = address ?? this.#address
-    if (address === undefined) {
-      this.#rest = 0
-      this.#failing.drop()
+  /** Succeeds with how many messages came, or with undefined if it is to be tried again. */
+  const pop = Effect.fnUntraced(function* (maxMsgNums: number): Effect.fn.Return<number | undefined, CallError> {
+    const askedAt = background.now()
+    const request = {
+      ...everyQueue,
+      maxMsgNums,
+      invisibleTime: Math.ceil(settings.invisibleFor),
+      pollTime: 0,
+      bornTime: clockLead === undefined ? 0 : Math.ceil(askedAt + clockLead + popLifeMillis),
+      // Any other start is committed before the first pop, so a queue with no offset is a new one.
+      initMode: 0,
+      expType: filter.type,
+      exp: filter.expression,
     }
-    this.#offerRoom()
-  }
-
-  /** Follows `isActive`: pops again, or gives back the messages that no handler has started. */
-  activityChanged(): void {
-    if (this.#context.isActive()) return this.#offerRoom()
-    while (this.#waiting.size > 0) this.#waiting.shift()?.settle("returned")
-  }
-
-  /** Ends when no pop is under way and every claim has ended. */
-  drained(): Effect.Effect<void> {
-    return Effect.gen({ self: this }, function* () {
-      while (this.#isPopping || this.claims.count > 0) {
-        this.#ended.closeUnsafe()
-        yield* this.#ended.await
-      }
+    const reply = yield* call(address, Pop, request, requestTimeout * 3)
+    clockLead = reply.popTime ? reply.popTime - background.now() : undefined
+    // The broker refused it unread. If that was for its age, the next has no date, in case a clock has jumped.
+    if (reply.restNum === undefined) {
+      if (request.bornTime !== 0 && reply.code === ResponseCode.PollingTimeout) return undefined
+      return yield* new BrokerError({ address, code: reply.code, remark: reply.remark })
+    }
+    const popped = yield* Effect.try({
+      try: () => readPopped(reply, from),
+      catch: (cause) => new ProtocolError({ address, cause }),
     })
-  }
-
-  #hasRoom(): boolean {
-    const isOpen = this.#isListed && this.#context.isActive()
-    return isOpen && this.#waiting.size <= this.#window / 2 && this.claims.settling < maxSettling
-  }
-
-  #offerRoom(): void {
-    if (this.#hasRoom()) this.#room.openUnsafe()
-  }
-
-  #turn(): Effect.Effect<void> {
-    const { call, member, requestTimeout, suspect } = this.#context
-    return Effect.gen({ self: this }, function* () {
-      while (!this.#hasRoom()) {
-        this.#room.closeUnsafe()
-        yield* this.#room.await
-      }
-      const restBefore = this.#rest
-      const count = yield* this.#pop()
-      if (count === undefined) return
-      this.#failing.succeeded()
-      this.#fruitless = count > 0 || this.#rest < restBefore ? 0 : this.#fruitless + 1
-      // A broker can have messages that it will not give, as when too many are hidden, or refuse to hold a poll. But
-      // with none left, an empty pop mostly means that the filter or another member took them.
-      if (this.#fruitless > (this.#rest > 0 ? 3 : 1000)) yield* Effect.sleep(pauseMillis)
-      if (this.#rest > 0) return
-      const request = { ...this.#place, ...everyQueue, pollTime: pollMillis }
-      const askedAt = member.background.now()
-      yield* call(this.#address, AwaitMessages, request, pollMillis + requestTimeout)
-      if (member.background.now() - askedAt >= pauseMillis) this.#fruitless = 0
-    }).pipe(
-      Effect.catch((error) => {
-        if (!this.#isListed || !this.#context.isActive()) return Effect.void
-        suspect(this.#address)
-        return Effect.sleep(this.#failing.failed(error))
-      }),
-    )
-  }
-
-  /** Gives how many messages came, or undefined if it is to be tried again. */
-  #pop(): Effect.Effect<number | undefined, CallError> {
-    const { call, member, requestTimeout, share } = this.#context
-    const { background, budget, settings } = member
-    const { filter } = this.#subscription
-    const affordable = Math.max(Math.floor(share() / this.#size), 1)
-    const maxMsgNums = Math.min(this.#window - this.#waiting.size, maxPopCount, affordable)
-    const wanted = Math.min(maxMsgNums * this.#size, Math.floor(share()))
-    let reserved = 0
-    return Effect.gen({ self: this }, function* () {
-      if (budget.tryTake(wanted)) reserved = wanted
-      else yield* budget.take(wanted, () => (reserved = wanted))
-      if (!this.#hasRoom()) return undefined
-      this.#isPopping = true
-      const address = this.#address
-      const askedAt = background.now()
-      const request = {
-        ...this.#place,
-        ...everyQueue,
-        maxMsgNums,
-        invisibleTime: Math.ceil(settings.invisibleFor),
-        pollTime: 0,
-        bornTime: this.#clockLead === undefined ? 0 : Math.ceil(askedAt + this.#clockLead + popLifeMillis),
-        // Any other start is committed before the first pop, so a queue with no offset is a new one.
-        initMode: 0,
-        expType: filter.type,
-        exp: filter.expression,
-      }
-      const reply = yield* call(address, Pop, request, requestTimeout * 3)
-      this.#clockLead = reply.popTime ? reply.popTime - background.now() : undefined
-      // The broker turned it down unread. If that was for its age, the next is undated, in case a clock has jumped.
-      if (reply.restNum === undefined) {
-        if (request.bornTime !== 0 && reply.code === ResponseCode.PollingTimeout) return undefined
-        return yield* new BrokerError({ address, code: reply.code, remark: reply.remark })
-      }
-      const popped = Result.try(() => readPopped(reply, this.#place))
-      if (Result.isFailure(popped)) return yield* new ProtocolError({ address, cause: popped.failure })
-      this.#rest = Math.max(reply.restNum, 0)
-      const sizes = popped.success.map(({ stored }) => sizeOf(stored))
-      if (sizes.length > 0) this.#size = Math.max(...sizes)
-      // They may be larger than the last ones. They are here already, so the budget must know of them.
-      for (const size of sizes) budget.force(size)
-      budget.release(reserved)
-      reserved = 0
-      this.#accept(popped.success, askedAt)
-      return sizes.length
-    }).pipe(
-      Effect.ensuring(
-        Effect.sync(() => {
-          this.#isPopping = false
-          budget.release(reserved)
-          this.#ended.openUnsafe()
-        }),
-      ),
-    )
-  }
-
-  #accept(popped: ReadonlyArray<Popped>, askedAt: number): void {
-    for (const one of popped) {
-      const delivery = this.claims.add(one, askedAt)
-      if (!accepts(this.#subscription.filter, one.stored)) delivery.settle("handled")
-      else if (this.#context.isActive()) this.#waiting.push(delivery)
+    const sizes = popped.map(({ stored }) => sizeOf(stored))
+    rest = Math.max(reply.restNum, 0)
+    if (sizes.length > 0) largest = Math.max(...sizes)
+    // They may be larger than the last ones. They are here already, so the budget must know of them.
+    for (const size of sizes) budget.force(size)
+    for (const delivery of popped.map((one) => inFlight.add(one, askedAt))) {
+      if (!accepts(filter, delivery.stored)) delivery.settle("handled")
+      else if (owner.isActive()) waiting.push(delivery)
       else delivery.settle("returned")
     }
-    if (this.#waiting.size > 0) this.#context.member.handlers.offer(this)
+    if (waiting.size > 0) runner.offer(jobs)
+    return popped.length
+  })
+
+  const popWithinBudget = Effect.suspend(() => {
+    const count = Math.min(window - waiting.size, maxPopCount, Math.max(Math.floor(owner.share() / largest), 1))
+    const wanted = Math.min(count * largest, Math.floor(owner.share()))
+    let reserved = 0
+    return budget
+      .take(wanted, () => (reserved = wanted))
+      .pipe(
+        Effect.flatMap(() => {
+          isPopping = hasRoom()
+          return isPopping ? pop(count) : Effect.undefined
+        }),
+        Effect.ensuring(
+          Effect.sync(() => {
+            isPopping = false
+            budget.release(reserved)
+            ended.openUnsafe()
+          }),
+        ),
+      )
+  })
+
+  const popOrWait = Effect.gen(function* () {
+    const restBefore = rest
+    const count = yield* popWithinBudget
+    if (count === undefined) return
+    popFailures.succeeded()
+    emptyPops = count > 0 || rest < restBefore ? 0 : emptyPops + 1
+    // A broker can have messages that it will not give, as when too many are hidden, or refuse to hold a poll. But
+    // with none left, an empty pop mostly means that the filter or another member took them.
+    if (emptyPops > (rest > 0 ? 3 : 1000)) yield* Effect.sleep(pauseMillis)
+    if (rest > 0) return
+    const askedAt = background.now()
+    yield* call(address, AwaitMessages, { ...everyQueue, pollTime: pollMillis }, pollMillis + requestTimeout)
+    if (background.now() - askedAt >= pauseMillis) emptyPops = 0
+  })
+
+  const turn = Effect.gen(function* () {
+    while (!hasRoom()) {
+      room.closeUnsafe()
+      yield* room.await
+    }
+    if (Result.isSuccess(yield* popFailures.attempt(popOrWait))) return
+    if (!isWanted()) return popFailures.drop()
+    routes.suspect(address)
+    yield* Effect.sleep(popFailures.pause)
+  })
+  yield* fork("a pop loop", Effect.forever(turn))
+
+  const loop: PopLoop = {
+    lag: () => rest + inFlight.state.count,
+    setMaster: (master) => {
+      isListed = master !== undefined
+      address = master ?? address
+      if (isListed) return offerRoom()
+      rest = 0
+      popFailures.drop()
+    },
+    activityChanged: () => {
+      if (owner.isActive()) return offerRoom()
+      while (waiting.size > 0) waiting.shift()?.settle("returned")
+    },
+    drained: Effect.gen(function* () {
+      while (isPopping || inFlight.state.count > 0) {
+        ended.closeUnsafe()
+        yield* ended.await
+      }
+      return !inFlight.state.isCutShort
+    }),
   }
-}
+  return loop
+})

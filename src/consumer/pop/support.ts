@@ -18,7 +18,7 @@ const checkQueueType = Effect.fnUntraced(function* (address: string, topic: stri
   return yield* new UnsupportedFeatureError({ feature: "POP on a BatchCQ topic", address, advice })
 })
 
-/** Refuses a topic that cannot be popped. A broker that does not answer now is reported later, by its feed. */
+/** Refuses a topic that cannot be popped. A broker that does not answer now is reported later, by its pop loop. */
 export const checkSupport = Effect.fnUntraced(function* ({
   topic,
   wireTopic,

@@ -2,233 +2,202 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import * as Result from "effect/Result"
-import * as Stream from "effect/Stream"
 import { masterOf } from "../../cluster/masterOf.ts"
 import type { OffsetError } from "../../cluster/offsets.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import * as Wakeup from "../../runtime/wakeup.ts"
-import type { Alarm } from "../../runtime/background.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { type MessageQueue, queueKey } from "../../model/Message.ts"
 import type { Input, Request } from "../../protocol/Request.ts"
 import { LockQueues, UnlockQueues } from "../../protocol/requests/locks.ts"
 import { makeCall } from "../../remoting/call.ts"
 import { RemotingClient } from "../../remoting/RemotingClient.ts"
+import type { Alarm } from "../../runtime/background.ts"
 import { pauseAfter } from "../../runtime/backoff.ts"
-import type { Member } from "../handling/delivery.ts"
-
-export interface LeaseListener {
-  readonly onHeld: () => void
-  /** Another member may have had the queue since. */
-  readonly onLost: () => void
-}
-
-/** A standing request for one queue's lock. */
-export interface Lease {
-  /** Whether a handler may start now. */
-  readonly isHeld: () => boolean
-  readonly granted: Effect.Effect<void>
-  /** In epoch milliseconds, or 0. */
-  readonly renewedAt: () => number
-  /** Stops renewing. Without `unlock` the lock is left to expire. */
-  readonly release: (unlock: boolean) => Effect.Effect<void>
-}
-
-export type Hold = (queue: MessageQueue, listener: LeaseListener) => Lease
+import { Supervisor } from "../../runtime/supervisor.ts"
+import { Wakeup } from "../../runtime/wakeup.ts"
+import { Failures } from "../group/failures.ts"
+import { Member } from "../group/member.ts"
 
 // A broker keeps a lock for 60 seconds.
 const trustMillis = 30_000
 const renewMillis = 10_000
 const overdueMillis = 120_000
 
-interface Claim {
+/** The queue that a lock is for. */
+export interface Owner {
   readonly queue: MessageQueue
-  readonly listener: LeaseListener
+  onLocked(): void
+  /** Another member may have had the queue since. */
+  onLockLost(): void
+}
+
+/** One queue's lock, which is asked for and renewed until it is released. */
+export interface QueueLock {
+  readonly owner: Owner
   readonly granted: Latch.Latch
-  /** Undefined while we do not have it. */
+  /** Undefined while this member does not have it. */
   trustedUntil: number | undefined
   wantedSince: number
   /** The connection has closed since, and a broker that restarts forgets its locks. */
-  doubted: boolean
+  isDoubted: boolean
 }
 
-/** One broker's locks. A single fiber makes all its requests, so that a renewal cannot overtake an unlock. */
+/** One broker's locks. One loop makes all its requests, so that a renewal cannot overtake an unlock. */
 interface BrokerLocks {
   readonly brokerName: string
-  readonly claims: Set<Claim>
-  readonly leaving: Array<{ readonly queue: MessageQueue; readonly done: Deferred.Deferred<void> }>
-  readonly wakeup: Wakeup.Wakeup
-  /** Rung only for an unlock, which closing waits on. */
-  readonly departure: Wakeup.Wakeup
+  readonly wanted: Set<QueueLock>
+  readonly toUnlock: Map<QueueLock, Deferred.Deferred<void>>
+  readonly wakeup: Wakeup
+  /** Rung only for an unlock, which closing waits for. */
+  readonly unlockWanted: Wakeup
   readonly expiry: Alarm
   address: string | undefined
 }
 
-export const make = Effect.fnUntraced(function* ({
-  background,
-  problems,
-  settings,
-  wireGroup: consumerGroup,
-}: Member): Effect.fn.Return<Hold, never, ClientConfig | RemotingClient | RouteCache> {
+/** The locks of an ordered group's queues, with one loop for each broker. */
+export const make = Effect.gen(function* () {
   const { clientId } = yield* ClientConfig
-  const remoting = yield* RemotingClient
+  const { settings, wireGroup: consumerGroup } = yield* Member
+  const { background, makeLoops, problems, watch } = yield* Supervisor
+  const failures = yield* Failures.key
   const routes = yield* RouteCache
+  const remoting = yield* RemotingClient
   const call = yield* makeCall
-  const desks = new Map<string, BrokerLocks>()
+  const loops = yield* makeLoops("the lock loop")
+  const brokers = new Map<string, BrokerLocks>()
 
-  const ask = <Out>(
-    desk: BrokerLocks,
+  const ask = Effect.fnUntraced(function* <Out>(
+    broker: BrokerLocks,
     request: Request<Input<typeof LockQueues>, Out>,
-    mqSet: ReadonlyArray<MessageQueue>,
-  ): Effect.Effect<Out, OffsetError> =>
-    Effect.flatMap(masterOf(routes.peek(mqSet[0]?.topic ?? ""), desk.brokerName), (address) =>
-      call((desk.address = address), request, { body: { clientId, consumerGroup, mqSet } }),
-    )
+    locks: ReadonlyArray<QueueLock>,
+  ): Effect.fn.Return<Out, OffsetError> {
+    const mqSet = locks.map(({ owner }) => owner.queue)
+    broker.address = yield* masterOf(routes.peek(mqSet[0]?.topic ?? ""), broker.brokerName)
+    return yield* call(broker.address, request, { body: { clientId, consumerGroup, mqSet } })
+  })
 
-  const lose = (claim: Claim): void => {
-    if (claim.trustedUntil === undefined) return
-    claim.trustedUntil = undefined
-    claim.wantedSince = background.now()
-    claim.granted.closeUnsafe()
-    claim.listener.onLost()
+  const lose = (lock: QueueLock): void => {
+    if (lock.trustedUntil === undefined) return
+    lock.trustedUntil = undefined
+    lock.wantedSince = background.now()
+    lock.granted.closeUnsafe()
+    lock.owner.onLockLost()
   }
 
-  const expire = (desk: BrokerLocks): void => {
-    for (const claim of desk.claims) {
-      if (claim.trustedUntil === undefined) continue
-      if (background.now() >= claim.trustedUntil) lose(claim)
-      else desk.expiry.setFor(claim.trustedUntil)
+  const expire = ({ expiry, wanted }: BrokerLocks): void => {
+    for (const lock of wanted) {
+      if (background.now() >= (lock.trustedUntil ?? 0)) lose(lock)
+      else expiry.setFor(lock.trustedUntil ?? Infinity)
     }
   }
 
-  /** Gives the claims that were refused. */
-  const renew = Effect.fnUntraced(function* (desk: BrokerLocks) {
-    const claims = [...desk.claims]
-    if (claims.length === 0) return []
-    const askedAt = background.now()
-    const { body } = yield* ask(
-      desk,
-      LockQueues,
-      claims.map(({ queue }) => queue),
-    )
-    const granted = new Set(body.lockOKMQSet.map(queueKey))
-    expire(desk)
-    desk.expiry.setFor(askedAt + trustMillis)
-    return claims.filter((claim) => {
-      if (!desk.claims.has(claim)) return false
-      if (!granted.has(queueKey(claim.queue))) {
-        lose(claim)
-        return true
-      }
-      claim.trustedUntil = askedAt + trustMillis
-      claim.doubted = false
-      claim.granted.openUnsafe()
-      claim.listener.onHeld()
-      return false
-    })
-  })
-
-  const unlock = Effect.fnUntraced(function* (desk: BrokerLocks) {
-    const leaving = desk.leaving.splice(0)
-    if (leaving.length === 0) return
-    const request = ask(
-      desk,
-      UnlockQueues,
-      leaving.map(({ queue }) => queue),
-    )
-    yield* Effect.ignore(Effect.retry(request, { times: 1 }))
-    for (const { done } of leaving) yield* Deferred.succeed(done, undefined)
-  })
-
-  const serve = Effect.fnUntraced(function* (desk: BrokerLocks) {
-    const failing = problems.failing("lock queues on", desk.brokerName)
-    const overdue = problems.flag("ConsumeFailing", `locks of group ${settings.group} on ${desk.brokerName}`)
-    let refusals = 0
-    let pause = renewMillis
-    while (true) {
-      yield* desk.wakeup.wait(pause)
-      yield* unlock(desk)
-      const refused = yield* Effect.result(renew(desk))
-      if (Result.isFailure(refused)) {
-        // The failure may be a closed connection, which rings the usual wakeup and would leave no pause.
-        yield* desk.departure.wait(failing.failed(refused.failure))
-        desk.wakeup.ring()
+  /** Succeeds with the locks that were refused. */
+  const renew = Effect.fnUntraced(function* (broker: BrokerLocks) {
+    const asked = [...broker.wanted]
+    if (asked.length === 0) return []
+    const trustedUntil = background.now() + trustMillis
+    const granted = new Set((yield* ask(broker, LockQueues, asked)).body.lockOKMQSet.map(queueKey))
+    expire(broker)
+    broker.expiry.setFor(trustedUntil)
+    for (const lock of asked) {
+      if (!broker.wanted.has(lock)) continue
+      if (!granted.has(queueKey(lock.owner.queue))) {
+        lose(lock)
         continue
       }
-      failing.succeeded()
-      // Nobody is told of an unlock, so a refused member has to ask again.
-      refusals = refused.success.length > 0 ? refusals + 1 : 0
-      pause = refusals > 0 ? pauseAfter(refusals - 1) : renewMillis
-      if (!refused.success.some((claim) => background.now() - claim.wantedSince > overdueMillis)) overdue.lower()
-      else {
-        overdue.raise(
-          `Another member of group ${settings.group} has kept one of our queues on ${desk.brokerName} locked for minutes. Look for a stuck handler there, or a different allocation.`,
-        )
-      }
+      Object.assign(lock, { trustedUntil, isDoubted: false })
+      lock.granted.openUnsafe()
+      lock.owner.onLocked()
     }
+    return asked.filter((lock) => broker.wanted.has(lock) && lock.trustedUntil === undefined)
   })
 
-  const deskOf = (brokerName: string): BrokerLocks => {
-    const known = desks.get(brokerName)
+  const unlock = Effect.fnUntraced(function* (broker: BrokerLocks) {
+    const leaving = [...broker.toUnlock]
+    if (leaving.length === 0) return
+    yield* Effect.ignore(Effect.retry(ask(broker, UnlockQueues, [...broker.toUnlock.keys()]), { times: 1 }))
+    for (const [lock, done] of leaving) if (broker.toUnlock.delete(lock)) yield* Deferred.succeed(done, undefined)
+  })
+
+  const lockLoop = Effect.fnUntraced(function* (broker: BrokerLocks) {
+    const { brokerName, unlockWanted, wakeup } = broker
+    const lockFailures = failures.count("lock queues on", brokerName)
+    const overdue = problems.flag("ConsumeFailing", `locks of group ${settings.group} on ${brokerName}`)
+    const advice = `Another member of group ${settings.group} has kept one of our queues on ${brokerName} locked for minutes. Look for a stuck handler there, or a different allocation.`
+    yield* Effect.addFinalizer(() => Effect.sync(() => [lockFailures, overdue].forEach((problem) => problem.drop())))
+    for (let refusals = 0; ;) {
+      yield* unlock(broker)
+      const refused = yield* lockFailures.attempt(renew(broker))
+      if (Result.isFailure(refused)) {
+        // A closed connection rings `wakeup`, which would leave no pause.
+        yield* unlockWanted.wait(lockFailures.pause)
+        continue
+      }
+      overdue.set(
+        refused.success.some((lock) => background.now() - lock.wantedSince > overdueMillis) ? advice : undefined,
+      )
+      // Nobody is told of an unlock, so a refused member has to ask again.
+      refusals = refused.success.length > 0 ? refusals + 1 : 0
+      yield* wakeup.wait(refusals > 0 ? pauseAfter(refusals - 1) : renewMillis)
+    }
+  }, Effect.scoped)
+
+  const brokerOf = (brokerName: string): BrokerLocks => {
+    const known = brokers.get(brokerName)
     if (known !== undefined) return known
-    const expiry = background.alarm(() => expire(desk))
-    const desk: BrokerLocks = {
+    const broker: BrokerLocks = {
       brokerName,
-      claims: new Set(),
-      leaving: [],
-      wakeup: Wakeup.make(),
-      departure: Wakeup.make(),
-      expiry,
+      wanted: new Set(),
+      toUnlock: new Map(),
+      wakeup: new Wakeup(background),
+      unlockWanted: new Wakeup(background),
+      expiry: background.alarm(() => expire(broker)),
       address: undefined,
     }
-    desks.set(brokerName, desk)
-    background.fork(serve(desk))
-    return desk
+    brokers.set(brokerName, broker)
+    loops.run(brokerName, lockLoop(broker))
+    return broker
   }
 
-  background.fork(
-    Stream.runForEach(remoting.connections, ({ _tag, address }) =>
-      Effect.sync(() => {
-        for (const desk of desks.values()) {
-          if (_tag !== "Closed" || desk.address !== address) continue
-          for (const claim of desk.claims) claim.doubted = true
-          desk.wakeup.ring()
-        }
-      }),
-    ),
+  yield* watch(
+    "the watch of the connections",
+    () => remoting.connections,
+    ({ _tag, address }) => {
+      for (const broker of brokers.values()) {
+        if (_tag !== "Closed" || broker.address !== address) continue
+        for (const lock of broker.wanted) lock.isDoubted = true
+        broker.wakeup.ring()
+      }
+    },
   )
 
-  return (queue, listener) => {
-    const desk = deskOf(queue.brokerName)
-    const granted = Latch.makeUnsafe(false)
-    const claim: Claim = {
-      queue,
-      listener,
-      granted,
-      trustedUntil: undefined,
-      wantedSince: background.now(),
-      doubted: false,
-    }
-    desk.claims.add(claim)
-    // Soon, so that the queues of one assignment share a request.
-    background.soon(desk.wakeup.ring)
-    return {
-      isHeld: () => !claim.doubted && claim.trustedUntil !== undefined && background.now() < claim.trustedUntil,
-      granted: granted.await,
-      renewedAt: () =>
-        claim.trustedUntil === undefined
-          ? 0
-          : Math.round(background.epochMillis() - background.now() + claim.trustedUntil - trustMillis),
-      release: (shouldUnlock) =>
-        Effect.suspend(() => {
-          desk.claims.delete(claim)
-          if (!shouldUnlock) return Effect.void
-          const done = Deferred.makeUnsafe<void>()
-          desk.leaving.push({ queue, done })
-          background.soon(desk.departure.ring)
-          background.soon(desk.wakeup.ring)
-          return Deferred.await(done)
-        }),
-    }
+  return {
+    lock: (owner: Owner): QueueLock => {
+      const granted = Latch.makeUnsafe(false)
+      const lock = { owner, granted, trustedUntil: undefined, wantedSince: background.now(), isDoubted: false }
+      const broker = brokerOf(owner.queue.brokerName)
+      broker.wanted.add(lock)
+      // Soon, so that the queues of one assignment share a request.
+      background.soon(broker.wakeup.ring)
+      return lock
+    },
+    /** Whether a handler may start now. */
+    isHeld: ({ isDoubted, trustedUntil = 0 }: QueueLock): boolean => !isDoubted && background.now() < trustedUntil,
+    /** In epoch milliseconds, or 0. */
+    renewedAt: ({ trustedUntil }: QueueLock): number =>
+      trustedUntil === undefined
+        ? 0
+        : Math.round(background.epochMillis() - background.now() + trustedUntil - trustMillis),
+    /** Stops renewing a lock. Without `shouldUnlock` it is left to expire. */
+    release: (lock: QueueLock, shouldUnlock: boolean): Effect.Effect<void> => {
+      const broker = brokerOf(lock.owner.queue.brokerName)
+      broker.wanted.delete(lock)
+      if (!shouldUnlock) return Effect.void
+      const done = Deferred.makeUnsafe<void>()
+      broker.toUnlock.set(lock, done)
+      background.soon(broker.unlockWanted.ring)
+      background.soon(broker.wakeup.ring)
+      return Deferred.await(done)
+    },
   }
 })

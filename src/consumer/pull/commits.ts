@@ -1,155 +1,176 @@
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import * as Semaphore from "effect/Semaphore"
-import type { Alarm } from "../../runtime/background.ts"
 import type { MessageQueue } from "../../model/Message.ts"
-import type { Failing } from "../group/problems.ts"
-import type { SaveError } from "./offsetStore.ts"
-import type { StartContext } from "./startOffsets.ts"
+import type { Background } from "../../runtime/background.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
+import { Wakeup } from "../../runtime/wakeup.ts"
+import { type FailureCount, Failures } from "../group/failures.ts"
+import { OffsetStore, type SaveError } from "./offsetStore.ts"
 
 const commitMillis = 1000
 const refreshMillis = 10_000
-// How many saves may be made ahead of their time, each earning its turn back in `commitMillis`.
-const earlySaves = 100
+// How many commits may be made ahead of their time. Each earns its turn back in `commitMillis`.
+const earlyCommits = 100
 
-/** Saves one queue's position within a second of each change. One save is in flight at a time, so none overtakes. */
-export class Committer {
-  /** When a new position was last saved, in epoch milliseconds. */
+/** The queue that an offset belongs to. */
+export interface Owner {
+  readonly queue: MessageQueue
+  /** Undefined while this member may not commit. */
+  position(): number | undefined
+  /** Whether someone else can change the stored offset without this member being told. */
+  canMissReset(): boolean
+  /** The store holds another offset than this member left there. */
+  onMoved(stored: number): void
+}
+
+/** The offsets of one broker that wait for its commit loop. */
+interface BrokerCommits {
+  readonly background: Background
+  readonly waiting: Set<QueueOffset>
+  readonly wakeup: Wakeup
+}
+
+/** What is known of one queue's stored offset, and when to commit it next. */
+export class QueueOffset {
+  readonly owner: Owner
+  readonly failures: FailureCount
+  /** One commit is in flight at a time, so that none overtakes another. */
+  readonly turn = Semaphore.makeUnsafe(1)
+  /** What the store is known to hold. Undefined after a failure, since the commit may or may not have been applied. */
+  stored: number | undefined = undefined
+  /** The last that it acknowledged, which a restart of the broker may have lost. */
+  acknowledged: number | undefined = undefined
+  committedAt: number
+  /** When a new position was last committed, in epoch milliseconds. */
   advancedAt: number
-  readonly #context: StartContext
-  readonly #failing: Failing
-  readonly #alarm: Alarm
-  readonly #save: Effect.Effect<void, SaveError>
-  readonly #position: () => number | undefined
-  /** What the store is taken to hold now, and the last that it acknowledged, which a restart may have lost. */
-  #saved: number | undefined
-  #acknowledged: number | undefined
-  #savedAt: number
-  /** Whether only someone else can have changed what the store acknowledged. */
-  #isCertain = false
-  #isUrgent = false
-  #isDue = false
-  #isSaving = false
-  #savesAgain = false
+  dueAt: number = Infinity
+  /** Why the next commit is made: for a change, to repeat an old one, or for a member that is about to read it. */
+  reason: "change" | "refresh" | "handOver" = "change"
+  readonly #broker: BrokerCommits
   #earlyDebtUntil = 0
-  #isFinished = false
 
-  /** `position` gives undefined while this member may not commit. */
-  constructor(
-    context: StartContext,
-    queue: MessageQueue,
-    position: () => number | undefined,
-    findReset: (acknowledged: number) => Effect.Effect<void, SaveError>,
-  ) {
-    const { background, problems } = context.member
-    this.#context = context
-    this.#position = position
-    this.advancedAt = background.epochMillis()
-    this.#savedAt = background.now()
-    this.#failing = problems.failing("save its offsets for", queue.brokerName)
-    this.#alarm = background.alarm(() => this.flush())
-    const lookFirst = Effect.suspend(() => {
-      const isChanging = position() !== undefined && position() !== this.#saved
-      const mustLook = isChanging && this.#isCertain && !this.#isUrgent
-      this.#isUrgent = false
-      return mustLook && this.#acknowledged !== undefined ? findReset(this.#acknowledged) : Effect.void
-    })
-    this.#save = Semaphore.makeUnsafe(1).withPermit(
-      Effect.flatMap(lookFirst, () => {
-        const offset = position()
-        if (offset === undefined || offset === this.#saved) return Effect.void
-        if (this.#saved !== undefined) this.advancedAt = background.epochMillis()
-        // A save that fails may still have been applied.
-        this.#saved = undefined
-        this.#isCertain = false
-        return Effect.map(context.store.save(queue, offset), () => {
-          this.#isCertain = true
-          this.#saved = this.#acknowledged = offset
-          this.#savedAt = background.now()
-        })
-      }),
-    )
+  constructor(owner: Owner, failures: FailureCount, broker: BrokerCommits) {
+    this.owner = owner
+    this.failures = failures
+    this.#broker = broker
+    this.committedAt = broker.background.now()
+    this.advancedAt = broker.background.epochMillis()
   }
 
-  /** Starts from what the store is known to hold. A start that it does not hold is saved at once. */
-  begin(stored: number | undefined): void {
-    this.#saved = this.#acknowledged = stored
-    this.#isCertain = true
-    this.flush()
+  #commitIn(millis: number): void {
+    this.dueAt = Math.min(this.dueAt, this.#broker.background.now() + millis)
+    this.#broker.waiting.add(this)
+    this.#broker.wakeup.ringAt(this.dueAt)
   }
 
-  /** The position may have changed. */
-  touch(): void {
-    if (this.#isDue || this.#isFinished) return
-    this.#isDue = true
-    this.#alarm.setFor(this.#context.member.background.now() + commitMillis)
+  /** A start that the store does not hold is committed at once. */
+  begin(start: number, source: "stored" | "chosen" | "reset"): void {
+    this.stored = source === "stored" ? start : undefined
+    // The next owner would choose the same start, so only a reset is lost if it is not committed.
+    this.acknowledged = source === "reset" ? undefined : start
+    if (source !== "stored") this.#commitIn(0)
   }
 
-  /** Nothing is left to do. A quiet queue saves at once, so that its lag reads 0; a busy one waits for its second. */
-  caughtUp(): void {
-    const now = this.#context.member.background.now()
-    if (this.#earlyDebtUntil - now >= earlySaves * commitMillis) return this.touch()
-    this.#earlyDebtUntil = Math.max(this.#earlyDebtUntil, now) + commitMillis
-    this.flush()
+  /** The position may have changed. A quiet queue that has caught up commits at once, so that its lag reads 0. */
+  changed(isCaughtUp: boolean = false): void {
+    const now = isCaughtUp ? this.#broker.background.now() : 0
+    if (isCaughtUp && this.#earlyDebtUntil - now < earlyCommits * commitMillis) {
+      this.#earlyDebtUntil = Math.max(this.#earlyDebtUntil, now) + commitMillis
+      this.#commitIn(0)
+    } else if (this.dueAt === Infinity) this.#commitIn(commitMillis)
   }
 
-  /** Saves again, even if nothing has changed here. */
-  refresh(isCertain: boolean = false): void {
-    this.#isCertain &&= isCertain
-    this.#saved = undefined
-    this.touch()
+  /** The broker may have restarted and lost its last offsets. */
+  doubt(): void {
+    this.stored = undefined
+    this.changed()
   }
 
+  /** While idle, this repairs an offset that a former owner's last commit overwrote. */
   refreshIfOld(): void {
-    if (this.#context.member.background.now() - this.#savedAt >= refreshMillis) this.refresh(true)
+    if (this.#broker.background.now() - this.committedAt < refreshMillis) return
+    this.reason = "refresh"
+    this.changed()
   }
 
   /** Another member is about to read it. */
-  flushNow(): void {
-    this.#isUrgent = true
-    this.flush()
-  }
-
   flush(): void {
-    this.#isDue = false
-    if (this.#isFinished) return
-    this.#savesAgain = this.#isSaving
-    if (this.#isSaving) return
-    this.#isSaving = true
-    this.#context.member.background.fork(
-      Effect.map(Effect.result(this.#save), (result) => {
-        this.#isSaving = false
-        if (this.#isFinished) return
-        if (Result.isFailure(result)) {
-          this.#failing.failed(result.failure)
-          return this.touch()
-        }
-        this.#failing.succeeded()
-        if (this.#savesAgain) this.flush()
-      }),
-    )
-  }
-
-  /** The last save, and whether it succeeded. After a second try it goes on trying until `giveUp` ends. */
-  finish(giveUp: Effect.Effect<void>, label: string): Effect.Effect<boolean> {
-    const { group } = this.#context.member.settings
-    this.#isFinished = true
-    this.#alarm.cancel()
-    this.#failing.drop()
-    const persist = Effect.as(Effect.eventually(Effect.delay(this.#save, commitMillis)), true)
-    return Effect.retry(this.#save, { times: 1 }).pipe(
-      Effect.as(true),
-      Effect.catch(({ message }) =>
-        this.#position() === this.#acknowledged
-          ? Effect.succeed(true)
-          : Effect.tap(Effect.raceFirst(Effect.as(giveUp, false), persist), (isSaved) =>
-              isSaved
-                ? Effect.void
-                : Effect.logWarning(
-                    `Group ${group} could not save its last offset in ${label}, so messages may come again. ${message}`,
-                  ),
-            ),
-      ),
-    )
+    this.reason = "handOver"
+    this.#commitIn(0)
   }
 }
+
+/** Commits each queue's position within a second of each change, with one loop for each broker. */
+export const make = Effect.gen(function* () {
+  const { background, makeLoops } = yield* Supervisor
+  const failures = yield* Failures.key
+  const store = yield* OffsetStore
+  const loops = yield* makeLoops("the commit loop")
+  const brokers = new Map<string, BrokerCommits>()
+
+  const save = Effect.fnUntraced(function* (offset: QueueOffset): Effect.fn.Return<void, SaveError> {
+    const { owner, reason, stored: expected } = offset
+    const isNeeded = (): boolean =>
+      owner.position() !== undefined && (reason === "refresh" || owner.position() !== offset.stored)
+    offset.reason = "change"
+    if (isNeeded() && expected !== undefined && reason !== "handOver" && owner.canMissReset()) {
+      const found = yield* store.load(owner.queue)
+      if (found !== undefined && found !== expected && offset.stored === expected) owner.onMoved(found)
+    }
+    const position = owner.position()
+    if (position === undefined || !isNeeded()) return
+    if (position !== offset.acknowledged) offset.advancedAt = background.epochMillis()
+    offset.stored = undefined
+    yield* store.save(owner.queue, position)
+    offset.stored = offset.acknowledged = position
+    offset.committedAt = background.now()
+  })
+
+  /** Commits now, and succeeds with the failure if there is one. */
+  const commit = (offset: QueueOffset): Effect.Effect<Result.Result<void, SaveError | undefined>> =>
+    offset.failures.attempt(offset.turn.withPermit(save(offset)))
+
+  const commitDue = Effect.fnUntraced(function* ({ waiting, wakeup }: BrokerCommits) {
+    yield* wakeup.wait()
+    const due = [...waiting].filter(({ dueAt }) => dueAt <= background.now())
+    for (const offset of due) {
+      waiting.delete(offset)
+      offset.dueAt = Infinity
+    }
+    const results = yield* Effect.forEach(due, commit, { concurrency: "unbounded" })
+    for (const [index, offset] of due.entries()) {
+      if (offset.owner.position() === undefined) offset.failures.drop()
+      else if (results[index]?._tag === "Failure") offset.changed()
+    }
+    for (const { dueAt } of waiting) wakeup.ringAt(dueAt)
+  })
+
+  const brokerOf = (brokerName: string): BrokerCommits => {
+    const known = brokers.get(brokerName)
+    if (known !== undefined) return known
+    const broker = { background, waiting: new Set<QueueOffset>(), wakeup: new Wakeup(background) }
+    brokers.set(brokerName, broker)
+    loops.run(brokerName, Effect.forever(commitDue(broker), { disableYield: true }))
+    return broker
+  }
+
+  return {
+    offsetOf: (owner: Owner): QueueOffset => {
+      const { brokerName } = owner.queue
+      return new QueueOffset(owner, failures.count("save its offsets for", brokerName), brokerOf(brokerName))
+    },
+    /** The last commit of a queue. After a second try it goes on until `giveUp` ends, and then fails with the reason. */
+    commitLast: Effect.fnUntraced(function* (offset: QueueOffset, giveUp: Effect.Effect<void>) {
+      // Its caller warns of the failure, so Health does not.
+      const once = Effect.andThen(
+        Effect.sync(() => offset.failures.drop()),
+        commit(offset),
+      )
+      const result = yield* Effect.repeat(once, { while: Result.isFailure, times: 1 })
+      if (Result.isSuccess(result) || offset.owner.position() === offset.acknowledged) return
+      const keepTrying = Effect.repeat(Effect.delay(once, commitMillis), { until: Result.isSuccess })
+      yield* Effect.raceFirst(Effect.andThen(giveUp, Effect.fail(result.failure)), keepTrying)
+    }),
+  }
+})

@@ -3,28 +3,47 @@ import type * as Fiber from "effect/Fiber"
 import * as Latch from "effect/Latch"
 import type { Origin } from "../../protocol/Received.ts"
 import type { StoredMessage } from "../../protocol/StoredMessage.ts"
+import type { Background } from "../../runtime/background.ts"
 import type { CheckedSubscription } from "../group/subscriptions.ts"
+import { type ByteBudget, sizeOf } from "../handling/byteBudget.ts"
+import type { Delivery, Job, JobQueue, Outcome } from "../handling/delivery.ts"
 import type { Failure } from "../handling/failure.ts"
-import type { Delivery, Job, JobQueue, Member, Outcome } from "../handling/delivery.ts"
+import type { Runner } from "../handling/runner.ts"
+import type { Retries } from "./retries.ts"
 
-/** What a processQueue needs from the queue that it belongs to. */
-export interface ProcessQueueOwner {
+/** What the process queues of one consumer share. */
+export interface Shared {
+  readonly ordered: boolean
+  readonly background: Background
+  readonly budget: ByteBudget
+  readonly runner: Runner
+  /** How many bytes may wait in one queue, so that a stalled one leaves room for the others. */
+  readonly share: () => number
+}
+
+/** What a process queue needs to know of its own queue. */
+export interface Owner {
   readonly origin: Origin
-  readonly subscriptionOf: (stored: StoredMessage) => CheckedSubscription | undefined
+  /** How many messages may wait for a handler before pulling pauses. */
+  readonly prefetch: number
+  subscriptionOf(stored: StoredMessage): CheckedSubscription | undefined
+  makeRetries(): Retries
+  attemptOf(stored: StoredMessage): number
   /** False while an ordered queue's lock is in doubt. */
-  readonly mayRun: () => boolean
-  /** Deals with a failure. It gives undefined once the broker has the message back, or else when to run it here again. */
-  readonly dispose: (delivery: Delivery, failure: Failure) => Effect.Effect<number | undefined>
-  readonly onFinished: (delivery: Delivery) => void
-  readonly onTaken: () => void
+  mayRun(): boolean
+  /** The offset to commit may have changed. */
+  onProgress(isCaughtUp: boolean): void
 }
 
 class Entry implements Delivery {
   readonly processQueue: ProcessQueue
-  readonly stored: StoredMessage
   readonly size: number
+  stored: StoredMessage
   attempt: number
+  hasWaited = false
   isRunning = false
+  /** While it waits for its retry time. */
+  timer: Fiber.Fiber<void> | undefined = undefined
   previous: Entry | undefined = undefined
   next: Entry | undefined = undefined
 
@@ -45,60 +64,111 @@ class Entry implements Delivery {
  * sent back, so the head is always an offset that is safe to commit. Each step takes constant time.
  */
 export class ProcessQueue implements JobQueue {
-  /** Where to pull next. */
+  /** Where to pull next, and the queue's end at the last pull. */
   next: number
+  max: number = 0
   count: number = 0
   bytes: number = 0
-  /** Those of `count` and `bytes` that are in a handler. */
-  runningCount: number = 0
-  runningBytes: number = 0
-  readonly #member: Member
-  readonly #owner: ProcessQueueOwner
+  /** The size of the last message that was pulled. */
+  lastSize: number = 1024
+  lastStoredAt: number | undefined = undefined
+  readonly #shared: Shared
+  readonly #owner: Owner
   /** Those that were taken before and are due again. */
   readonly #again = new Set<Entry>()
-  readonly #timers = new Set<Fiber.Fiber<void>>()
-  readonly #idle = Latch.makeUnsafe(false)
+  // These three are made when first needed, since most queues of a large consumer are idle.
+  #room: Latch.Latch | undefined
+  #idle: Latch.Latch | undefined
+  #retries: Retries | undefined
   #head: Entry | undefined
   #tail: Entry | undefined
   /** The first that was never taken. */
   #cursor: Entry | undefined
-  #disposing = 0
-  #stopped = false
-  #dropped = false
+  /** How many are in a handler, on their way back to the broker, and waiting for their retry time. */
+  #running = 0
+  #sendingBack = 0
+  #delayed = 0
+  #runningBytes = 0
+  #state: "open" | "stopped" | "dropped" = "open"
 
-  constructor(member: Member, owner: ProcessQueueOwner, start: number) {
-    this.#member = member
+  constructor(shared: Shared, owner: Owner, start: number) {
+    this.#shared = shared
     this.#owner = owner
     this.next = start
   }
 
-  /** How many wait for a handler, or for the broker to take them back. Those that wait for their retry time do not. */
-  get waitingCount(): number {
-    return this.count - this.runningCount - this.#timers.size
+  /** The offset to commit. Undefined once it is dropped. */
+  get position(): number | undefined {
+    return this.#state === "dropped" ? undefined : (this.#head?.stored.queueOffset ?? this.next)
   }
 
-  /** The offset to commit. */
-  get position(): number {
-    return this.#head === undefined ? this.next : this.#head.stored.queueOffset
+  /** Waits until it is time to pull. */
+  awaitRoom(): Effect.Effect<void> {
+    if (this.#hasRoom()) return Effect.void
+    this.#room ??= Latch.makeUnsafe()
+    this.#room.closeUnsafe()
+    return this.#room.await
   }
 
-  /** Its size is taken from the budget already. */
-  add(stored: StoredMessage, size: number, attempt: number): void {
-    const entry = new Entry(this, stored, size, attempt)
+  /**
+   * Keeps as many pulled messages as there is room for. The rest will be pulled again. The first gets in if it fits in
+   * `reserved` bytes of the budget. Returns false if it was the budget that had no room.
+   */
+  add(messages: ReadonlyArray<StoredMessage>, next: number, max: number, reserved: number): boolean {
+    if (this.#state === "dropped") return true
+    const { budget, runner } = this.#shared
+    const before = this.next
+    let hasBudget = true
+    this.next = next
+    this.max = max
+    for (const stored of messages) {
+      const size = (this.lastSize = sizeOf(stored))
+      const isInShare = this.#isInShare(size)
+      if (isInShare && size <= reserved && stored === messages[0]) budget.force(size)
+      else if (!isInShare || !(hasBudget = budget.tryTake(size))) {
+        this.next = stored.queueOffset
+        break
+      }
+      this.#append(new Entry(this, stored, size, this.#owner.attemptOf(stored)))
+    }
+    if (this.next !== before) this.#owner.onProgress(this.count === 0 && this.next >= max)
+    if (this.count > 0) runner.offer(this)
+    return hasBudget
+  }
+
+  #append(entry: Entry): void {
     entry.previous = this.#tail
     if (this.#tail === undefined) this.#head = entry
     else this.#tail.next = entry
     this.#tail = entry
     this.#cursor ??= entry
     this.count++
-    this.bytes += size
+    this.bytes += entry.size
+    this.lastStoredAt = entry.stored.storeTimestamp
+  }
+
+  /** Whether this many more bytes may wait here. One message always may. */
+  #isInShare(size: number): boolean {
+    return this.count === this.#running || this.bytes - this.#runningBytes + size <= this.#shared.share()
+  }
+
+  // A pull brings up to half a share. Messages that wait for their retry time must not stop the others.
+  #hasRoom(): boolean {
+    const waiting = this.count - this.#running - this.#delayed
+    const wanted = waiting === 0 ? this.lastSize : Math.max(this.lastSize, this.#shared.share() / 2)
+    return waiting < this.#owner.prefetch && this.#isInShare(wanted)
+  }
+
+  #notifyWaiters(): void {
+    if (this.#state !== "open") {
+      if (this.#running + this.#sendingBack === 0) this.#idle?.openUnsafe()
+    } else if (this.#room?.isOpen() === false && this.#hasRoom()) this.#room.openUnsafe()
   }
 
   take(): Job | undefined {
-    if (this.#stopped) return undefined
-    const { ordered } = this.#member.settings
-    if (ordered) {
-      if (this.runningCount + this.#disposing + this.#timers.size > 0 || !this.#owner.mayRun()) return undefined
+    if (this.#state !== "open") return undefined
+    if (this.#shared.ordered) {
+      if (this.#running + this.#sendingBack + this.#delayed > 0 || !this.#owner.mayRun()) return undefined
       this.#again.clear()
       this.#cursor = this.#head
     }
@@ -111,7 +181,7 @@ export class ProcessQueue implements JobQueue {
       if (entry === undefined || this.#owner.subscriptionOf(entry.stored) !== subscription) break
       deliveries.push(this.#start(entry))
     }
-    this.#owner.onTaken()
+    this.#notifyWaiters()
     return { subscription, origin: this.#owner.origin, deliveries }
   }
 
@@ -123,20 +193,20 @@ export class ProcessQueue implements JobQueue {
     if (entry === this.#cursor) this.#cursor = entry.next
     else this.#again.delete(entry)
     entry.isRunning = true
-    this.runningCount++
-    this.runningBytes += entry.size
+    this.#running++
+    this.#runningBytes += entry.size
     return entry
   }
 
   settle(entry: Entry, outcome: Outcome): void {
     entry.isRunning = false
-    this.runningCount--
-    this.runningBytes -= entry.size
-    if (this.#dropped) this.#member.budget.release(entry.size)
+    this.#running--
+    this.#runningBytes -= entry.size
+    if (this.#state === "dropped") this.#shared.budget.release(entry.size)
     else if (outcome === "handled") this.#finish(entry)
     else if (outcome === "returned") this.#requeue(entry)
-    else this.#dispose(entry, outcome)
-    this.#checkIdle()
+    else this.#fail(entry, outcome)
+    this.#notifyWaiters()
   }
 
   #finish(entry: Entry): void {
@@ -148,65 +218,66 @@ export class ProcessQueue implements JobQueue {
     entry.previous = entry.next = undefined
     this.count--
     this.bytes -= entry.size
-    this.#member.budget.release(entry.size)
-    this.#owner.onFinished(entry)
-    if (this.#member.settings.ordered) this.#member.handlers.offer(this)
+    this.#shared.budget.release(entry.size)
+    this.#owner.onProgress(this.count === 0 && this.next >= this.max)
+    this.#retries?.finished(entry)
+    if (this.#shared.ordered) this.#shared.runner.offer(this)
   }
 
   #requeue(entry: Entry): void {
     this.#again.add(entry)
-    this.#member.handlers.offer(this)
+    this.#shared.runner.offer(this)
   }
 
-  #dispose(entry: Entry, failure: Failure): void {
-    this.#disposing++
-    this.#member.background.fork(
-      Effect.map(this.#owner.dispose(entry, failure), (retryIn) => {
-        this.#disposing--
-        if (this.#dropped) return this.#checkIdle()
-        if (retryIn === undefined) this.#finish(entry)
-        else this.#rest(entry, retryIn)
-        this.#checkIdle()
+  #fail(entry: Entry, failure: Failure): void {
+    this.#sendingBack++
+    this.#shared.background.fork(
+      Effect.map((this.#retries ??= this.#owner.makeRetries()).failed(entry, failure), (retryIn) => {
+        this.#sendingBack--
+        if (this.#state !== "dropped") {
+          if (retryIn === undefined) this.#finish(entry)
+          else this.#retryLater(entry, retryIn, failure)
+        }
+        this.#notifyWaiters()
       }),
     )
   }
 
-  #rest(entry: Entry, millis: number): void {
-    entry.attempt++
-    const timer: Fiber.Fiber<void> = this.#member.background.fork(
+  #retryLater(entry: Entry, millis: number, { isOnlyWaiting }: Failure): void {
+    if (isOnlyWaiting) entry.hasWaited = true
+    else entry.attempt++
+    this.#delayed++
+    entry.timer = this.#shared.background.fork(
       Effect.map(Effect.sleep(Math.max(millis, 1)), () => {
-        this.#timers.delete(timer)
+        entry.timer = undefined
+        this.#delayed--
         this.#requeue(entry)
       }),
     )
-    this.#timers.add(timer)
-    this.#owner.onTaken()
   }
 
-  #checkIdle(): void {
-    if (this.#stopped && this.runningCount + this.#disposing === 0) this.#idle.openUnsafe()
-  }
-
-  /** Gives out no more, and ends once no handler is running and no message is on its way back to the broker. */
+  /** Starts no more handlers. The result waits until none is running and no message is on its way to the broker. */
   stop(): Effect.Effect<void> {
-    this.#stopped = true
-    this.#checkIdle()
+    if (this.#state === "open") this.#state = "stopped"
+    this.#idle ??= Latch.makeUnsafe()
+    this.#notifyWaiters()
     return this.#idle.await
   }
 
-  /** Forgets every message. What ends after this changes nothing, and `position` must not be used again. */
+  /** Forgets every message. Pulls and handlers that end after this change nothing. */
   drop(): void {
-    if (this.#dropped) return
-    this.#dropped = this.#stopped = true
-    for (const timer of this.#timers) timer.interruptUnsafe()
+    this.#state = "dropped"
+    this.#retries?.close()
     this.#again.clear()
+    let entry = this.#head
+    this.#head = this.#tail = this.#cursor = undefined
     // Unlinked, so that one running message does not keep the others in memory.
-    for (let entry = this.#head; entry !== undefined;) {
+    while (entry !== undefined) {
       const { next }: Entry = entry
       entry.previous = entry.next = undefined
-      if (!entry.isRunning) this.#member.budget.release(entry.size)
+      entry.timer?.interruptUnsafe()
+      if (!entry.isRunning) this.#shared.budget.release(entry.size)
       entry = next
     }
-    this.#head = this.#tail = this.#cursor = undefined
   }
 }

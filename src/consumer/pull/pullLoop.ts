@@ -1,222 +1,99 @@
 import * as Effect from "effect/Effect"
-import * as Latch from "effect/Latch"
-import type { OffsetError } from "../../cluster/offsets.ts"
+import * as Result from "effect/Result"
+import * as Offsets from "../../cluster/offsets.ts"
 import type { MessageQueue } from "../../model/Message.ts"
-import { Property } from "../../protocol/Properties.ts"
-import type { Origin } from "../../protocol/Received.ts"
-import { propertyOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
-import type { CheckedSubscription } from "../group/subscriptions.ts"
-import { sizeOf } from "../handling/byteBudget.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import { everything } from "../filter.ts"
-import type { Failing } from "../group/problems.ts"
-import type { Delivery } from "../handling/delivery.ts"
-import { ProcessQueue, type ProcessQueueOwner } from "./processQueue.ts"
-import type { Committer } from "./commits.ts"
-import { isFailureTopic, labelOf, type QueueContext } from "./context.ts"
-import type { Pulled } from "./pullRequest.ts"
-import * as Retries from "./retries.ts"
+import type { FailureCount } from "../group/failures.ts"
+import { Member } from "../group/member.ts"
+import { ByteBudget } from "../handling/byteBudget.ts"
+import type { QueueOffset } from "./commits.ts"
+import type { ProcessQueue } from "./processQueue.ts"
+import * as PullRequest from "./pullRequest.ts"
 
-/** What outlasts one reading of a queue. */
-export interface Tenure {
+/** The queue that is pulled. */
+export interface Owner {
   readonly queue: MessageQueue
-  readonly committer: Committer
-  readonly failing: Failing
-  readonly mayRun: () => boolean
+  readonly offset: QueueOffset
+  readonly pullFailures: FailureCount
+  onPulled(pulled: PullRequest.Pulled): void
 }
 
-// Enough to keep handlers busy during a pull. More would only cost memory.
-const prefetchCount = 128
-const pullCount = 256
-// An idle queue first looks at its stored offset after one long poll.
-const lateCommitMillis = 30_000
+const maxPullCount = 256
 
-/** An unbroken run through one queue, from one offset on. A reset, or a lost lock, ends it and begins another. */
-export class PullLoop implements ProcessQueueOwner {
-  readonly processQueue: ProcessQueue
-  readonly origin: Origin
-  readonly mayRun: ProcessQueueOwner["mayRun"]
-  readonly dispose: ProcessQueueOwner["dispose"]
-  /** The queue's end at the last pull, and that pull's time in epoch milliseconds. */
-  max: number = 0
-  pulledAt: number = 0
-  resetsInBroker: boolean = false
-  readonly #start: number
-  readonly #startedAt: number
-  #firstMax: number | undefined
-  readonly #context: QueueContext
-  readonly #tenure: Tenure
-  /** Undefined for the group's retry topic, whose messages each name their own. */
-  readonly #subscription: CheckedSubscription | undefined
-  readonly #retries: Retries.Retries
-  readonly #prefetch: number
-  readonly #room = Latch.makeUnsafe(true)
-  /** Bytes that are taken from the budget for a message that did not fit, and is pulled again. */
-  #credit = 0
-  #lastSize = 1024
-  #lastStoredAt: number | undefined
-  #isOver = false
+/**
+ * Makes the loop that keeps a process queue filled. The loop succeeds when the broker names another offset to start
+ * again from. `share` is how many bytes may wait in one queue.
+ */
+export const make = Effect.fnUntraced(function* (share: () => number) {
+  const { labelOf, settings, subscriptions, wireGroup } = yield* Member
+  const budget = yield* ByteBudget.key
+  const offsets = yield* Offsets.makeAs(wireGroup)
+  const makePuller = yield* PullRequest.make((yield* Supervisor).background)
 
-  constructor(context: QueueContext, tenure: Tenure, start: number) {
-    this.#context = context
-    this.#start = start
-    this.#startedAt = context.member.background.now()
-    this.#tenure = tenure
-    this.#subscription = context.member.subscriptions.get(tenure.queue.topic)
-    this.#retries = Retries.make(context, tenure.queue)
-    this.#prefetch = Math.max(prefetchCount, 2 * (this.#subscription?.batchSize ?? 1))
-    this.origin = { brokerName: tenure.queue.brokerName, unwrap: context.unwrap }
-    this.mayRun = tenure.mayRun
-    this.dispose = this.#retries.dispose
-    this.processQueue = new ProcessQueue(context.member, this, start)
-  }
-
-  /** Keeps the processQueue filled. It ends when the broker names another offset to start again from, and gives that. */
-  run(): Effect.Effect<number | undefined> {
-    const { makePuller, member, share } = this.#context
-    const { committer, failing, queue } = this.#tenure
-    const pull = makePuller(queue, member.wireGroup, this.#subscription?.filter ?? everything)
-    const onFailure = (error: OffsetError): Effect.Effect<undefined> => {
-      this.#refund()
-      // The broker may have restarted and lost its last offsets.
-      committer.refresh()
-      return Effect.as(Effect.sleep(failing.failed(error)), undefined)
-    }
-    // The messages stay out of the generator, whose variables would keep them in memory until the next reply.
-    const outcomes = { onFailure, onSuccess: (pulled: Pulled) => this.#receive(pulled) }
-    return Effect.gen({ self: this }, function* () {
-      while (!this.#isOver) {
-        if (!this.#hasRoom()) {
-          this.#room.closeUnsafe()
-          yield* this.#room.await
-        }
-        const count = this.#credit > 0 ? 1 : Math.max(1, Math.min(pullCount, Math.floor(share() / 2 / this.#lastSize)))
-        const movedTo = yield* Effect.matchEffect(pull(this.processQueue.next, count), outcomes)
-        if (movedTo !== undefined) return movedTo
-      }
-      return undefined
-    }).pipe(Effect.ensuring(Effect.sync(() => this.#refund())))
-  }
-
-  /** Gives the offset to start again from, if the broker names one. */
-  #receive(pulled: Pulled): Effect.Effect<number | undefined> {
-    if (this.#isOver) return Effect.undefined
-    const { moved, next } = pulled
-    this.#tenure.failing.succeeded()
-    this.resetsInBroker = pulled.resetsInBroker
-    this.#firstMax ??= pulled.max
-    if (moved === "reset" || moved === "elsewhere") return Effect.succeed(next)
-    if (moved === "pastEnd") return this.#stepBack(next)
-    if (moved === "expired") {
-      const warning = this.#warn(`the broker has deleted the messages before ${next} as too old`)
-      this.#admit(pulled)
-      return Effect.as(warning, undefined)
-    }
-    if (this.#admit(pulled)) return Effect.undefined
-    const { budget } = this.#context.member
-    return Effect.as(
-      budget.take(this.#lastSize, () => (this.#credit = this.#lastSize)),
-      undefined,
-    )
-  }
-
-  /** Keeps as many as there is room for; the rest are pulled again. False if it was the budget that had none. */
-  #admit({ max, messages, next }: Pulled): boolean {
-    const { background, budget, handlers } = this.#context.member
-    const { processQueue } = this
-    const countsAfresh = isFailureTopic(this.#context, this.#tenure.queue)
-    const before = processQueue.next
-    let hasBudget = true
-    processQueue.next = next
-    for (const stored of messages) {
-      const size = (this.#lastSize = sizeOf(stored))
-      const isInShare = this.#isInShare(size)
-      if (isInShare && size <= this.#credit) {
-        budget.force(size)
-        this.#refund()
-      } else if (!isInShare || !(hasBudget = budget.tryTake(size))) {
-        processQueue.next = stored.queueOffset
-        break
-      }
-      processQueue.add(stored, size, countsAfresh ? 1 : stored.reconsumeTimes + 1)
-      this.#lastStoredAt = stored.storeTimestamp
-    }
-    this.max = max
-    this.pulledAt = background.epochMillis()
-    // While idle, this repairs an offset that a former owner's last commit overwrote.
-    if (processQueue.next === before) this.#tenure.committer.refreshIfOld()
-    else this.#noteProgress()
-    if (processQueue.count > 0) handlers.offer(processQueue)
-    this.#refund()
-    return hasBudget
-  }
-
-  #refund(): void {
-    const unused = this.#credit
-    this.#credit = 0
-    this.#context.member.budget.release(unused)
-  }
+  const warn = (queue: MessageQueue, offset: number, fact: string): Effect.Effect<void> =>
+    Effect.logWarning(`Group ${settings.group} was at offset ${offset} of ${labelOf(queue)}, but ${fact}.`)
 
   // The broker lost the end of its log, and newer messages may have taken those offsets.
-  #stepBack(end: number): Effect.Effect<number> {
-    const { offsets } = this.#context
-    const { failing, queue } = this.#tenure
-    const seen = this.#lastStoredAt
-    return (seen === undefined ? Effect.succeed(end) : failing.persist(offsets.at(queue, seen + 1))).pipe(
-      Effect.map((unseen) => Math.min(end, unseen, this.processQueue.position)),
-      Effect.tap((offset) => this.#warn(`the queue ends at ${end}. It goes on from ${offset}`)),
-    )
-  }
+  const stepBack = Effect.fnUntraced(function* (
+    { pullFailures, queue }: Owner,
+    processQueue: ProcessQueue,
+    end: number,
+  ) {
+    const seen = processQueue.lastStoredAt
+    const unseen = seen === undefined ? end : yield* pullFailures.retry(offsets.at(queue, seen + 1))
+    const offset = Math.min(end, unseen, processQueue.position ?? end)
+    yield* warn(queue, processQueue.next, `the queue ends at ${end}. It goes on from ${offset}`)
+    return offset
+  })
 
-  #warn(fact: string): Effect.Effect<void> {
-    const label = labelOf(this.#context, this.#tenure.queue)
-    return Effect.logWarning(
-      `Group ${this.#context.member.settings.group} was at offset ${this.processQueue.next} of ${label}, but ${fact}.`,
-    )
-  }
+  return (owner: Owner, processQueue: ProcessQueue): Effect.Effect<number> => {
+    const { offset, pullFailures, queue } = owner
+    const puller = makePuller(queue, wireGroup, subscriptions.get(queue.topic)?.filter ?? everything)
+    // Bytes that are taken from the budget for a message that did not fit, and is pulled again.
+    let reserved = 0
 
-  /** Whether this many more bytes may wait here. One message always may. */
-  #isInShare(size: number): boolean {
-    const { bytes, count, runningBytes, runningCount } = this.processQueue
-    return count === runningCount || bytes - runningBytes + size <= this.#context.share()
-  }
+    const refund = (): void => {
+      const bytes = reserved
+      reserved = 0
+      budget.release(bytes)
+    }
 
-  /** Whether to pull, which brings up to half a share. With nothing else to do, room for one message is enough. */
-  #hasRoom(): boolean {
-    const { waitingCount } = this.processQueue
-    const wanted = waitingCount === 0 ? this.#lastSize : Math.max(this.#lastSize, this.#context.share() / 2)
-    return waitingCount < this.#prefetch && this.#isInShare(wanted)
-  }
+    /** Succeeds with the offset to start again from, if the broker names one. */
+    const receive = (result: Result.Result<PullRequest.Pulled, unknown>): Effect.Effect<number | void> => {
+      if (Result.isFailure(result)) {
+        refund()
+        offset.doubt()
+        return Effect.sleep(pullFailures.pause)
+      }
+      const { max, messages, moved, next } = result.success
+      const before = processQueue.next
+      owner.onPulled(result.success)
+      if (moved === "reset" || moved === "elsewhere") return Effect.succeed(next)
+      if (moved === "pastEnd") return stepBack(owner, processQueue, next)
+      const hasBudget = processQueue.add(messages, next, max, reserved)
+      refund()
+      if (processQueue.next === before) offset.refreshIfOld()
+      if (moved === "expired")
+        return warn(queue, before, `the broker has deleted the messages before ${next} as too old`)
+      const { lastSize } = processQueue
+      return hasBudget ? Effect.void : budget.take(lastSize, () => (reserved = lastSize))
+    }
 
-  #noteProgress(): void {
-    if (this.processQueue.count === 0 && this.processQueue.next >= this.max) this.#tenure.committer.caughtUp()
-    else this.#tenure.committer.touch()
-  }
+    const pull = (): Effect.Effect<number | void> => {
+      const count = Math.max(
+        1,
+        Math.min(reserved > 0 ? 1 : maxPullCount, Math.floor(share() / 2 / processQueue.lastSize)),
+      )
+      return Effect.flatMap(pullFailures.attempt(puller.pull(processQueue.next, count)), receive)
+    }
 
-  /** Whether this offset can be the late commit of the queue's former owner, who had only what was there when we began. */
-  mayBeFormerOwners(offset: number): boolean {
-    const isRecent = this.#context.member.background.now() - this.#startedAt < lateCommitMillis
-    return isRecent && offset > this.#start && offset <= (this.#firstMax ?? Infinity)
-  }
+    // Not a generator, whose variables would keep the last messages in memory until the next reply.
+    const loop = (movedTo: number | void): Effect.Effect<number> =>
+      typeof movedTo === "number"
+        ? Effect.succeed(movedTo)
+        : Effect.flatMap(Effect.flatMap(processQueue.awaitRoom(), pull), loop)
 
-  onTaken(): void {
-    if (!this.#room.isOpen() && this.#hasRoom()) this.#room.openUnsafe()
+    return Effect.ensuring(Effect.suspend(loop), Effect.sync(refund))
   }
-
-  onFinished(delivery: Delivery): void {
-    this.#noteProgress()
-    this.#retries.finished(delivery)
-    this.onTaken()
-  }
-
-  subscriptionOf(stored: StoredMessage): CheckedSubscription | undefined {
-    const { member, wrap } = this.#context
-    return this.#subscription ?? member.subscriptions.get(wrap(propertyOf(stored, Property.RetryTopic) ?? ""))
-  }
-
-  /** Forgets what was pulled. Replies and handlers that end after this change nothing. */
-  end(): void {
-    this.#isOver = true
-    this.#retries.close()
-    this.processQueue.drop()
-  }
-}
+})

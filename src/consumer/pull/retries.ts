@@ -1,69 +1,97 @@
 import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
+import * as Offsets from "../../cluster/offsets.ts"
 import type { MessageQueue } from "../../model/Message.ts"
-import type { Failure } from "../handling/failure.ts"
+import { isWhole, type Origin } from "../../protocol/Received.ts"
+import type { StoredMessage } from "../../protocol/StoredMessage.ts"
+import type { Flag } from "../../runtime/problems.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
+import { Failures } from "../group/failures.ts"
+import { Member } from "../group/member.ts"
 import type { Delivery } from "../handling/delivery.ts"
-import { isFailureTopic, labelOf, type QueueContext } from "./context.ts"
+import type { Failure } from "../handling/failure.ts"
+import { Processor } from "../handling/processor.ts"
+import * as SendBack from "../handling/sendBack.ts"
 
 /** What becomes of one queue's failed messages. */
 export interface Retries {
-  /** Gives undefined once the broker has the message back, or else when to run it here again. */
-  readonly dispose: (delivery: Delivery, failure: Failure) => Effect.Effect<number | undefined>
+  /** Succeeds with undefined once the broker has the message back, or else with how soon to run it here again. */
+  readonly failed: (delivery: Restorable, failure: Failure) => Effect.Effect<number | undefined>
   readonly finished: (delivery: Delivery) => void
   /** The queue is no longer ours, so nothing that ends later is a problem. */
   readonly close: () => void
 }
 
+type Restorable = Omit<Delivery, "stored"> & { stored: StoredMessage }
+
 const attemptsToReport = 5
 
 const inPlaceDelay = (attempt: number): number => Math.min(1000 * 2 ** (attempt - 1), 30_000)
 
-export const make = (context: QueueContext, queue: MessageQueue): Retries => {
-  const { member, sendBack, unwrap } = context
-  const { delivery: mode, group, ordered } = member.settings
-  const label = labelOf(context, queue)
-  const sendingBack = member.problems.failing("send failed messages back to", queue.brokerName)
-  const blocked = member.problems.flag("HandlerStuck", `group ${group} on ${label}`)
-  const isInPlace = ordered || mode === "broadcast" || isFailureTopic(context, queue)
-  // The last message that had to stay here. Once it is finished, the flags have no cause.
-  let kept: Delivery | undefined
-  let isOpen = true
+/** Makes the Retries of each queue. With `isInPlace`, only dead letters go back to the broker. */
+export const make = Effect.gen(function* () {
+  const { labelOf, settings, wireGroup } = yield* Member
+  const { background, problems } = yield* Supervisor
+  const { deadLettered } = yield* Processor
+  const failures = yield* Failures.key
+  const offsets = yield* Offsets.makeAs(wireGroup)
+  const sendBack = yield* SendBack.make
 
-  const keep = (delivery: Delivery, failure: Failure): number => {
-    const { attempt, stored } = delivery
-    if (attempt >= (kept?.attempt ?? 0)) kept = delivery
-    if (isOpen && attempt >= attemptsToReport) {
-      blocked.raise(
-        `Group ${group} has failed ${attempt} times at offset ${stored.queueOffset} of ${label}, and cannot pass it.`,
-      )
+  return (queue: MessageQueue, origin: Origin, isInPlace: boolean): Retries => {
+    const sendBacks = failures.count("send failed messages back to", queue.brokerName)
+    let blocked: Flag | undefined
+    // The last message that had to stay here. Once it is finished, the problems are over.
+    let kept: Delivery | undefined
+    let isOpen = true
+
+    // A handler may have changed the body. Reading it again now is cheaper than copying every body.
+    const restore = (delivery: Restorable): Effect.Effect<void, Offsets.OffsetError> =>
+      isWhole(delivery.stored)
+        ? Effect.void
+        : Effect.map(offsets.messageAt(queue, delivery.stored.queueOffset), (fresh) => {
+            if (fresh?.bodyCrc === delivery.stored.bodyCrc) delivery.stored = fresh
+          })
+
+    const keep = (delivery: Delivery, failure: Failure): number => {
+      const { attempt, stored } = delivery
+      if (attempt >= (kept?.attempt ?? 0)) kept = delivery
+      if (isOpen && attempt >= attemptsToReport) {
+        // In a fiber, where a defect in Namespace cannot stop the retry.
+        background.fork(
+          Effect.sync(() => {
+            blocked ??= problems.flag("HandlerStuck", `group ${settings.group} on ${labelOf(queue)}`)
+            blocked.raise(
+              `Group ${settings.group} has failed ${attempt} times at offset ${stored.queueOffset} of ${labelOf(queue)}, and cannot pass it.`,
+            )
+          }),
+        )
+      }
+      return failure.delayMillis ?? inPlaceDelay(attempt)
     }
-    return failure.delayMillis ?? inPlaceDelay(attempt)
-  }
 
-  return {
-    dispose: (delivery, failure) => {
-      if (isInPlace && !failure.deadLetter) return Effect.sync(() => keep(delivery, failure))
-      return Effect.match(sendBack(queue, delivery.stored, failure), {
-        onSuccess: () => {
-          sendingBack.succeeded()
-          if (failure.deadLetter) member.deadLettered(delivery, { brokerName: queue.brokerName, unwrap })
-          return undefined
-        },
-        onFailure: (error) => {
-          if (isOpen) sendingBack.failed(error)
-          return keep(delivery, failure)
-        },
-      })
-    },
-    finished: (delivery) => {
-      if (delivery !== kept) return
-      kept = undefined
-      blocked.lower()
-      sendingBack.succeeded()
-    },
-    close: () => {
-      isOpen = false
-      blocked.drop()
-      sendingBack.drop()
-    },
+    return {
+      failed: Effect.fnUntraced(function* (delivery, failure) {
+        const staysHere = isInPlace && !failure.deadLetter
+        const request = Effect.flatMap(restore(delivery), () =>
+          staysHere ? Effect.void : sendBack(queue, delivery.stored, failure),
+        )
+        const result = yield* sendBacks.attempt(request)
+        if (!isOpen) sendBacks.drop()
+        if (staysHere || Result.isFailure(result)) return keep(delivery, failure)
+        if (failure.deadLetter) deadLettered(delivery, origin)
+        return undefined
+      }),
+      finished: (delivery) => {
+        if (delivery !== kept) return
+        kept = undefined
+        blocked?.lower()
+        sendBacks.succeeded()
+      },
+      close: () => {
+        isOpen = false
+        blocked?.drop()
+        sendBacks.drop()
+      },
+    }
   }
-}
+})

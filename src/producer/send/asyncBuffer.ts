@@ -2,9 +2,10 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
-import { ClientClosedError, describe, NotDurableError, SendError } from "../../model/errors.ts"
+import { ClientClosedError, NotDurableError, SendError } from "../../model/errors.ts"
 import { Fifo } from "../../runtime/fifo.ts"
 import type { Message, SendResult } from "../../model/Message.ts"
+import { summarize } from "../../runtime/redact.ts"
 import { Roster } from "../../runtime/roster.ts"
 import type { SendFailure } from "../errors.ts"
 import { sequenceOf } from "./pendingMessage.ts"
@@ -115,7 +116,7 @@ export class AsyncBuffer {
         if (sequence !== undefined && !(error instanceof NotDurableError)) this.#failWaiters(sequence)
         if (listeners === 0) {
           forget = this.#unseen.add(exit.cause)
-          run(Effect.logError(`An async send failed: ${describe(error)}`))
+          run(Effect.logError(`An async send failed: ${summarize(exit.cause)}`))
         }
       }
       this.bytes -= size

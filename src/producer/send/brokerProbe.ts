@@ -1,13 +1,13 @@
 import * as Effect from "effect/Effect"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import type { Background } from "../../runtime/background.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import type { CallError } from "../../model/errors.ts"
 import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
 import type { Target } from "./publishRoute.ts"
-import type { ProducerSettings } from "../options.ts"
+import { Settings } from "../options.ts"
 import { QueueSelector, type SendReport } from "../QueueSelector.ts"
-import { isRetryable } from "./failedTry.ts"
+import { isRetryable } from "../SendPolicy.ts"
 
 /** Hears how each request went, with no error for one that was stored. */
 export type BrokerProbe = (target: Target, latency: number, error?: CallError) => void
@@ -17,20 +17,15 @@ const probePause = "1 second"
 const maxProbes = 120
 
 /** Tells the QueueSelector how brokers are doing, and probes a silent one so that no message has to. */
-export const make = Effect.fnUntraced(function* (settings: ProducerSettings, background: Background) {
+export const make = Effect.gen(function* () {
   const { requestTimeout } = yield* ClientConfig
+  const { retryCodes } = yield* Settings
+  const { background, guard, makeLoops } = yield* Supervisor
   const remoting = yield* RemotingClient
   const routes = yield* RouteCache
   const selector = yield* QueueSelector
-  const probing = new Set<string>()
-
-  const report = (sent: SendReport): void => {
-    try {
-      selector.report(sent)
-    } catch (defect) {
-      background.fork(Effect.logError("QueueSelector.report threw", defect))
-    }
-  }
+  const probes = yield* makeLoops("the probing of a broker")
+  const report = guard("QueueSelector", (sent: SendReport) => selector.report(sent))
 
   const probeUntilBack = Effect.fnUntraced(function* ({ address, queue }: Target) {
     for (let count = 0; count < maxProbes; count++) {
@@ -47,13 +42,11 @@ export const make = Effect.fnUntraced(function* (settings: ProducerSettings, bac
   const watch: BrokerProbe = (target, latency, error) => {
     const { address, queue } = target
     if (error === undefined) return report({ queue, latency, outcome: "Stored" })
-    if (error._tag === "AccessDeniedError" || error._tag === "ClientClosedError") return
-    if (error._tag === "BrokerError" && !isRetryable(error, settings.retryCodes)) return
+    if (!isRetryable(error, retryCodes)) return
     routes.suspect(address)
     report({ queue, latency, outcome: error._tag === "BrokerError" ? "Refused" : "Unreachable" })
-    if (error._tag === "BrokerError" || probing.has(queue.brokerName)) return
-    probing.add(queue.brokerName)
-    background.fork(probeUntilBack(target)).addObserver(() => probing.delete(queue.brokerName))
+    if (error._tag !== "BrokerError" && !probes.has(queue.brokerName))
+      probes.run(queue.brokerName, probeUntilBack(target))
   }
   return watch
 })

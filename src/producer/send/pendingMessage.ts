@@ -11,7 +11,7 @@ import { storedOverhead } from "../../protocol/StoredMessage.ts"
 import { SysFlag } from "../../protocol/SysFlag.ts"
 import type { SendFailure } from "../errors.ts"
 import { kindOf, neverMerged } from "./mergeProof.ts"
-import type { SendQueue } from "./sendQueue.ts"
+import type { PublishRoute } from "./publishRoute.ts"
 import type { ProducerSettings } from "../options.ts"
 import type { CommunicationMode, FailedTry } from "../SendPolicy.ts"
 import type { Sendable } from "./flowControl.ts"
@@ -44,6 +44,13 @@ export interface OrderedQueue extends Sendable {
   busy: boolean
 }
 
+/** Where a topic's messages wait. */
+export interface SendQueue {
+  readonly route: PublishRoute
+  /** A message that was held is ready, or one that was waiting has ended. */
+  resume(message: PendingMessage): void
+}
+
 /** How a send ended. A Oneway message that was only written has no result. */
 export type Outcome = Exit.Exit<SendResult | undefined, SendFailure>
 
@@ -58,7 +65,13 @@ const noBrokers: ReadonlySet<string> = new Set()
 export const sequenceOf = ({ orderKey, queue, topic }: Message): string | undefined =>
   orderKey === undefined ? queue && `${topic}\x01${queue.brokerName}\x01${queue.queueId}` : `${topic} ${orderKey}`
 
-/** One message on its way, from the call to its outcome. */
+/**
+ * One message on its way, from the call to its outcome. Only its own methods change its state:
+ *
+ *     Ready --dispatch--> InFlight --hold--> Held --release--> Ready
+ *
+ * It is also held while it is compressed. `finish` makes any state Done, which is final.
+ */
 export class PendingMessage {
   /** With the wire name of its topic. */
   readonly message: Message
@@ -76,13 +89,11 @@ export class PendingMessage {
   body: Uint8Array
   sysFlag: number
   mergeable: boolean
-  /** `Held` while it is being compressed, or waits to be retried. */
-  state: "Held" | "Ready" | "InFlight" | "Done" = "Ready"
   /** Infinite until its time starts to count. */
   deadline: number = Infinity
   /** Its caller was interrupted, so it gets no further try. */
   isInterrupted: boolean = false
-  /** Its place in the PendingMessages. */
+  /** Its place in PendingMessages. */
   slot: number = 0
   /** The open messages before and after it in its sequence. */
   previous: PendingMessage | undefined = undefined
@@ -96,6 +107,7 @@ export class PendingMessage {
   storedBy: StoredBy | undefined = undefined
   step: ((now: number, input: FailedTry) => Pull.Pull<[unknown, Duration.Duration], never, unknown>) | undefined =
     undefined
+  #state: "Ready" | "InFlight" | "Held" | "Done" = "Ready"
 
   constructor(
     message: Message,
@@ -141,6 +153,34 @@ export class PendingMessage {
       !alone &&
       this.awaitsReply &&
       !message.topic.startsWith(retryPrefix)
+  }
+
+  get state(): "Ready" | "InFlight" | "Held" | "Done" {
+    return this.#state
+  }
+
+  /** It is in a request. */
+  dispatch(): void {
+    if (this.#state !== "Done") this.#state = "InFlight"
+  }
+
+  /** It must wait, for its compression or its next try. */
+  hold(): void {
+    if (this.#state !== "Done") this.#state = "Held"
+  }
+
+  /** It may be sent again. */
+  release(): void {
+    if (this.#state === "Done") return
+    this.#state = "Ready"
+    this.sendQueue.resume(this)
+  }
+
+  /** For PendingMessages. Returns false if it had already ended. */
+  finish(): boolean {
+    const wasOpen = this.#state !== "Done"
+    this.#state = "Done"
+    return wasOpen
   }
 
   /** Even a one-way message does, if it has an order to keep. */

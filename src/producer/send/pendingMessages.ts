@@ -6,8 +6,7 @@ import type { Alarm, Background } from "../../runtime/background.ts"
 import { NameServerUnavailableError, SendError, TopicNotFoundError } from "../../model/errors.ts"
 import type { SendResult } from "../../model/Message.ts"
 import type { SendFailure } from "../errors.ts"
-import type { SendQueue } from "./sendQueue.ts"
-import type { Outcome, PendingMessage } from "./pendingMessage.ts"
+import type { Outcome, PendingMessage, SendQueue } from "./pendingMessage.ts"
 
 // Deadlines of waiting messages are checked no more often than this, however many there are.
 const sweepMillis = 50
@@ -15,7 +14,6 @@ const sweepMillis = 50
 /** Every message that has not ended. It ends each exactly once, on time, and with those that must not pass it. */
 export class PendingMessages {
   readonly #background: Background
-  readonly #unwrap: (resource: string) => string
   readonly #onEnd: (message: PendingMessage, outcome: Outcome) => void
   /** In no order: each knows its `slot`. A Map that turns over this fast costs more than the rest of a send. */
   readonly #open: Array<PendingMessage> = []
@@ -24,13 +22,8 @@ export class PendingMessages {
   readonly #empty = Latch.makeUnsafe(true)
   readonly #alarm: Alarm
 
-  constructor(
-    background: Background,
-    unwrap: (resource: string) => string,
-    onEnd: (message: PendingMessage, outcome: Outcome) => void,
-  ) {
+  constructor(background: Background, onEnd: (message: PendingMessage, outcome: Outcome) => void) {
     this.#background = background
-    this.#unwrap = unwrap
     this.#onEnd = onEnd
     this.#alarm = background.alarm(() => this.#expire())
   }
@@ -102,8 +95,8 @@ export class PendingMessages {
     )
   }
 
-  #sendError({ attempts, id, mayBeStored, message }: PendingMessage, reason: string): SendError {
-    return new SendError({ topic: this.#unwrap(message.topic), messageId: id, reason, attempts, mayBeStored })
+  #sendError({ attempts, id, mayBeStored, sendQueue }: PendingMessage, reason: string): SendError {
+    return new SendError({ topic: sendQueue.route.plainTopic, messageId: id, reason, attempts, mayBeStored })
   }
 
   #followersOf(message: PendingMessage): ReadonlyArray<PendingMessage> {
@@ -115,10 +108,9 @@ export class PendingMessages {
   }
 
   #remove(message: PendingMessage): boolean {
-    if (message.state === "Done") return false
+    if (!message.finish()) return false
     const last = this.#open.pop()
     if (last !== undefined && last !== message) this.#open[(last.slot = message.slot)] = last
-    message.state = "Done"
     const { next, previous, sequence } = message
     if (sequence === undefined) return true
     if (previous !== undefined) previous.next = next

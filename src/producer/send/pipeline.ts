@@ -10,7 +10,8 @@ import { Namespace } from "../../naming/Namespace.ts"
 import { Validators } from "../../naming/Validators.ts"
 import type { RefusedError, SendFailure } from "../errors.ts"
 import type { Outcome, SendPlan } from "./pendingMessage.ts"
-import type { SendInterceptor } from "../options.ts"
+import { Settings } from "../options.ts"
+import { SendObserver } from "./observer.ts"
 import type { Sender } from "./sender.ts"
 import { withSendSpan } from "./sendSpan.ts"
 
@@ -39,12 +40,9 @@ type Send = (message: Message) => Effect.Effect<SendResult | undefined, SendFail
 const isChecked = (check: Effect.Effect<Checked, unknown>): check is Exit.Success<Checked> =>
   Exit.isExit(check) && check._tag === "Success"
 
-export const make = Effect.fnUntraced(function* (
-  sender: Sender,
-  interceptors: ReadonlyArray<SendInterceptor>,
-  countFailure: (error: SendFailure) => void,
-  isClosing: () => boolean,
-) {
+export const make = Effect.fnUntraced(function* (sender: Sender, isClosing: () => boolean) {
+  const { interceptors } = yield* Settings
+  const { onRefused } = yield* SendObserver
   const config = yield* ClientConfig
   const { wrap } = yield* Namespace
   const validators = yield* Validators
@@ -60,16 +58,15 @@ export const make = Effect.fnUntraced(function* (
     return Effect.mapEager(validators.checkTopic(topic), () => checked)
   }
 
-  const counted = <E extends SendFailure>(error: E): E => {
-    countFailure(error)
-    return error
+  const check = (message: Message): Check => {
+    let checked: Check
+    try {
+      checked = refusalOf(message) ?? Effect.flatMapEager(validators.checkMessage(message), () => wire(message))
+    } catch (defect) {
+      checked = Effect.die(defect)
+    }
+    return isChecked(checked) ? checked : Effect.tapCause(checked, (cause) => Effect.sync(() => onRefused(cause)))
   }
-
-  const check = (message: Message): Check =>
-    Effect.mapErrorEager(
-      refusalOf(message) ?? Effect.flatMapEager(validators.checkMessage(message), () => wire(message)),
-      counted,
-    )
 
   const admit: Pipeline["admit"] = (message) => (isClosing() ? new ClientClosedError() : check(message))
 

@@ -1,7 +1,9 @@
+import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import type { Route } from "../../cluster/Route.ts"
 import type { RouteCacheService, RouteError } from "../../cluster/RouteCache.ts"
 import { compareQueues, type MessageQueue } from "../../model/Message.ts"
+import type { SupervisorService } from "../../runtime/supervisor.ts"
 import { MergeProof } from "./mergeProof.ts"
 import type { ProducerSettings } from "../options.ts"
 
@@ -29,6 +31,7 @@ export interface PublishRouteContext {
   readonly routes: RouteCacheService
   readonly settings: ProducerSettings
   readonly now: () => number
+  readonly report: SupervisorService["report"]
   readonly unwrap: (resource: string) => string
 }
 
@@ -38,6 +41,8 @@ const provisionalMillis = 10 * 60_000
 /** One topic's route as a producer needs it: with auto-creation, and with order keys kept in place. */
 export class PublishRoute {
   readonly topic: string
+  /** The user's name for it. */
+  readonly plainTopic: string
   readonly #context: PublishRouteContext
   /** When each broker that still has key queues stopped taking sends. */
   readonly #goneAt = new Map<string, number>()
@@ -49,13 +54,19 @@ export class PublishRoute {
 
   constructor(topic: string, context: PublishRouteContext) {
     this.topic = topic
+    this.plainTopic = context.unwrap(topic)
     this.#context = context
   }
 
-  /** Undefined when it takes a `lookUp`. */
+  /** Undefined when it needs a lookup. */
   peek(): Targets | undefined {
-    const route = this.#choose(this.#context.routes.peek(this.topic))
-    return route && this.#targetsOf(route)
+    try {
+      const route = this.#choose(this.#context.routes.peek(this.topic))
+      return route && this.#targetsOf(route)
+    } catch (defect) {
+      this.#context.report("RouteCache", Cause.die(defect))
+      return undefined
+    }
   }
 
   lookUp(): Effect.Effect<Targets, RouteError> {
@@ -73,9 +84,13 @@ export class PublishRoute {
     )
   }
 
-  /** Whether a send to this broker has just created the topic there, as far as the NameServers have told. */
-  isNewOn(brokerName: string): boolean {
-    return this.#provisional !== undefined && !this.#context.routes.peek(this.topic)?.brokers.has(brokerName)
+  /** After a send that may have created the topic on this broker, so that this client's own consumers hear of it at once. */
+  refreshIfNew(brokerName: string): Effect.Effect<void> | undefined {
+    if (this.#provisional === undefined) return undefined
+    const { routes } = this.#context
+    return Effect.suspend(() =>
+      routes.peek(this.topic)?.brokers.has(brokerName) ? Effect.void : Effect.ignore(routes.refresh(this.topic)),
+    )
   }
 
   #provisionalFrom(template: Route, until: number): Route {
@@ -88,11 +103,10 @@ export class PublishRoute {
   }
 
   #create(template: Route): Effect.Effect<Route> {
-    const { now, unwrap } = this.#context
-    const route = this.#provisionalFrom(template, now() + provisionalMillis)
+    const route = this.#provisionalFrom(template, this.#context.now() + provisionalMillis)
     return Effect.as(
       Effect.logWarning(
-        `The topic ${unwrap(this.topic)} does not exist, so this send creates it. Set autoCreateTopics: false to refuse instead.`,
+        `The topic ${this.plainTopic} does not exist, so this send creates it. Set autoCreateTopics: false to refuse instead.`,
       ),
       route,
     )
@@ -115,7 +129,6 @@ export class PublishRoute {
     if (this.#targets !== undefined && route === this.#route && isValid) return this.#targets
 
     const byBroker = new Map<string, Array<Target>>()
-    const topic = this.#context.unwrap(this.topic)
     for (const queue of route.writeQueues) {
       const broker = route.brokers.get(queue.brokerName)
       if (broker?.master === undefined) continue
@@ -123,7 +136,7 @@ export class PublishRoute {
       byBroker.set(broker.name, targets)
       targets[queue.queueId] = {
         queue,
-        plainQueue: { ...queue, topic },
+        plainQueue: { ...queue, topic: this.plainTopic },
         address: broker.master,
         cluster: broker.cluster,
         mergeProof: targets[0]?.mergeProof ?? new MergeProof(),

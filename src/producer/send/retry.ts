@@ -3,16 +3,17 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Pull from "effect/Pull"
 import * as Schedule from "effect/Schedule"
-import type { Background } from "../../runtime/background.ts"
+import { mayHaveStored } from "../../protocol/SendRefusal.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import type { CallError } from "../../model/errors.ts"
 import { type PendingMessages, outOfTime } from "./pendingMessages.ts"
 import type { PendingMessage } from "./pendingMessage.ts"
-import type { ProducerSettings } from "../options.ts"
-import type { FailedTry } from "../SendPolicy.ts"
-import { isRetryable, mayHaveStored } from "./failedTry.ts"
+import type { SendFailure } from "../errors.ts"
+import { Settings } from "../options.ts"
+import { type FailedTry, isRetryable } from "../SendPolicy.ts"
 
 /** Notes a failed try of some messages, then ends each or steps its Schedule. Only the first `sent` left this process. */
-export type Retrier = (
+export type Retry = (
   messages: ReadonlyArray<PendingMessage>,
   brokerName: string,
   cause: CallError,
@@ -32,15 +33,13 @@ export const hasOtherBroker = (message: PendingMessage, brokerName: string): boo
 const hasNoPlace = ({ orderedQueue, sequence }: PendingMessage): boolean =>
   sequence !== undefined && orderedQueue === undefined
 
-export const make = (
-  settings: ProducerSettings,
-  background: Background,
-  pendingMessages: PendingMessages,
-  onRetry: () => void,
-): Retrier => {
+export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessages, onRetry: () => void) {
+  const settings = yield* Settings
+  const { background } = yield* Supervisor
   // A Schedule's time must not jump with the wall clock.
   const epochOfStart = background.epochMillis() - background.now()
-  const retry = Effect.fnUntraced(
+
+  const stepSchedule = Effect.fnUntraced(
     function* (message: PendingMessage, failed: FailedTry) {
       message.step ??= yield* Schedule.toStep(settings.retry(message.plan.mode))
       const delay = yield* message.step(epochOfStart + background.now(), failed).pipe(
@@ -52,44 +51,38 @@ export const make = (
         return pendingMessages.giveUp(message, tries === 1 ? "its one try failed" : `all ${tries} tries failed`)
       if (background.now() + delay >= message.deadline) return pendingMessages.giveUp(message, outOfTime(message))
       if (delay > 0) yield* Effect.sleep(delay)
-      if (message.state !== "Held") return
-      onRetry()
-      message.state = "Ready"
-      message.sendQueue.resume(message)
+      if (message.state === "Held") onRetry()
+      message.release()
     },
     (effect, message) =>
       Effect.catchDefect(effect, (defect) => Effect.sync(() => pendingMessages.fail(message, Cause.die(defect)))),
   )
 
-  return (messages, brokerName, cause, sent = messages.length) => {
+  const retry: Retry = (messages, brokerName, cause, sent = messages.length) => {
     const attempt = { address: "address" in cause ? cause.address : brokerName, cause }
-    const open = messages.filter((message) => message.state !== "Done")
-    // All first, so that one that fails as another's follower already knows whether it may be stored.
-    for (const message of messages.slice(0, sent)) message.mayBeStored ||= mayHaveStored(cause)
-    for (const message of open) {
-      message.state = "Held"
+    // All first, so that one that fails because of an earlier one already knows whether it may be stored.
+    for (const [index, message] of messages.entries()) {
+      if (message.state === "Done") continue
+      message.hold()
       message.attempts = [...message.attempts.slice(-maxAttemptsKept), attempt]
       message.failedBrokers = new Set(message.failedBrokers).add(brokerName)
+      message.mayBeStored ||= index < sent && mayHaveStored(cause)
       pendingMessages.watch(message)
     }
-    for (const message of open) {
+    for (const message of messages) {
       if (message.state === "Done") continue
-      if (cause._tag === "AccessDeniedError" || cause._tag === "ClientClosedError")
-        pendingMessages.fail(message, Cause.fail(cause))
-      else if (cause._tag === "BrokerError" && !isRetryable(cause, settings.retryCodes) && !message.notDurable) {
-        pendingMessages.fail(message, Cause.fail(cause))
+      // The `notDurable` option asks for its own retries.
+      if (!isRetryable(cause, settings.retryCodes) && !(message.notDurable && cause._tag === "BrokerError")) {
+        pendingMessages.fail(message, Cause.fail(cause as SendFailure))
       } else if (message.isInterrupted || hasNoPlace(message)) pendingMessages.giveUp(message, "its try failed")
       else
         background.fork(
-          retry(message, {
-            ...attempt,
-            brokerName,
-            hasOtherBroker: hasOtherBroker(message, brokerName),
-          }),
+          stepSchedule(message, { ...attempt, brokerName, hasOtherBroker: hasOtherBroker(message, brokerName) }),
         )
     }
   }
-}
+  return retry
+})
 
 // A user's Schedule may go on for ever.
 const maxAttemptsKept = 99

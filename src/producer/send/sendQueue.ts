@@ -1,23 +1,26 @@
 import * as Cause from "effect/Cause"
-import * as Exit from "effect/Exit"
-import type { Background } from "../../runtime/background.ts"
+import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
+import type { RouteError } from "../../cluster/RouteCache.ts"
+import type { Loops } from "../../runtime/supervisor.ts"
 import { InvalidMessageError } from "../../model/errors.ts"
 import { Fifo } from "../../runtime/fifo.ts"
 import { type MessageQueue, queueKey } from "../../model/Message.ts"
 import type { PublishRoute, Target, Targets } from "./publishRoute.ts"
 import type { SendFailure } from "../errors.ts"
-import type { OrderedQueue, PendingMessage } from "./pendingMessage.ts"
+import type { OrderedQueue, PendingMessage, SendQueue } from "./pendingMessage.ts"
 import { Batch } from "./batch.ts"
 import type { QueueSelectorService } from "../QueueSelector.ts"
 import type { Sendable, FlowControl } from "./flowControl.ts"
 
 /** What an sendQueue asks of the sender that owns it. */
 export interface SendQueueOwner {
-  readonly background: Background
+  /** Looks up routes, one loop for each topic. */
+  readonly lookups: Loops
   readonly selector: QueueSelectorService
   readonly flowControl: FlowControl
   /** Makes one try. Each message has its outcome, or is held for a retry, before `done`. */
-  readonly dispatch: (batch: Batch, done: () => void) => void
+  readonly dispatch: (batch: Batch, from: TopicSendQueue, done: () => void) => void
   /** Counts a try as failed because the route has no such writable broker. */
   readonly noBroker: (message: PendingMessage, brokerName: string) => void
   readonly fail: (message: PendingMessage, cause: Cause.Cause<SendFailure>) => void
@@ -31,7 +34,7 @@ const burstSpread = 4
 const steadySpread = 3
 
 /** One topic's waiting messages: it gives each a queue, keeps order where asked, and merges what may be merged. */
-export class SendQueue implements Sendable {
+export class TopicSendQueue implements SendQueue, Sendable {
   readonly route: PublishRoute
   readonly #owner: SendQueueOwner
   readonly #unordered = new Fifo<PendingMessage>()
@@ -58,7 +61,6 @@ export class SendQueue implements Sendable {
     this.#owner.flowControl.wake(this)
   }
 
-  /** A message that was `Held` is `Ready`, or one that was waiting has ended. */
   resume(message: PendingMessage): void {
     if (message.sequence === undefined) this.add(message)
     else this.#owner.flowControl.wake(message.orderedQueue ?? this)
@@ -107,23 +109,28 @@ export class SendQueue implements Sendable {
     this.startClocks(undefined)
     if (this.#lookingUp) return undefined
     this.#lookingUp = true
-    this.#owner.background.fork(this.route.lookUp()).addObserver((exit) => {
-      this.#lookingUp = false
-      const orderedQueues = [...this.#orderedQueues.values()]
-      if (Exit.isSuccess(exit)) {
-        this.stopClocks(undefined)
-        this.#lookedUp = exit.value
-        for (const line of [this, ...orderedQueues]) line.pump()
-        this.#lookedUp = undefined
-        return
-      }
-      const waiting = [...orderedQueues.map((orderedQueue) => orderedQueue.messages), ...lines].flatMap((line) => [
-        ...line,
-      ])
-      for (const line of lines) while (line.shift());
-      for (const message of waiting) if (message.state !== "InFlight") this.#owner.fail(message, exit.cause)
-    })
+    this.#owner.lookups.run(
+      this.route.topic,
+      Effect.map(Effect.result(Effect.suspend(() => this.route.lookUp())), (result) => this.#afterLookup(result)),
+    )
     return undefined
+  }
+
+  #afterLookup(result: Result.Result<Targets, RouteError>): void {
+    const orderedQueues = [...this.#orderedQueues.values()]
+    const lines = this.#linesOf(undefined)
+    this.#lookingUp = false
+    if (Result.isSuccess(result)) {
+      this.stopClocks(undefined)
+      this.#lookedUp = result.success
+      for (const sendable of [this, ...orderedQueues]) sendable.pump()
+      this.#lookedUp = undefined
+      return
+    }
+    const waiting = [...orderedQueues.map(({ messages }) => messages), ...lines].flatMap((line) => [...line])
+    for (const line of lines) while (line.shift());
+    for (const message of waiting)
+      if (message.state !== "InFlight") this.#owner.fail(message, Cause.fail(result.failure))
   }
 
   /** Undefined if the message has failed instead. */
@@ -186,7 +193,7 @@ export class SendQueue implements Sendable {
     }
     orderedQueue.busy = true
     this.#owner.flowControl.take(target.address, 1, batch.bytes)
-    this.#owner.dispatch(batch, () => {
+    this.#owner.dispatch(batch, this, () => {
       orderedQueue.busy = false
       this.#owner.flowControl.wake(orderedQueue)
     })
@@ -226,7 +233,7 @@ export class SendQueue implements Sendable {
           open.set(target, (last = new Batch(target, message)))
           batches.push(last)
         }
-        message.state = "InFlight"
+        message.dispatch()
         flowControl.take(target.address, merges ? 0 : 1, message.size)
       }
       line.shift()
@@ -234,7 +241,7 @@ export class SendQueue implements Sendable {
     for (const batch of batches) {
       const count = batch.messages.length
       this.#unorderedInFlight += count
-      this.#owner.dispatch(batch, () => {
+      this.#owner.dispatch(batch, this, () => {
         this.#unorderedInFlight -= count
         // The selector may have a free broker to offer next time, even if the one it chose is still full.
         if (this.#retries.size + this.#unordered.size > 0) flowControl.wake(this)

@@ -20,7 +20,7 @@ import { makeCall } from "../../remoting/call.ts"
 import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
 import type { PendingMessage } from "./pendingMessage.ts"
 import type { Batch } from "./batch.ts"
-import type { ProducerSettings } from "../options.ts"
+import { Settings } from "../options.ts"
 
 /** A broker's answer to a batch that it stored. */
 export interface Stored {
@@ -42,7 +42,8 @@ const maxBrokers = 10_000
 // A socket can hold on to a body after its send has ended, when the caller is free to reuse its buffer.
 const ownBody = ({ body, message }: PendingMessage): Uint8Array => (body === message.body ? Buffer.from(body) : body)
 
-export const make = Effect.fnUntraced(function* (settings: ProducerSettings) {
+export const make = Effect.gen(function* () {
+  const settings = yield* Settings
   const config = yield* ClientConfig
   const heartbeat = yield* Heartbeat
   const remoting = yield* RemotingClient

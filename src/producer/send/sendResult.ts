@@ -2,34 +2,34 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Result from "effect/Result"
-import { RouteCache } from "../../cluster/RouteCache.ts"
-import type { Background } from "../../runtime/background.ts"
-import { BrokerError, type CallError, NotDurableError, type UnsupportedFeatureError } from "../../model/errors.ts"
-import * as BrokerProbe from "./brokerProbe.ts"
-import type { Stored } from "./sendRequest.ts"
-import type { PendingMessages } from "./pendingMessages.ts"
-import type { PendingMessage } from "./pendingMessage.ts"
+import {
+  BrokerError,
+  type CallError,
+  ConnectionError,
+  NotDurableError,
+  type UnsupportedFeatureError,
+} from "../../model/errors.ts"
+import { blamesContent, durabilityStatus } from "../../protocol/SendRefusal.ts"
+import { summarize } from "../../runtime/redact.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
+import { Settings } from "../options.ts"
 import type { Batch } from "./batch.ts"
-import type { ProducerSettings } from "../options.ts"
-import * as Retrier from "./retry.ts"
-import { blamesContent, durabilityStatus } from "./failedTry.ts"
+import * as BrokerProbe from "./brokerProbe.ts"
+import { SendObserver } from "./observer.ts"
+import type { PendingMessage } from "./pendingMessage.ts"
+import type { PendingMessages } from "./pendingMessages.ts"
+import { hasOtherBroker, type Retry } from "./retry.ts"
+import type { TopicSendQueue } from "./sendQueue.ts"
+import type { Stored } from "./sendRequest.ts"
 
-/** Turns the end of one try into a result, a failure or another try for each of its messages. */
-export type Conclude = (
-  batch: Batch,
-  latency: number,
-  exit: Exit.Exit<Stored | undefined, CallError | UnsupportedFeatureError>,
-) => void
+type Ending = Exit.Exit<Stored | undefined, CallError | UnsupportedFeatureError>
 
-export const makeConclude = Effect.fnUntraced(function* (
-  settings: ProducerSettings,
-  background: Background,
-  pendingMessages: PendingMessages,
-  retry: Retrier.Retrier,
-  onRequest: (latency: number) => void,
-) {
-  const routes = yield* RouteCache
-  const watch = yield* BrokerProbe.make(settings, background)
+/** Makes the function that turns the end of one try into a result, a failure or another try for each of its messages. */
+export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessages, retry: Retry) {
+  const settings = yield* Settings
+  const { background, report } = yield* Supervisor
+  const { onRequest } = yield* SendObserver
+  const watch = yield* BrokerProbe.make
 
   const onStored = ({ first, messages, target }: Batch, { offsetIds, reply }: Stored): void => {
     const { address, plainQueue } = target
@@ -38,9 +38,8 @@ export const makeConclude = Effect.fnUntraced(function* (
     if (messages.length === 1) target.mergeProof.add(first.kind, reply.version, background.now())
     const storedBy = { address, region: reply.region, traceOn: reply.traceOn ?? true }
     const status = settings.notDurable === "accept" ? undefined : durabilityStatus[reply.code]
-    // So that this client's own consumers hear of a created topic at once.
-    if (first.sendQueue.route.isNewOn(queue.brokerName))
-      background.fork(Effect.ignore(routes.refresh(target.queue.topic)))
+    const refresh = first.sendQueue.route.refreshIfNew(queue.brokerName)
+    if (refresh !== undefined) background.fork(refresh)
     messages.forEach((message, index) => {
       const offsetMessageId = offsetIds[index] ?? ""
       const placed = { messageId: message.id, offsetMessageId, queue, queueOffset: reply.queueOffset + index }
@@ -48,7 +47,7 @@ export const makeConclude = Effect.fnUntraced(function* (
       message.storedBy = storedBy
       if (status === undefined) return pendingMessages.succeed(message, result)
       message.notDurable = new NotDurableError({ status, result })
-      if (settings.notDurable === "fail" || !Retrier.hasOtherBroker(message, queue.brokerName)) {
+      if (settings.notDurable === "fail" || !hasOtherBroker(message, queue.brokerName)) {
         return pendingMessages.fail(message, Cause.fail(message.notDurable))
       }
       retry([message], queue.brokerName, new BrokerError({ address, code: reply.code, remark: status }))
@@ -64,43 +63,50 @@ export const makeConclude = Effect.fnUntraced(function* (
         continue
       }
       if (isAlone) message.mergeable = false
-      message.state = "Ready"
       if (message.attempts.length === 0) message.deadline = Infinity
       else pendingMessages.watch(message)
-      message.sendQueue.resume(message)
+      message.release()
     }
   }
 
-  const onFailed = ({ first, heldBack, messages, target }: Batch, error: CallError): void => {
+  const onFailed = (
+    { first, heldBack, messages, target }: Batch,
+    sendQueue: TopicSendQueue,
+    error: CallError,
+  ): void => {
     target.mergeProof.clear()
     // One bad message must not fail the others.
     const alone = !blamesContent(error) ? [] : messages.length > 1 ? [...messages, ...heldBack] : heldBack
     sendAgain(alone, true)
     if (alone.includes(first)) return
-    first.sendQueue.startClocks(first.orderedQueue)
+    sendQueue.startClocks(first.orderedQueue)
     retry(alone.length > 0 ? messages : [...messages, ...heldBack], target.queue.brokerName, error, messages.length)
   }
 
-  const conclude: Conclude = (batch, latency, exit) => {
-    if (Exit.isSuccess(exit)) {
-      if (exit.value === undefined) return pendingMessages.succeed(batch.first, undefined)
-      onRequest(latency)
-      watch(batch.target, latency)
-      batch.first.sendQueue.stopClocks(batch.first.orderedQueue)
-      onStored(batch, exit.value)
-      const { first, heldBack, messages, target } = batch
-      if (heldBack.length === 0) return
-      const refusesBatches = messages.length === 1 && !target.mergeProof.has(first.kind, background.now())
-      return sendAgain(heldBack, refusesBatches)
+  const errorOf = (
+    { target }: Batch,
+    cause: Cause.Cause<CallError | UnsupportedFeatureError>,
+  ): CallError | UnsupportedFeatureError =>
+    Result.getOrElse(Cause.findError(cause), () => {
+      report("a send request", cause)
+      return new ConnectionError({ address: target.address, cause: `a service threw: ${summarize(cause)}` })
+    })
+
+  return (batch: Batch, sendQueue: TopicSendQueue, latency: number, exit: Ending): void => {
+    const { first, heldBack, messages, target } = batch
+    if (Exit.isFailure(exit)) {
+      const error = errorOf(batch, exit.cause)
+      if (error._tag === "UnsupportedFeatureError") return pendingMessages.fail(first, Cause.fail(error))
+      watch(target, latency, error)
+      return onFailed(batch, sendQueue, error)
     }
-    const error = Cause.findError(exit.cause)
-    if (Result.isSuccess(error) && error.success._tag !== "UnsupportedFeatureError") {
-      watch(batch.target, latency, error.success)
-      return onFailed(batch, error.success)
-    }
-    // What is left is a refusal of our own, or a defect in a swapped service.
-    for (const message of [...batch.messages, ...batch.heldBack])
-      pendingMessages.fail(message, exit.cause as Cause.Cause<UnsupportedFeatureError>)
+    if (exit.value === undefined) return pendingMessages.succeed(first, undefined)
+    onRequest(latency)
+    watch(target, latency)
+    sendQueue.stopClocks(first.orderedQueue)
+    onStored(batch, exit.value)
+    // A lone message that proves nothing shows a broker that must get no batches.
+    if (heldBack.length > 0)
+      sendAgain(heldBack, messages.length === 1 && !target.mergeProof.has(first.kind, background.now()))
   }
-  return conclude
 })

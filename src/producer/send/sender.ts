@@ -1,34 +1,34 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
-import type * as Scope from "effect/Scope"
 import * as Semaphore from "effect/Semaphore"
 import type { Heartbeat } from "../../cluster/Heartbeat.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import * as Background from "../../runtime/background.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import type { ClientConfig } from "../../model/ClientConfig.ts"
 import { ClientClosedError, ConnectionError } from "../../model/errors.ts"
-import type { Message, SendResult } from "../../model/Message.ts"
+import type { Message } from "../../model/Message.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { type Codec, codecFlag, compress } from "../../protocol/Compression.ts"
 import type { RemotingClient } from "../../remoting/RemotingClient.ts"
-import { makeConclude } from "./sendResult.ts"
+import { SendObserver } from "./observer.ts"
+import * as SendResult from "./sendResult.ts"
 import * as SendRequest from "./sendRequest.ts"
 import { PublishRoute } from "./publishRoute.ts"
 import type { SendFailure } from "../errors.ts"
 import { PendingMessages } from "./pendingMessages.ts"
 import * as MessageIds from "./messageIds.ts"
-import { SendQueue, type SendQueueOwner } from "./sendQueue.ts"
+import { type SendQueueOwner, TopicSendQueue } from "./sendQueue.ts"
 import { type Outcome, PendingMessage, type Resume, type SendPlan } from "./pendingMessage.ts"
-import type { ProducerSettings } from "../options.ts"
+import { Settings } from "../options.ts"
 import { QueueSelector } from "../QueueSelector.ts"
-import * as Retrier from "./retry.ts"
+import * as Retry from "./retry.ts"
 import { FlowControl } from "./flowControl.ts"
 
 /** The one path that every message takes, in every mode. It takes checked messages, with wire names. */
 export interface Sender {
-  readonly send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult | undefined, SendFailure>
-  /** The inside of `send`, for a callback effect of the caller's own. It gives what to do on interruption. */
+  readonly send: (message: Message, plan: SendPlan) => Effect.Effect<Effect.Success<Outcome>, SendFailure>
+  /** The inside of `send`, for a callback effect of the caller's own. It returns what to do on interruption. */
   readonly start: (message: Message, plan: SendPlan, resume: Resume) => Effect.Effect<void> | void
   /** `send` for many messages, without a fiber each. */
   readonly sendAll: (
@@ -36,15 +36,8 @@ export interface Sender {
     plan: SendPlan,
   ) => Effect.Effect<ReadonlyArray<Outcome>, ClientClosedError>
   readonly nextId: () => string
-  /** Ends when no message is on its way. */
+  /** Waits until no message is on its way. */
   readonly drained: Effect.Effect<void>
-}
-
-/** For metrics, health and the message trace. */
-export interface SendObserver {
-  readonly onRequest: (latency: number) => void
-  readonly onRetry: () => void
-  readonly onEnd: (message: PendingMessage, outcome: Outcome) => void
 }
 
 export type SenderServices = ClientConfig | Namespace | RemotingClient | RouteCache | Heartbeat | QueueSelector
@@ -53,23 +46,20 @@ const maxSendQueues = 10_000
 // As many as Node has threads for; each compression in progress holds about 256 KiB.
 const maxCompressions = 4
 
-const logDefect = Effect.catchDefect((defect) => Effect.logError("A send could not be concluded", defect))
-
-export const make = Effect.fnUntraced(function* (
-  settings: ProducerSettings,
-  observer: SendObserver,
-): Effect.fn.Return<Sender, never, SenderServices | Scope.Scope> {
+export const make = Effect.gen(function* () {
   const { unwrap } = yield* Namespace
-  const routes = yield* RouteCache
-  const background = yield* Background.make
-  const sendRequest = yield* SendRequest.make(settings)
+  const [settings, routes, observer] = yield* Effect.all([Settings, RouteCache, SendObserver])
+  const supervisor = yield* Supervisor
+  const { background, report } = supervisor
+  const sendRequest = yield* SendRequest.make
   const nextId = yield* MessageIds.make
-  const pendingMessages = new PendingMessages(background, unwrap, observer.onEnd)
-  const retry = Retrier.make(settings, background, pendingMessages, observer.onRetry)
-  const conclude = yield* makeConclude(settings, background, pendingMessages, retry, observer.onRequest)
+  const pendingMessages = new PendingMessages(background, observer.onEnd)
+  const retry = yield* Retry.make(pendingMessages, observer.onRetry)
+  const settle = yield* SendResult.make(pendingMessages, retry)
+  const lookups = yield* supervisor.makeLoops("a route lookup")
   const flowControl = new FlowControl(background)
   const compressing = Semaphore.makeUnsafe(maxCompressions)
-  const sendQueues = new Map<string, SendQueue>()
+  const sendQueues = new Map<string, TopicSendQueue>()
   let closed = false
   yield* Effect.addFinalizer(() =>
     Effect.sync(() => {
@@ -79,7 +69,7 @@ export const make = Effect.fnUntraced(function* (
   )
 
   const owner: SendQueueOwner = {
-    background,
+    lookups,
     flowControl,
     selector: yield* QueueSelector,
     startClock: (message) => pendingMessages.watch(message),
@@ -88,12 +78,12 @@ export const make = Effect.fnUntraced(function* (
       const cause = "the topic's route has no master there that takes writes"
       retry([message], brokerName, new ConnectionError({ address: brokerName, notSent: true, cause }))
     },
-    dispatch: (batch, done) => {
+    dispatch: (batch, from, done) => {
       const { first, messages, target } = batch
       const started = background.now()
-      let deadline = Retrier.hasOtherBroker(first, target.queue.brokerName) ? started + settings.tryTimeout : Infinity
+      let deadline = Retry.hasOtherBroker(first, target.queue.brokerName) ? started + settings.tryTimeout : Infinity
       for (const message of messages) {
-        if (message.state !== "Done") message.state = "InFlight"
+        message.dispatch()
         message.deadline = Math.min(message.deadline, started + message.plan.timeout)
         deadline = Math.min(deadline, message.deadline)
       }
@@ -104,28 +94,30 @@ export const make = Effect.fnUntraced(function* (
         Effect.map(Effect.exit(attempt), (exit) => {
           flowControl.release(target.address, batch.bytes)
           try {
-            conclude(batch, background.now() - started, exit)
+            settle(batch, from, background.now() - started, exit)
           } catch (defect) {
             // From a swapped service. Nothing else would ever end these.
             for (const message of [...messages, ...batch.heldBack]) pendingMessages.fail(message, Cause.die(defect))
-            throw defect
           } finally {
             done()
           }
           if (first.awaitsReply && Exit.isSuccess(exit)) flowControl.flushNow(messages.length)
-        }).pipe(logDefect),
+        }),
       )
     },
   }
 
-  const sendQueueFor = (topic: string): SendQueue => {
+  const sendQueueFor = (topic: string): TopicSendQueue => {
     let sendQueue = sendQueues.get(topic)
     if (sendQueue !== undefined) return sendQueue
     if (sendQueues.size >= maxSendQueues && sendQueues.size % 1000 === 0) {
       const inUse = pendingMessages.sendQueuesInUse
       for (const [name, candidate] of sendQueues) if (!inUse.has(candidate)) sendQueues.delete(name)
     }
-    sendQueue = new SendQueue(new PublishRoute(topic, { routes, settings, unwrap, now: background.now }), owner)
+    sendQueue = new TopicSendQueue(
+      new PublishRoute(topic, { routes, settings, unwrap, report, now: background.now }),
+      owner,
+    )
     sendQueues.set(topic, sendQueue)
     return sendQueue
   }
@@ -133,17 +125,15 @@ export const make = Effect.fnUntraced(function* (
   const compressBody = (message: PendingMessage, codec: Codec): void => {
     background.fork(compressing.withPermit(compress(codec, message.body))).addObserver((exit) => {
       if (Exit.isFailure(exit)) return pendingMessages.fail(message, exit.cause)
-      if (message.state === "Done") return
       if (exit.value.length < message.body.length) {
         message.body = exit.value
         message.sysFlag |= codecFlag[codec]
       }
-      message.state = "Ready"
-      message.sendQueue.resume(message)
+      message.release()
     })
   }
 
-  const abandon = (message: PendingMessage): void => {
+  const interrupt = (message: PendingMessage): void => {
     message.isInterrupted = true
     if (message.state !== "InFlight") pendingMessages.giveUp(message, "its caller was interrupted")
   }
@@ -152,7 +142,7 @@ export const make = Effect.fnUntraced(function* (
     const sendQueue = sendQueueFor(message.topic)
     const pending = new PendingMessage(message, nextId(bornAt), sendQueue, plan, settings, bornAt, resume)
     const codec = pending.body.length >= settings.compressionThreshold ? settings.compression : "none"
-    if (codec !== "none") pending.state = "Held"
+    if (codec !== "none") pending.hold()
     pendingMessages.add(pending)
     sendQueue.add(pending)
     if (codec !== "none") compressBody(pending, codec)
@@ -162,10 +152,10 @@ export const make = Effect.fnUntraced(function* (
   const start: Sender["start"] = (message, plan, resume) => {
     if (closed) return resume(Exit.fail(new ClientClosedError()))
     const pending = submit(message, plan, background.epochMillis(), resume)
-    return Effect.sync(() => abandon(pending))
+    return Effect.sync(() => interrupt(pending))
   }
 
-  return {
+  const sender: Sender = {
     nextId: () => nextId(background.epochMillis()),
     drained: pendingMessages.drained,
     start,
@@ -183,7 +173,8 @@ export const make = Effect.fnUntraced(function* (
             if (--left === 0) resume(Effect.succeed(outcomes))
           }),
         )
-        return Effect.sync(() => all.forEach(abandon))
+        return Effect.sync(() => all.forEach(interrupt))
       }),
   }
+  return sender
 })

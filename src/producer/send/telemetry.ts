@@ -2,18 +2,16 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Result from "effect/Result"
-import * as Background from "../../runtime/background.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
-import { Health } from "../../model/Health.ts"
 import type { SendResult } from "../../model/Message.ts"
 import * as Metrics from "../../runtime/metrics.ts"
-import { Namespace } from "../../naming/Namespace.ts"
 import { MessageKind } from "../../protocol/Trace.ts"
 import type { SendFailure } from "../errors.ts"
 import { defaultRegion, MessageTrace } from "../MessageTrace.ts"
 import type { PendingMessage } from "./pendingMessage.ts"
-import type { ProducerSettings } from "../options.ts"
-import type { SendObserver } from "./sender.ts"
+import { Settings } from "../options.ts"
+import { SendObserver } from "./observer.ts"
 
 const failureTags: ReadonlyArray<SendFailure["_tag"]> = [
   "InvalidNameError",
@@ -42,41 +40,26 @@ const kindOf = ({ message, plan }: PendingMessage): number => {
 }
 
 /** Turns a producer's sends into metrics, health problems and message trace records. */
-export const makeObserver = Effect.fnUntraced(function* ({ group }: ProducerSettings) {
+export const makeObserver = Effect.gen(function* () {
+  const { group } = yield* Settings
   const labels = { client: (yield* ClientConfig).clientId, group }
-  const health = yield* Health
+  const { background, guard, problems, report } = yield* Supervisor
   const trace = yield* MessageTrace
-  const { unwrap } = yield* Namespace
-  const background = yield* Background.make
   const countSent = yield* Metrics.count(Metrics.sent, labels)
   const countRetries = yield* Metrics.count(Metrics.sendRetries, labels)
   const failureCounters = new Map<string, (count: number) => void>()
   for (const tag of failureTags)
     failureCounters.set(tag, yield* Metrics.count(Metrics.sendFailures, { ...labels, tag }))
-  const countFailure = (error: SendFailure): void => failureCounters.get(error._tag)?.(1)
+  const subjectOf = ({ sendQueue }: PendingMessage): string => `${group} to ${sendQueue.route.plainTopic}`
 
-  const failingUntil = new Map<string, number>()
-  const subjectOf = (topic: string): string => `${group} to ${unwrap(topic)}`
-  const expiry = background.alarm(() => {
-    for (const [topic, until] of failingUntil) {
-      if (until > background.now()) expiry.setFor(until)
-      else if (failingUntil.delete(topic)) background.fork(health.forget("SendsFailing", subjectOf(topic)))
-    }
-  })
-  yield* Effect.addFinalizer(() =>
-    Effect.forEach(failingUntil.keys(), (topic) => health.forget("SendsFailing", subjectOf(topic))),
-  )
-
-  const onFailure = ({ isInterrupted, message: { topic } }: PendingMessage, error: SendFailure): void => {
-    countFailure(error)
-    if (isInterrupted || !unhealthyTags.has(error._tag)) return
-    if (!failingUntil.has(topic))
-      background.fork(health.report({ kind: "SendsFailing", subject: subjectOf(topic), message: error.message }))
-    failingUntil.set(topic, background.now() + problemMillis)
-    expiry.setFor(background.now() + problemMillis)
+  const countFailure = (cause: Cause.Cause<SendFailure>): SendFailure | undefined => {
+    const error = Result.getOrUndefined(Cause.findError(cause))
+    if (error !== undefined) failureCounters.get(error._tag)?.(1)
+    else if (Cause.hasDies(cause)) report("a send", cause)
+    return error
   }
 
-  const record = (pending: PendingMessage, result: SendResult, success: boolean): void => {
+  const record = guard("MessageTrace", (pending: PendingMessage, result: SendResult, success: boolean) => {
     const { bornAt, message, storedBy } = pending
     if (storedBy === undefined || !storedBy.traceOn) return
     trace.record({
@@ -95,24 +78,24 @@ export const makeObserver = Effect.fnUntraced(function* ({ group }: ProducerSett
       offsetMessageId: result.offsetMessageId,
       success,
     })
-  }
+  })
 
-  const observer: SendObserver = {
+  return SendObserver.of({
+    onRefused: countFailure,
     onRequest: yield* Metrics.bind(Metrics.sendLatency, labels),
     onRetry: () => countRetries(1),
     onEnd: (pending, outcome) => {
-      if (Exit.isFailure(outcome)) {
-        const error = Cause.findError(outcome.cause)
-        if (Result.isSuccess(error)) onFailure(pending, error.success)
-        if (trace.enabled && pending.notDurable) record(pending, pending.notDurable.result, false)
+      if (Exit.isSuccess(outcome)) {
+        countSent(1)
+        if (problems.hasPassing) problems.recover("SendsFailing", subjectOf(pending))
+        if (trace.enabled && outcome.value !== undefined) record(pending, outcome.value, true)
         return
       }
-      countSent(1)
-      const { topic } = pending.message
-      if (failingUntil.size > 0 && failingUntil.delete(topic))
-        background.fork(health.clear("SendsFailing", subjectOf(topic)))
-      if (trace.enabled && outcome.value !== undefined) record(pending, outcome.value, true)
+      const error = countFailure(outcome.cause)
+      if (error !== undefined && !pending.isInterrupted && unhealthyTags.has(error._tag)) {
+        problems.raiseFor(problemMillis, { kind: "SendsFailing", subject: subjectOf(pending), message: error.message })
+      }
+      if (trace.enabled && pending.notDurable) record(pending, pending.notDurable.result, false)
     },
-  }
-  return { ...observer, countFailure }
+  })
 })

@@ -1,11 +1,8 @@
-import type * as Cause from "effect/Cause"
+import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import * as Fiber from "effect/Fiber"
-import * as FiberMap from "effect/FiberMap"
 import * as Semaphore from "effect/Semaphore"
-import * as Stream from "effect/Stream"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import { monotonicClock } from "../../runtime/background.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import { InvalidConfigError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import { summarize } from "../../runtime/redact.ts"
@@ -16,7 +13,7 @@ import { toReceived } from "../../protocol/Received.ts"
 import { QueryMessages } from "../../protocol/requests/adminMessages.ts"
 import { makeCall } from "../../remoting/call.ts"
 import { makeEnd } from "./endTransaction.ts"
-import type { ProducerSettings } from "../options.ts"
+import { type ProducerSettings, Settings } from "../options.ts"
 import type { ProducerCallbacks } from "../ProducerRegistry.ts"
 import type { Check } from "../Transaction.ts"
 
@@ -40,18 +37,19 @@ export const localWorkMillis = ({ timeout, transactionTimeout }: ProducerSetting
 
 const decisions: ReadonlyArray<unknown> = ["commit", "rollback", "unknown"]
 
-export const make = Effect.fnUntraced(function* <R>(settings: ProducerSettings, declared: ReadonlyArray<Check<R>>) {
+export const make = Effect.fnUntraced(function* <R>(declared: ReadonlyArray<Check<R>>, context: Context.Context<R>) {
+  const settings = yield* Settings
+  const { background, makeLoops, watch } = yield* Supervisor
+  const { now } = background
   const { unwrap, wrap } = yield* Namespace
   const routes = yield* RouteCache
   const validators = yield* Validators
   const call = yield* makeCall
-  const end = yield* makeEnd(settings)
-  const context = yield* Effect.context<R>()
+  const end = yield* makeEnd
   const checking = yield* Semaphore.make(maxConcurrentChecks)
   const checks = new Map<string, Check<R>>()
   const running = new Set<string>()
-  const now = yield* monotonicClock
-  const answering = yield* FiberMap.make<string>()
+  const answering = yield* makeLoops("the answer to a check-back")
   /** When this member was first asked about each open transaction. */
   const firstAskedAt = new Map<string, number>()
 
@@ -62,7 +60,11 @@ export const make = Effect.fnUntraced(function* <R>(settings: ProducerSettings, 
       return yield* new InvalidConfigError({ field: "transactions", reason: `${check.topic} has two checks` })
     checks.set(topic, check)
     // Watching the route gets its brokers a heartbeat, without which they have nobody to ask.
-    yield* Effect.forkScoped(Stream.runDrain(routes.changes(topic)), { startImmediately: true })
+    yield* watch(
+      "the watch of a route",
+      () => routes.changes(topic),
+      () => {},
+    )
   }
 
   // A broker that asks about a half message queues a copy, overlooks a commit of the original, and
@@ -90,24 +92,24 @@ export const make = Effect.fnUntraced(function* <R>(settings: ProducerSettings, 
     return now() - since >= (Number(systemProperties[Property.LocalWorkMillis]) || localWorkMillis(settings))
   }
 
-  const decide = Effect.fnUntraced(function* (check: Check<R>, message: ReceivedMessage) {
-    const mayRollBack = isLocalWorkOver(message)
-    const decision = yield* Effect.suspend(() => check.decide(message)).pipe(
-      Effect.provide(context),
-      Effect.timeout(settings.transactionTimeout),
-    )
-    if (!decisions.includes(decision)) {
-      return yield* Effect.die(new TypeError(`The check must succeed with "commit", "rollback" or "unknown".`))
-    }
-    return decision === "rollback" && !mayRollBack ? "unknown" : decision
-  })
-
-  const logFailure =
-    (message: ReceivedMessage | undefined) =>
-    (cause: Cause.Cause<unknown>): Effect.Effect<void> =>
-      Effect.logError(
-        `A transaction check of ${settings.group} failed, and counts as unknown: ${summarize(cause, message && [message.text])}`,
+  const decide = Effect.fnUntraced(
+    function* (check: Check<R>, message: ReceivedMessage) {
+      const mayRollBack = isLocalWorkOver(message)
+      const decision = yield* Effect.timeout(
+        Effect.setContext(check.decide(message), context),
+        settings.transactionTimeout,
       )
+      if (decisions.includes(decision)) return decision === "rollback" && !mayRollBack ? "unknown" : decision
+      return yield* Effect.die(new TypeError(`The check must succeed with "commit", "rollback" or "unknown".`))
+    },
+    (effect, _, message) => Effect.catchCause(effect, (cause) => countAsUnknown(summarize(cause, [message.text]))),
+  )
+
+  const countAsUnknown = (why: string): Effect.Effect<"unknown"> =>
+    Effect.as(
+      Effect.logError(`A transaction check of ${settings.group} failed, and counts as unknown: ${why}`),
+      "unknown",
+    )
 
   const answer: CheckBacks["answer"] = Effect.fnUntraced(
     function* (address, { body: [stored], brokerName: named, commitLogOffset, tranStateTableOffset: queueOffset }) {
@@ -125,11 +127,14 @@ export const make = Effect.fnUntraced(function* <R>(settings: ProducerSettings, 
         if (decision === "unknown") return
         yield* end({ message, messageId, address, brokerName, commitLogOffset, queueOffset, fromCheck: true }, decision)
         firstAskedAt.delete(messageId)
-      }).pipe(checking.withPermits(1), Effect.catchCause(logFailure(message)))
+      })
       // One at a time for each transaction, because two commits would deliver it twice.
-      yield* Fiber.await(yield* FiberMap.run(answering, `${address} ${messageId}`, settle, { onlyIfMissing: true }))
+      const key = `${address} ${messageId}`
+      if (answering.has(key)) return
+      answering.run(key, checking.withPermit(settle))
+      yield* answering.join(key)
     },
-    Effect.catchCause(logFailure(undefined)),
+    Effect.catch(({ message }) => Effect.asVoid(countAsUnknown(message))),
   )
 
   const checkBacks: CheckBacks = { covers: (topic) => checks.has(topic), running, answer }

@@ -5,10 +5,11 @@ import { printable } from "../../model/text.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { EndTransaction } from "../../protocol/requests/transaction.ts"
 import { SysFlag } from "../../protocol/SysFlag.ts"
-import { MessageKind } from "../../protocol/Trace.ts"
+import { MessageKind, type TraceRecord } from "../../protocol/Trace.ts"
 import { makeCall } from "../../remoting/call.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import { defaultRegion, MessageTrace } from "../MessageTrace.ts"
-import type { ProducerSettings } from "../options.ts"
+import { Settings } from "../options.ts"
 
 /** A stored transactional message that consumers cannot see yet. */
 export interface Half {
@@ -28,9 +29,12 @@ export type End = (half: Half, decision: "commit" | "rollback") => Effect.Effect
 export const leaveToCheckBack = (messageId: string, why: string): Effect.Effect<void> =>
   Effect.logWarning(`Could not end transaction ${printable(messageId)}, so the broker's check-back will. ${why}`)
 
-export const makeEnd = Effect.fnUntraced(function* ({ group, wireGroup }: ProducerSettings) {
+export const makeEnd = Effect.gen(function* () {
+  const { group, wireGroup } = yield* Settings
+  const { guard } = yield* Supervisor
   const { wrap } = yield* Namespace
   const trace = yield* MessageTrace
+  const record = guard("MessageTrace", (one: TraceRecord) => trace.record(one))
   const call = yield* makeCall
 
   const end: End = Effect.fnUntraced(
@@ -46,7 +50,7 @@ export const makeEnd = Effect.fnUntraced(function* ({ group, wireGroup }: Produc
         commitOrRollback: decision === "commit" ? SysFlag.TransactionCommit : SysFlag.TransactionRollback,
         fromTransactionCheck: fromCheck,
       })
-      trace.record({
+      record({
         type: "EndTransaction",
         time: yield* Clock.currentTimeMillis,
         region: defaultRegion,

@@ -4,6 +4,7 @@ import * as Exit from "effect/Exit"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { InvalidConfigError, InvalidMessageError } from "../../model/errors.ts"
 import type { Message, SendResult } from "../../model/Message.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import { finished, type Role } from "../../runtime/userEffect.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { decodeOffsetId } from "../../protocol/OffsetId.ts"
@@ -12,7 +13,7 @@ import { type CheckBacks, localWorkMillis } from "./checkBacks.ts"
 import { leaveToCheckBack, makeEnd } from "./endTransaction.ts"
 import { type SendFailure, TransactionTimeoutError } from "../errors.ts"
 import type { SendPlan } from "../send/pendingMessage.ts"
-import type { ProducerSettings } from "../options.ts"
+import { Settings } from "../options.ts"
 import { Rollback, type Unwrapped } from "../Transaction.ts"
 
 type Local<A, E, R> = Effect.Effect<A, E, R> | ((half: SendResult) => Effect.Effect<A, E, R>)
@@ -34,13 +35,14 @@ const isFunction = <A, E, R>(local: Local<A, E, R>): local is (half: SendResult)
 const localRole: Role = { name: "transaction's local effect", isFailure: (value) => value instanceof Rollback }
 
 export const makeRunTransaction = Effect.fnUntraced(function* (
-  settings: ProducerSettings,
   { covers, running }: CheckBacks,
   send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult, SendFailure>,
 ) {
+  const settings = yield* Settings
+  const { report } = yield* Supervisor
   const { wrap } = yield* Namespace
   const routes = yield* RouteCache
-  const end = yield* makeEnd(settings)
+  const end = yield* makeEnd
   const { autoCreateKey, timeout, transactionTimeout } = settings
 
   const properties = encodeProperties({
@@ -52,7 +54,7 @@ export const makeRunTransaction = Effect.fnUntraced(function* (
   })
   const plan: SendPlan = { mode: "Sync", timeout, special: { kind: "transaction", properties } }
 
-  const endSent = (message: Message, sent: SendResult, decision: "commit" | "rollback"): Effect.Effect<void> => {
+  const tellBroker = (message: Message, sent: SendResult, decision: "commit" | "rollback"): Effect.Effect<void> => {
     const {
       messageId,
       queue: { brokerName },
@@ -66,6 +68,13 @@ export const makeRunTransaction = Effect.fnUntraced(function* (
     const queueOffset = BigInt(sent.queueOffset)
     return end({ message, messageId, address, brokerName, commitLogOffset, queueOffset, fromCheck: false }, decision)
   }
+
+  // The local work has ended, so a defect here must not hide its result.
+  const endSent: typeof tellBroker = (message, sent, decision) =>
+    Effect.catchCause(
+      Effect.suspend(() => tellBroker(message, sent, decision)),
+      (cause) => Effect.sync(() => report("the end of a transaction", cause)),
+    )
 
   const run: RunTransaction = Effect.fnUntraced(function* <A, E, R>(message: Message, local: Local<A, E, R>) {
     if (!covers(wrap(message.topic))) {

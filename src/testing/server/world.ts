@@ -24,7 +24,9 @@ export interface World {
 }
 
 export const makeWorld = Effect.fnUntraced(function* (settings: Settings): Effect.fn.Return<World, never, Scope.Scope> {
-  const background = yield* Background.make
+  const background: Background.Background = yield* Background.make(
+    (cause) => void background.fork(Effect.logError("A defect in the fake cluster", cause)),
+  )
   const random = yield* Random.Random
   const watchers = new Set<() => void>()
   let count = 0

@@ -8,7 +8,7 @@ const firstSlice = (millis: (n: number) => number) => {
   const runner = new Runner({
     settings: { concurrency: 1 },
     background: { now: () => now, soon: () => {}, alarm: () => ({}) },
-    processor: { begin: () => ({}), run: () => Effect.sync(() => (now += millis(ran++))), end: () => {} },
+    processor: { begin: () => ({}), process: () => Effect.sync(() => (now += millis(ran++))), end: () => {} },
     context: Context.empty(),
     isWanted: () => true,
   } as never)

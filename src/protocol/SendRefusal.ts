@@ -1,17 +1,15 @@
-/** What a failed try means for its message. */
-import type { BrokerError, CallError, NotDurableError } from "../../model/errors.ts"
-import { ResponseCode } from "../../protocol/ResponseCode.ts"
+/** What a broker's refusal of a send says about the message. */
+import type { BrokerError, CallError, NotDurableError } from "../model/errors.ts"
+import { ResponseCode } from "./ResponseCode.ts"
 
 // Code 1 is also how brokers refuse a size or a name, and only the remark tells.
 const sizeRemark = /size exceed|too long|too large|length too|longer than|length of .* is|body size/i
 const nameRemark = /illegal characters|topic is blank|conflict with system|topic.* is not allowed/i
 const busyRemark = /\[(?:REJECTREQUEST|TIMEOUT_CLEAN_QUEUE|PCBUSY_CLEAN_QUEUE|OVERLOAD)\]|queueId.* is illegal/
 
-const isLasting = (code: number, remark: string): boolean =>
+/** Whether it is about the message's size or its topic's name, which no other try can change. */
+export const isPermanent = ({ code, remark }: BrokerError): boolean =>
   code === ResponseCode.SystemError && (sizeRemark.test(remark) || nameRemark.test(remark))
-
-export const isRetryable = ({ code, remark }: BrokerError, retryCodes: ReadonlyArray<number>): boolean =>
-  retryCodes.includes(code) && !isLasting(code, remark)
 
 /** Whether the broker may have the message in spite of the error. In doubt, it may. */
 export const mayHaveStored = (error: CallError): boolean => {
@@ -20,9 +18,7 @@ export const mayHaveStored = (error: CallError): boolean => {
   // DLedger reports a message that it wrote, and could not replicate in time, as a busy page cache.
   if (error.code in durabilityStatus || error.remark.includes("[PC_SYNCHRONIZED]")) return true
   // It stands for any exception, and a proxy also gives it when the broker behind is slow.
-  return (
-    error.code === ResponseCode.SystemError && !isLasting(error.code, error.remark) && !busyRemark.test(error.remark)
-  )
+  return error.code === ResponseCode.SystemError && !isPermanent(error) && !busyRemark.test(error.remark)
 }
 
 /** Whether a batch was refused for something in it, so that its messages may pass one by one. */

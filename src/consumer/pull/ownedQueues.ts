@@ -1,0 +1,278 @@
+import * as Effect from "effect/Effect"
+import * as Latch from "effect/Latch"
+import * as Offsets from "../../cluster/offsets.ts"
+import { ClientConfig } from "../../model/ClientConfig.ts"
+import { type MessageQueue, queueKey } from "../../model/Message.ts"
+import { Namespace } from "../../naming/Namespace.ts"
+import { deadLetterPrefix, retryPrefix } from "../../protocol/names.ts"
+import { Property } from "../../protocol/Properties.ts"
+import type { Origin } from "../../protocol/Received.ts"
+import type { QueueInfo } from "../../protocol/requests/callbacks.ts"
+import { propertyOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
+import { finishWithin } from "../../runtime/shutdown.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
+import { type FailureCount, Failures } from "../group/failures.ts"
+import { Member } from "../group/member.ts"
+import type { CheckedSubscription } from "../group/subscriptions.ts"
+import { ByteBudget } from "../handling/byteBudget.ts"
+import { Runner } from "../handling/runner.ts"
+import * as BrokerLocks from "./brokerLocks.ts"
+import * as Commits from "./commits.ts"
+import { OffsetStore } from "./offsetStore.ts"
+import { type Owner as ProcessQueueOwner, ProcessQueue, type Shared } from "./processQueue.ts"
+import * as PullLoop from "./pullLoop.ts"
+import type { Pulled } from "./pullRequest.ts"
+import * as Retries from "./retries.ts"
+
+// The next owner does not wait for a hand-over, unless there are locks.
+const handOverMillis = 2000
+// An idle queue first looks at its stored offset after one long poll.
+const lateCommitMillis = 30_000
+// Enough to keep handlers busy during a pull. More would only cost memory.
+const prefetchCount = 128
+
+/** The queues that this member pulls, each from its assignment to its hand-over. Closing hands them all over. */
+export const make = Effect.gen(function* () {
+  const { requestTimeout } = yield* ClientConfig
+  const { unwrap } = yield* Namespace
+  const { labelOf, settings, subscriptions, wireGroup } = yield* Member
+  const { background, makeLoops } = yield* Supervisor
+  const [failures, runner, budget, store] = yield* Effect.all([Failures.key, Runner.key, ByteBudget.key, OffsetStore])
+  const offsets = yield* Offsets.makeAs(wireGroup)
+  const { from, group, ordered } = settings
+  const isShared = settings.delivery !== "broadcast"
+  const owned = new Map<string, OwnedQueue>()
+  // A quarter is left for the messages that are in handlers.
+  const share = (): number => (budget.limit * 0.75) / Math.max(owned.size, 2)
+  const shared: Shared = { ordered, background, budget, runner, share }
+  const byPlainName = new Map([...subscriptions.values()].map((subscription) => [subscription.topic, subscription]))
+  const closing = Latch.makeUnsafe(false)
+
+  const commits = yield* Commits.make
+  const locks = isShared && ordered ? yield* BrokerLocks.make : undefined
+  const makeRetries = yield* Retries.make
+  const pullLoop = yield* PullLoop.make(share)
+  const pullLoops = yield* makeLoops("a pull loop")
+  const handOvers = yield* makeLoops("a queue's hand-over")
+
+  class OwnedQueue implements Commits.Owner, BrokerLocks.Owner, PullLoop.Owner, ProcessQueueOwner {
+    readonly queue: MessageQueue
+    /** Undefined for the group's retry topic, whose messages each name their own. */
+    readonly subscription: CheckedSubscription | undefined
+    /** Whether the user subscribes to a group's failed messages, whose attempts and first topic are that group's. */
+    readonly isFailureTopic: boolean
+    readonly origin: Origin
+    readonly prefetch: number
+    readonly offset: Commits.QueueOffset
+    readonly pullFailures: FailureCount
+    lock: BrokerLocks.QueueLock | undefined
+    /** The latest. Once it is dropped, only its running handlers matter. */
+    processQueue: ProcessQueue | undefined
+    /** Where to start in place of the stored offset. */
+    resetTo: number | undefined
+    isStopped = false
+    /** Where and when the process queue began, and the queue's end then. */
+    start = { offset: 0, at: 0, max: Infinity }
+    pulledAt = 0
+    resetsInBroker = false
+
+    constructor(queue: MessageQueue) {
+      this.queue = queue
+      this.subscription = subscriptions.get(queue.topic)
+      this.isFailureTopic =
+        this.subscription !== undefined &&
+        [deadLetterPrefix, retryPrefix].some((prefix) => queue.topic.startsWith(prefix))
+      this.origin = { brokerName: queue.brokerName, unwrap }
+      this.prefetch = Math.max(prefetchCount, 2 * (this.subscription?.batchSize ?? 1))
+      this.offset = commits.offsetOf(this)
+      this.pullFailures = failures.count("read from", queue.brokerName)
+    }
+
+    position(): number | undefined {
+      return this.processQueue?.position
+    }
+
+    /** Forgets what was pulled, and starts again: from this offset, or else from the committed one. */
+    restart(offset?: number): void {
+      this.resetTo = offset
+      this.processQueue?.drop()
+      if (!this.isStopped) pullLoops.run(queueKey(this.queue), read(this))
+    }
+
+    /** Stops pulling, and starts no more handlers. The result waits for those that are running. */
+    stop(): Effect.Effect<void> {
+      if (!this.isStopped) pullLoops.stop(queueKey(this.queue))
+      this.isStopped = true
+      return this.processQueue?.stop() ?? Effect.void
+    }
+
+    subscriptionOf(stored: StoredMessage): CheckedSubscription | undefined {
+      if (this.subscription !== undefined) return this.subscription
+      const topic = propertyOf(stored, Property.RetryTopic) ?? ""
+      return subscriptions.get(topic) ?? byPlainName.get(topic)
+    }
+
+    makeRetries(): Retries.Retries {
+      return makeRetries(this.queue, this.origin, ordered || !isShared || this.isFailureTopic)
+    }
+
+    attemptOf({ reconsumeTimes }: StoredMessage): number {
+      return this.isFailureTopic ? 1 : reconsumeTimes + 1
+    }
+
+    mayRun(): boolean {
+      return this.lock === undefined || locks?.isHeld(this.lock) === true
+    }
+
+    onProgress(isCaughtUp: boolean): void {
+      this.offset.changed(isCaughtUp)
+    }
+
+    onPulled({ max, resetsInBroker }: Pulled): void {
+      this.pulledAt = background.epochMillis()
+      this.resetsInBroker = resetsInBroker
+      if (this.start.max === Infinity) this.start.max = max
+    }
+
+    onLocked(): void {
+      if (this.processQueue !== undefined) runner.offer(this.processQueue)
+    }
+
+    onLockLost(): void {
+      const { processQueue } = this
+      this.restart()
+      if (processQueue !== undefined) runner.interrupt(processQueue)
+    }
+
+    // RocketMQ 5 tells of a reset in one pull, which may be a former owner's or a reader's.
+    canMissReset(): boolean {
+      return isShared && this.resetsInBroker
+    }
+
+    onMoved(stored: number): void {
+      // The former owner may commit late, but only messages that were there when this member began.
+      const { at, max, offset } = this.start
+      const isLateCommit = !ordered && background.now() - at < lateCommitMillis && stored > offset && stored <= max
+      if (!isLateCommit && stored !== this.position()) this.restart(stored)
+    }
+  }
+
+  const findStart = Effect.fnUntraced(function* ({ queue }: OwnedQueue) {
+    const stored = yield* store.load(queue)
+    // RocketMQ 4 makes up a 0, and cannot reset a queue until it has a real one.
+    if (stored !== undefined) return { offset: stored, source: stored > 0 ? "stored" : "chosen" } as const
+    const isByTime = typeof from === "number" && subscriptions.has(queue.topic)
+    return { offset: yield* isByTime ? offsets.at(queue, from) : offsets.min(queue), source: "chosen" } as const
+  })
+
+  /** Takes the lock if there is one, and finds the offset. After a defect, the process queue is still there. */
+  const open = Effect.fnUntraced(function* (own: OwnedQueue) {
+    if (own.processQueue?.position !== undefined) return own.processQueue
+    yield* handOvers.join(queueKey(own.queue))
+    own.lock ??= locks?.lock(own)
+    if (ordered && own.processQueue !== undefined) yield* own.processQueue.stop()
+    if (own.lock !== undefined) yield* own.lock.granted.await
+    const { offset, source } =
+      own.resetTo === undefined
+        ? yield* own.pullFailures.retry(findStart(own))
+        : { offset: own.resetTo, source: "reset" as const }
+    const processQueue = (own.processQueue = new ProcessQueue(shared, own, offset))
+    own.resetTo = undefined
+    own.start = { offset, at: background.now(), max: Infinity }
+    own.offset.begin(offset, source)
+    return processQueue
+  })
+
+  const read = (own: OwnedQueue): Effect.Effect<never> =>
+    Effect.flatMap(
+      Effect.flatMap(open(own), (processQueue) => pullLoop(own, processQueue)),
+      (movedTo) => {
+        own.resetTo = movedTo
+        own.processQueue?.drop()
+        return read(own)
+      },
+    )
+
+  /** Lets the running handlers end, commits, and only then unlocks. */
+  const handOver = Effect.fnUntraced(function* (own: OwnedQueue) {
+    const drained = own.stop()
+    own.offset.flush()
+    yield* ordered ? drained : Effect.timeoutOption(drained, handOverMillis)
+    // With a lock there is time to keep trying: until it is lost, which leaves nothing to commit.
+    const isCommitted = yield* commits
+      .commitLast(own.offset, own.lock === undefined ? Effect.void : closing.await)
+      .pipe(
+        Effect.tapError((error) =>
+          Effect.logWarning(
+            `Group ${group} could not save its last offset in ${labelOf(own.queue)}, so messages may come again. ${error?.message ?? ""}`,
+          ),
+        ),
+        Effect.isSuccess,
+      )
+    own.processQueue?.drop()
+    own.pullFailures.drop()
+    if (locks !== undefined && own.lock !== undefined) yield* locks.release(own.lock, isCommitted)
+  })
+
+  const remove = (key: string, own: OwnedQueue): void => {
+    owned.delete(key)
+    // One that still waits for its last hand-over has taken nothing, and must not interrupt that.
+    if (handOvers.has(key)) void own.stop()
+    else handOvers.run(key, handOver(own))
+  }
+
+  const stop = (): void => {
+    closing.openUnsafe()
+    for (const own of owned.values()) void own.stop()
+  }
+
+  yield* Effect.addFinalizer(
+    Effect.fnUntraced(function* () {
+      stop()
+      for (const [key, own] of owned) remove(key, own)
+      if (yield* finishWithin(2 * requestTimeout, handOvers.joinAll)) return
+      yield* Effect.logWarning(`Group ${group} closed before its last offsets were saved, so messages may come again.`)
+    }),
+  )
+
+  const infoOf = (own: OwnedQueue, { bytes, count, next }: ProcessQueue, position: number): QueueInfo => ({
+    commitOffset: position,
+    cachedMsgMinOffset: count > 0 ? position : 0,
+    cachedMsgMaxOffset: count > 0 ? next - 1 : 0,
+    cachedMsgCount: count,
+    cachedMsgSizeInMiB: Math.floor(bytes / 2 ** 20),
+    locked: (own.lock && locks?.isHeld(own.lock)) ?? false,
+    tryUnlockTimes: 0,
+    lastLockTimestamp: (own.lock && locks?.renewedAt(own.lock)) ?? 0,
+    droped: false,
+    lastPullTimestamp: own.pulledAt,
+    lastConsumeTimestamp: own.offset.advancedAt,
+  })
+
+  /** Those that know where they start. */
+  const started = (): Array<readonly [OwnedQueue, ProcessQueue, number]> =>
+    [...owned.values()].flatMap((own) =>
+      own.processQueue?.position === undefined ? [] : [[own, own.processQueue, own.processQueue.position]],
+    )
+
+  return {
+    stop,
+    /** Hands over the queues that are only in `before`, and starts to pull those that are only in `after`. */
+    reassign: (before: ReadonlyArray<MessageQueue>, after: ReadonlyArray<MessageQueue>): void => {
+      if (closing.isOpen()) return
+      const wanted = new Map(after.map((queue) => [queueKey(queue), queue]))
+      for (const key of before.map(queueKey)) {
+        const own = owned.get(key)
+        if (own !== undefined && !wanted.has(key)) remove(key, own)
+      }
+      for (const [key, queue] of wanted) if (!owned.has(key)) owned.set(key, new OwnedQueue(queue)).get(key)?.restart()
+    },
+    progress: () => new Map(started().map((one) => [one[0].queue, infoOf(...one)])),
+    lag: () => started().reduce((sum, [, { count, max, next }]) => sum + Math.max(max - next, 0) + count, 0),
+    reset: (table: ReadonlyMap<MessageQueue, number>): void => {
+      for (const [queue, offset] of table) if (offset >= 0) owned.get(queueKey(queue))?.restart(offset)
+    },
+    // Whoever gains a queue is about to ask for its offset.
+    membersChanged: () => owned.forEach(({ offset }) => offset.flush()),
+  }
+})
