@@ -1,6 +1,7 @@
 import * as ConfigProvider from "effect/ConfigProvider"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Schema from "effect/Schema"
 import { Heartbeat } from "./cluster/Heartbeat.ts"
 import { RouteCache } from "./cluster/RouteCache.ts"
 import { RebalanceService } from "./consumer/RebalanceService.ts"
@@ -8,6 +9,7 @@ import { ClientConfig, type ClientOptions } from "./model/ClientConfig.ts"
 import { optionsFromConfig } from "./model/environment.ts"
 import type { InvalidConfigError, NameServerUnavailableError } from "./model/errors.ts"
 import { Health, type HealthReport } from "./model/Health.ts"
+import * as Opt from "./model/options.ts"
 import { oncePer } from "./runtime/layers.ts"
 import { Namespace } from "./naming/Namespace.ts"
 import { Validators } from "./naming/Validators.ts"
@@ -55,40 +57,73 @@ export type OverrideServices<O extends Overrides> = {
 /** What starting a client can fail with. */
 export type StartError = InvalidConfigError | NameServerUnavailableError
 
-// In the order of acquisition; release runs backwards.
-const standard = (options: ClientOptions): Required<Overrides> => ({
-  ClientConfig: ClientConfig.layer(options),
-  Health: Health.layer,
-  Namespace: Namespace.layer,
-  Validators: Validators.layer,
-  Transport: Transport.layer,
-  RemotingClient: RemotingClient.layer,
-  RouteCache: RouteCache.layer,
-  Heartbeat: Heartbeat.layer,
-  QueueSelector: QueueSelector.layer,
-  MessageTrace: MessageTrace.layer,
-  ProducerRegistry: ProducerRegistry.layer,
-  RebalanceService: RebalanceService.layer,
+/** A layer for each service, which may fail with `E` and need `R` from outside the client. */
+type Parts<E, R> = { readonly [K in keyof Graph]: Layer.Layer<Graph[K][0], E, Graph[K][1] | R> }
+
+const withStandard = <E, R>(options: ClientOptions, own: Partial<Parts<E, R>>): Parts<StartError | E, R> => ({
+  ClientConfig: own.ClientConfig ?? ClientConfig.layer(options),
+  Health: own.Health ?? Health.layer,
+  Namespace: own.Namespace ?? Namespace.layer,
+  Validators: own.Validators ?? Validators.layer,
+  Transport: own.Transport ?? Transport.layer,
+  RemotingClient: own.RemotingClient ?? RemotingClient.layer,
+  RouteCache: own.RouteCache ?? RouteCache.layer,
+  Heartbeat: own.Heartbeat ?? Heartbeat.layer,
+  QueueSelector: own.QueueSelector ?? QueueSelector.layer,
+  MessageTrace: own.MessageTrace ?? MessageTrace.layer,
+  ProducerRegistry: own.ProducerRegistry ?? ProducerRegistry.layer,
+  RebalanceService: own.RebalanceService ?? RebalanceService.layer,
 })
+
+// Acquired from the last line up, and released from the first line down.
+const wire = <E, R>(parts: Parts<E, R>): Layer.Layer<Services, E, R> =>
+  parts.RebalanceService.pipe(
+    Layer.provideMerge(parts.ProducerRegistry),
+    Layer.provideMerge(parts.MessageTrace),
+    Layer.provideMerge(parts.QueueSelector),
+    Layer.provideMerge(parts.Heartbeat),
+    Layer.provideMerge(parts.RouteCache),
+    Layer.provideMerge(parts.RemotingClient),
+    Layer.provideMerge(parts.Transport),
+    Layer.provideMerge(parts.Validators),
+    Layer.provideMerge(parts.Namespace),
+    Layer.provideMerge(parts.Health),
+    Layer.provideMerge(parts.ClientConfig),
+  )
+
+const aLayer = Opt.optional(Opt.value("a Layer", Layer.isLayer))
+const OverridesSchema = Schema.Struct({
+  ClientConfig: aLayer,
+  Health: aLayer,
+  Namespace: aLayer,
+  Validators: aLayer,
+  Transport: aLayer,
+  RemotingClient: aLayer,
+  RouteCache: aLayer,
+  Heartbeat: aLayer,
+  QueueSelector: aLayer,
+  MessageTrace: aLayer,
+  ProducerRegistry: aLayer,
+  RebalanceService: aLayer,
+} satisfies Opt.FieldsOf<Overrides>)
 
 /**
  * One client. Building it checks the options and that a NameServer answers; releasing it leaves no socket, timer or
  * fiber. Any service can be swapped, and that layer's errors and needs show in the result's type.
  */
-export const layer = <O extends Overrides = Record<never, never>>(
+export function layer<O extends Overrides = Record<never, never>>(
   options: ClientOptions,
   overrides?: O,
-): Layer.Layer<Services, StartError | OverrideError<O>, OverrideServices<O>> => {
-  const services: ReadonlyArray<Layer.Layer<never, unknown, unknown>> = Object.entries(standard(options)).map(
-    ([name, service]) => overrides?.[name as keyof Graph] ?? service,
+): Layer.Layer<Services, StartError | OverrideError<O>, OverrideServices<O>>
+export function layer<E, R>(
+  options: ClientOptions,
+  overrides?: Partial<Parts<E, R>>,
+): Layer.Layer<Services, StartError | E, R> {
+  const checked = Effect.map(Opt.check(OverridesSchema, overrides, "overrides"), () =>
+    wire(withStandard(options, overrides ?? {})),
   )
-  const graph = services.reduce((below, service) => Layer.provideMerge(service, below))
   // Fresh, so that two clients share no service; suspended, so that one client used twice is built once.
-  return Layer.suspend(() => Layer.fresh(graph)) as Layer.Layer<
-    Services,
-    StartError | OverrideError<O>,
-    OverrideServices<O>
-  >
+  return Layer.suspend(() => Layer.fresh(Layer.unwrap(checked)))
 }
 
 /** The options that `layerConfig` reads, to add to or to pass to `layer` with overrides. */

@@ -5,31 +5,32 @@ export * from "./consumer/index.ts"
 
 export type { PendingSend } from "./producer/send/asyncBuffer.ts"
 export * from "./producer/errors.ts"
-export { MessageTrace } from "./producer/MessageTrace.ts"
+export { MessageTrace, type MessageTraceService } from "./producer/MessageTrace.ts"
 export { Producer, type ProducerServices, type ProducerStartError } from "./producer/Producer.ts"
 export type { ProducerOptions, SendInterceptor } from "./producer/options.ts"
-export { ProducerRegistry, type ProducerCallbacks } from "./producer/ProducerRegistry.ts"
+export { ProducerRegistry, type ProducerCallbacks, type ProducerRegistryService } from "./producer/ProducerRegistry.ts"
 export type { ProducerService, SendOptions } from "./producer/service.ts"
-export { QueueSelector, type Selection, type SendReport } from "./producer/QueueSelector.ts"
+export { QueueSelector, type QueueSelectorService, type Selection, type SendReport } from "./producer/QueueSelector.ts"
 export type { CommunicationMode, FailedTry } from "./producer/SendPolicy.ts"
 export * as SendPolicy from "./producer/SendPolicy.ts"
 export * as Transaction from "./producer/Transaction.ts"
 
-export { Heartbeat } from "./cluster/Heartbeat.ts"
+export { Heartbeat, type HeartbeatService } from "./cluster/Heartbeat.ts"
 export type { Broker, Route } from "./cluster/Route.ts"
-export { RouteCache, type RouteError } from "./cluster/RouteCache.ts"
+export { RouteCache, type RouteCacheService, type RouteError } from "./cluster/RouteCache.ts"
 
-export { RemotingClient, type ConnectionEvent } from "./remoting/RemotingClient.ts"
-export { Transport, type Link, type LinkListener } from "./remoting/Transport.ts"
+export { RemotingClient, type ConnectionEvent, type RemotingClientService } from "./remoting/RemotingClient.ts"
+export { Transport, type Link, type LinkListener, type TransportService } from "./remoting/Transport.ts"
 
-export { Namespace } from "./naming/Namespace.ts"
-export { Validators } from "./naming/Validators.ts"
+export { Namespace, type NamespaceService } from "./naming/Namespace.ts"
+export { Validators, type ValidatorsService } from "./naming/Validators.ts"
 
 export { ResponseCode } from "./protocol/ResponseCode.ts"
 
 export {
   ClientConfig,
   type ClientOptions,
+  type ClientSettings,
   type Credentials,
   type RequestHook,
   type TlsOptions,
@@ -55,7 +56,7 @@ export {
   TopicNotFoundError,
   UnsupportedFeatureError,
 } from "./model/errors.ts"
-export { Health, type HealthReport, type Problem } from "./model/Health.ts"
+export { Health, type HealthReport, type HealthService, type Problem } from "./model/Health.ts"
 export type { Message, MessageQueue, ReceivedMessage, SendResult, TypedMessage } from "./model/Message.ts"
 export * as Topic from "./model/Topic.ts"
 export { printable } from "./model/text.ts"

@@ -15,9 +15,16 @@ export interface Names {
 export const make: Effect.Effect<Names, never, Namespace | Validators> = Effect.gen(function* () {
   const { unwrap, wrap } = yield* Namespace
   const { checkGroup, checkTopic } = yield* Validators
+  const checked =
+    (check: (name: string) => Effect.Effect<void, InvalidNameError>): Names["topic"] =>
+    (name) => {
+      // The check refuses what is not a string.
+      const wire = typeof name === "string" ? wrap(name) : name
+      return Effect.as(check(wire), wire)
+    }
   return {
-    topic: (name) => Effect.as(checkTopic(wrap(name)), wrap(name)),
-    group: (name) => Effect.as(checkGroup(wrap(name), "consumer"), wrap(name)),
+    topic: checked(checkTopic),
+    group: checked((name) => checkGroup(name, "consumer")),
     unwrap,
     own: (resources) =>
       [...new Set(resources)]

@@ -1,12 +1,14 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import { ClientConfig } from "../model/ClientConfig.ts"
+import * as Opt from "../model/options.ts"
 import { oncePer } from "../runtime/layers.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
 import { type Consumer, type Services, start, type StartError } from "./start.ts"
-import type { Options } from "./options.ts"
+import { fields, type Options } from "./options.ts"
 import type * as Subscription from "./Subscription.ts"
 
 export { deadLetterTopic } from "../protocol/names.ts"
@@ -25,9 +27,11 @@ export const make = <const S extends Subscriptions>(
   options: Options,
   ...subscriptions: S
 ): Effect.Effect<Consumer, StartError, Services | Scope.Scope | Subscription.Services<S[number]>> =>
-  Effect.map(
-    start(options, subscriptions as ReadonlyArray<Subscription.Subscription<Subscription.Services<S[number]>>>),
-    ([consumer]) => consumer,
+  Opt.check(Schema.Struct(fields), options).pipe(
+    Effect.flatMap((checked) =>
+      start(checked, subscriptions as ReadonlyArray<Subscription.Subscription<Subscription.Services<S[number]>>>),
+    ),
+    Effect.map(([consumer]) => consumer),
   )
 
 /** One member for each client that it is provided with, while the layer lasts. What its handlers need, the layer needs. */

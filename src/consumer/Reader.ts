@@ -2,9 +2,11 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Result from "effect/Result"
 import * as Schedule from "effect/Schedule"
+import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
 import * as Offsets from "../cluster/offsets.ts"
 import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
+import * as Opt from "../model/options.ts"
 import { Supervisor } from "../runtime/supervisor.ts"
 import type { ClientConfig } from "../model/ClientConfig.ts"
 import {
@@ -16,7 +18,6 @@ import {
 } from "../model/errors.ts"
 import type { Health } from "../model/Health.ts"
 import { type MessageQueue, queueKey, type ReceivedMessage, type TypedMessage } from "../model/Message.ts"
-import { choiceOption, integerOption } from "../model/options.ts"
 import * as Topic from "../model/Topic.ts"
 import { finished } from "../runtime/userEffect.ts"
 import { Namespace } from "../naming/Namespace.ts"
@@ -29,7 +30,8 @@ import { checkFilter, unreadableError } from "./group/access.ts"
 import * as Filter from "./filter.ts"
 import { Failures, isLasting } from "./group/failures.ts"
 import * as PullRequest from "./pull/pullRequest.ts"
-import { checkFrom, type From, type Start } from "./options.ts"
+import { topicOption } from "./group/subscriptions.ts"
+import type { From } from "./options.ts"
 
 /** One queue to read. */
 export interface QueueStart {
@@ -80,21 +82,48 @@ const fewRetries = {
   while: (error: Offsets.OffsetError) => !isLasting(error),
 }
 
-const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | string>) {
+const ReaderOptions = Schema.Struct({
+  ...Filter.fields,
+  topic: topicOption,
+  from: Opt.orElse(
+    Opt.either(
+      `"earliest", "latest", a DateTime, a valid Date or an offset from 0`,
+      Opt.place,
+      Opt.map(Opt.integer(0), (offset) => ({ offset })),
+    ),
+    "earliest",
+  ),
+  until: Opt.optional(Opt.choice("end")),
+  queues: Opt.optional(
+    Schema.Array(
+      // With `topic`, a MessageQueue can be passed as it is.
+      Schema.Struct({
+        brokerName: Opt.text,
+        queueId: Opt.integer(0),
+        offset: Opt.optional(Opt.integer(0)),
+        topic: Opt.optional(Opt.text),
+      }),
+    ),
+  ),
+  group: Opt.optional(Opt.text),
+  onInvalid: Opt.optional(Opt.callback<NonNullable<Options<string>["onInvalid"]>>()),
+} satisfies Opt.FieldsOf<Options<string>>)
+
+const open = Effect.fnUntraced(function* (given: unknown) {
   const { unwrap, wrap } = yield* Namespace
   const validators = yield* Validators
   const routes = yield* RouteCache
-  const { onInvalid, topic: typed } = options
+  const options = yield* Opt.check(ReaderOptions, given)
+  const { from, onInvalid, topic: typed } = options
+  if (typeof typed !== "string" && typed.fault !== undefined) return yield* typed.fault
   const name = typeof typed === "string" ? typed : typed.name
   const topic = wrap(name)
   const group = options.group === undefined ? toolsGroup : wrap(options.group)
   const offsets = yield* Offsets.makeAs(group)
   yield* validators.checkTopic(topic)
   yield* validators.checkGroup(group)
-  const follows = options.until === undefined || !(yield* choiceOption("until", options.until, ["end"]))
+  const follows = options.until === undefined
   const filter = yield* Filter.make(options)
-  const fromOffset = typeof options.from === "number" ? yield* integerOption("from", options.from, 0) : undefined
-  const from: Start = typeof options.from === "number" ? "earliest" : yield* checkFrom(options.from ?? "earliest")
 
   const supervisor = yield* Supervisor.make(`the reader of ${name}`)
   const failures = new Failures(`reader of ${name}`, supervisor)
@@ -107,7 +136,7 @@ const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | s
   if (unreadable !== undefined) return yield* unreadable
   yield* checkFilter(route, group, filter)
 
-  const rangeOf = Effect.fnUntraced(function* ({ brokerName, offset = fromOffset, queueId }: QueueStart) {
+  const rangeOf = Effect.fnUntraced(function* ({ brokerName, offset, queueId }: QueueStart) {
     const queue = route.readQueues.find((known) => known.brokerName === brokerName && known.queueId === queueId)
     if (queue === undefined) {
       return yield* new InvalidConfigError({
@@ -117,11 +146,12 @@ const open = Effect.fnUntraced(function* <A>(options: Options<Topic.Topic<A> | s
     }
     const max = yield* offsets.max(queue)
     const end = follows ? Infinity : max
-    if (offset !== undefined) return { queue, end, start: Math.min(yield* integerOption("offset", offset, 0), max) }
+    const at = offset === undefined ? from : { offset }
+    if (typeof at === "object") return { queue, end, start: Math.min(at.offset, max) }
     return {
       queue,
       end,
-      start: from === "latest" ? max : yield* from === "earliest" ? offsets.min(queue) : offsets.at(queue, from),
+      start: at === "latest" ? max : yield* at === "earliest" ? offsets.min(queue) : offsets.at(queue, at),
     }
   })
   const chosen = new Map((options.queues ?? route.readQueues).map((queue) => [queueKey({ ...queue, topic }), queue]))

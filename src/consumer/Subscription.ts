@@ -1,11 +1,12 @@
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
+import * as Opt from "../model/options.ts"
 import type { Topic } from "../model/Topic.ts"
 import { asEffect, type Finished } from "../runtime/userEffect.ts"
 import { handlerRole } from "./handling/failure.ts"
 import type { FilterOptions } from "./filter.ts"
-import { describeSubscription, type Subscription } from "./group/subscriptions.ts"
+import { Batch, describeSubscription, Single, type Subscription } from "./group/subscriptions.ts"
 
 export type { Subscription }
 
@@ -41,9 +42,9 @@ const run = <Result extends Handling>(result: Result): Effect.Effect<unknown, un
 export const make = <T extends Source, Result extends Handling>(
   topic: T,
   handler: Handler<MessageOf<T>, Result>,
-  options: Options = {},
+  options?: Options,
 ): Subscription<Needs<Result>> =>
-  describeSubscription<unknown, Needs<Result>>(topic as Topic<unknown> | string, options, 1, (messages) =>
+  describeSubscription<Needs<Result>>({ topic, handler }, Opt.parse(Single, options), (messages) =>
     run<Result>(handler(messages[0] as MessageOf<T>)),
   )
 
@@ -53,6 +54,6 @@ export const batch = <T extends Source, Result extends Handling>(
   handler: Handler<ReadonlyArray<MessageOf<T>>, Result>,
   options: BatchOptions,
 ): Subscription<Needs<Result>> =>
-  describeSubscription<unknown, Needs<Result>>(topic as Topic<unknown> | string, options, options.size, (messages) =>
+  describeSubscription<Needs<Result>>({ topic, handler }, Opt.parse(Batch, options), (messages) =>
     run<Result>(handler(messages as ReadonlyArray<MessageOf<T>>)),
   )

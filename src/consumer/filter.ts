@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
 import type { InvalidConfigError } from "../model/errors.ts"
-import { invalid } from "../model/options.ts"
+import * as Opt from "../model/options.ts"
 import { javaHash } from "../protocol/hash.ts"
 import { Property } from "../protocol/Properties.ts"
 import type { SubscriptionData } from "../protocol/requests/membership.ts"
@@ -14,6 +15,11 @@ export interface FilterOptions {
   /** An SQL92 condition on properties. The broker needs `enablePropertyFilter=true`. */
   readonly sql?: string | undefined
 }
+
+export const fields = {
+  tags: Opt.optional(Opt.either("a string, or an array of strings", Opt.text, Schema.Array(Opt.text))),
+  sql: Opt.optional(Opt.text),
+} satisfies Opt.FieldsOf<FilterOptions>
 
 export interface Filter {
   readonly type: "TAG" | "SQL92"
@@ -42,19 +48,19 @@ const sqlFault = (sql: string): string | undefined => {
 
 export const make = ({ sql, tags }: FilterOptions): Effect.Effect<Filter, InvalidConfigError> => {
   if (sql !== undefined) {
-    if (tags !== undefined) return invalid("sql", "give tags or sql, not both; a condition can test TAGS")
+    if (tags !== undefined) return Opt.invalid("sql", "give tags or sql, not both; a condition can test TAGS")
     const fault = sqlFault(sql)
-    if (fault !== undefined) return invalid("sql", fault)
+    if (fault !== undefined) return Opt.invalid("sql", fault)
     return Effect.succeed({ type: "SQL92", expression: sql.trim(), tags: new Set() })
   }
   if (tags === undefined) return Effect.succeed(everything)
   if (typeof tags !== "string" && tags.some((tag) => /\|\||^\||\|$/.test(tag.trim()))) {
-    return invalid("tags", "a tag in a list cannot contain || or begin or end with |")
+    return Opt.invalid("tags", "a tag in a list cannot contain || or begin or end with |")
   }
   const list = parseTags([tags].flat().join(" || "))
   if (tags === "*" || (list.length === 1 && list[0] === "*")) return Effect.succeed(everything)
-  if (list.length === 0) return invalid("tags", "it names no tag; leave it out to receive every message")
-  if (list.includes("*")) return invalid("tags", "* matches everything only when it stands alone")
+  if (list.length === 0) return Opt.invalid("tags", "it names no tag; leave it out to receive every message")
+  if (list.includes("*")) return Opt.invalid("tags", "* matches everything only when it stands alone")
   return Effect.succeed({ type: "TAG", expression: list.join(" || "), tags: new Set(list) })
 }
 

@@ -1,5 +1,5 @@
 export * as Allocation from "./Allocation.ts"
 export * as Consumer from "./Consumer.ts"
 export * as Reader from "./Reader.ts"
-export { RebalanceService } from "./RebalanceService.ts"
+export { type Rebalancer, RebalanceService, type Share } from "./RebalanceService.ts"
 export * as Subscription from "./Subscription.ts"

@@ -1,8 +1,9 @@
-import * as DateTime from "effect/DateTime"
+import type * as DateTime from "effect/DateTime"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import { InvalidConfigError } from "../model/errors.ts"
-import { choiceOption, integerOption, invalid, millisOption } from "../model/options.ts"
+import * as Schema from "effect/Schema"
+import type { InvalidConfigError } from "../model/errors.ts"
+import * as Opt from "../model/options.ts"
 import { type Allocation, averagely } from "./Allocation.ts"
 
 /** A place to start reading. */
@@ -38,73 +39,64 @@ export interface Options {
 /** A checked start: a word, or epoch milliseconds. */
 export type Start = "earliest" | "latest" | number
 
+/** The Schema of each option. Those whose default depends on another option have none here. */
+export const fields = {
+  group: Opt.text,
+  from: Opt.optional(Opt.place),
+  ordered: Opt.orElse(Opt.boolean, false),
+  delivery: Opt.orElse(Opt.choice("cluster", "broadcast", "pop"), "cluster"),
+  concurrency: Opt.optional(Opt.integer(1, 100_000)),
+  maxAttempts: Opt.optional(Opt.limit()),
+  allocation: Opt.optional(Opt.callback<Allocation>("a function, such as Allocation.averagely")),
+  handlerTimeout: Opt.orElse(Opt.timeout, 900_000),
+  stuckAfter: Opt.orElse(Opt.timeout, 60_000),
+  maxBufferedBytes: Opt.orElse(Opt.integer(1024), 64 << 20),
+  offsets: Opt.optional(
+    Opt.either(`"memory" or { file: "a/path" }`, Opt.choice("memory"), Schema.Struct({ file: Opt.text })),
+  ),
+  invisibleFor: Opt.optional(Opt.timeout),
+} satisfies Opt.FieldsOf<Options>
+
+/** Options that are each valid. */
+export type Checked = Schema.Struct<typeof fields>["Type"]
+
 /** Checked options, with durations in milliseconds. */
-export interface Settings {
-  /** As the user names it. */
-  readonly group: string
+export interface Settings extends Checked {
   readonly from: Start
-  readonly ordered: boolean
-  readonly delivery: "cluster" | "broadcast" | "pop"
   readonly concurrency: number
   /** Infinity for no limit. */
   readonly maxAttempts: number
   readonly allocation: Allocation
-  readonly handlerTimeout: number
-  readonly stuckAfter: number
-  readonly maxBufferedBytes: number
   readonly offsetFile: string | undefined
   readonly invisibleFor: number
 }
 
-export const checkFrom = (from: From): Effect.Effect<Start, InvalidConfigError> => {
-  if (typeof from === "string") return choiceOption<"earliest" | "latest">("from", from, ["earliest", "latest"])
-  const millis = DateTime.isDateTime(from) ? DateTime.toEpochMillis(from) : from instanceof Date ? from.getTime() : NaN
-  return Number.isFinite(millis)
-    ? Effect.succeed(Math.max(millis, 0))
-    : Effect.fail(new InvalidConfigError({ field: "from", reason: `it must be "earliest", "latest" or a valid time` }))
-}
-
-const checkOffsetFile = ({ delivery, offsets }: Options): Effect.Effect<string | undefined, InvalidConfigError> => {
-  if (offsets === undefined) return Effect.undefined
-  if (delivery !== "broadcast")
-    return invalid("offsets", "only a broadcast consumer keeps its own; the broker keeps the others'")
-  if (offsets === "memory") return Effect.undefined
-  return offsets.file ? Effect.succeed(offsets.file) : invalid("offsets", `it must be "memory" or { file: "a/path" }`)
-}
-
-const checkPop = Effect.fnUntraced(function* (options: Options): Effect.fn.Return<number, InvalidConfigError> {
-  const invisibleFor = yield* millisOption("invisibleFor", options.invisibleFor ?? "30 seconds")
-  if (options.delivery !== "pop") {
-    return options.invisibleFor === undefined
-      ? invisibleFor
-      : yield* invalid("invisibleFor", `it needs delivery: "pop"`)
+const findConflict = (options: Checked): readonly [field: string, reason: string] | undefined => {
+  const { allocation, delivery, invisibleFor, offsets, ordered } = options
+  if (offsets !== undefined && delivery !== "broadcast") {
+    return ["offsets", "only a broadcast consumer keeps its own; the broker keeps the others'"]
   }
-  if (invisibleFor < 5000 || invisibleFor > 7_200_000)
-    return yield* invalid("invisibleFor", "it must be from 5 seconds to 2 hours")
-  if (options.ordered)
-    return yield* invalid("ordered", `POP hands one queue's messages to many members at once; use delivery: "cluster"`)
-  if (options.allocation !== undefined) return yield* invalid("allocation", "every POP member reads every queue")
-  return invisibleFor
-})
+  if (typeof offsets === "object" && offsets.file === "") return ["offsets", "its file's name is empty"]
+  if (delivery !== "pop") return invisibleFor === undefined ? undefined : ["invisibleFor", `it needs delivery: "pop"`]
+  if (invisibleFor !== undefined && (invisibleFor < 5000 || invisibleFor > 7_200_000)) {
+    return ["invisibleFor", "it must be from 5 seconds to 2 hours"]
+  }
+  if (ordered) return ["ordered", `POP hands one queue's messages to many members at once; use delivery: "cluster"`]
+  return allocation === undefined ? undefined : ["allocation", "every POP member reads every queue"]
+}
 
-export const checkOptions = Effect.fnUntraced(function* (
-  options: Options,
-): Effect.fn.Return<Settings, InvalidConfigError> {
-  const delivery = yield* choiceOption("delivery", options.delivery ?? "cluster", ["cluster", "broadcast", "pop"])
-  const ordered = options.ordered ?? false
-  const maxAttempts = options.maxAttempts ?? (ordered || delivery === "broadcast" ? Infinity : 17)
-  return {
-    group: options.group,
-    from: yield* checkFrom(options.from ?? (delivery === "broadcast" ? "latest" : "earliest")),
-    ordered,
-    delivery,
-    concurrency: yield* integerOption("concurrency", options.concurrency ?? 20, 1, 100_000),
-    maxAttempts: maxAttempts === Infinity ? Infinity : yield* integerOption("maxAttempts", maxAttempts),
+/** Refuses options that do not go together, and adds the remaining defaults. */
+export const toSettings = (options: Checked): Effect.Effect<Settings, InvalidConfigError> => {
+  const conflict = findConflict(options)
+  if (conflict !== undefined) return Opt.invalid(...conflict)
+  const isBroadcast = options.delivery === "broadcast"
+  return Effect.succeed({
+    ...options,
+    from: options.from ?? (isBroadcast ? "latest" : "earliest"),
+    concurrency: options.concurrency ?? 20,
+    maxAttempts: options.maxAttempts ?? (options.ordered || isBroadcast ? Infinity : 17),
     allocation: options.allocation ?? averagely,
-    handlerTimeout: yield* millisOption("handlerTimeout", options.handlerTimeout ?? "15 minutes"),
-    stuckAfter: yield* millisOption("stuckAfter", options.stuckAfter ?? "1 minute"),
-    maxBufferedBytes: yield* integerOption("maxBufferedBytes", options.maxBufferedBytes ?? 64 << 20, 1024),
-    offsetFile: yield* checkOffsetFile(options),
-    invisibleFor: yield* checkPop(options),
-  }
-})
+    offsetFile: typeof options.offsets === "object" ? options.offsets.file : undefined,
+    invisibleFor: options.invisibleFor ?? 30_000,
+  })
+}

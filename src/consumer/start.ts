@@ -27,7 +27,7 @@ import { checkSubscriptions, type Subscription } from "./group/subscriptions.ts"
 import { ByteBudget } from "./handling/byteBudget.ts"
 import * as Processor from "./handling/processor.ts"
 import { Runner } from "./handling/runner.ts"
-import { checkOptions, type Options } from "./options.ts"
+import { type Checked, toSettings } from "./options.ts"
 import * as PopSource from "./pop/popSource.ts"
 import * as PullSource from "./pull/pullSource.ts"
 import type { RebalanceService } from "./RebalanceService.ts"
@@ -64,9 +64,9 @@ type IsWanted = () => boolean
 // For the finalizers of handlers that were interrupted.
 const graceMillis = 1000
 
-const makeMember = Effect.fnUntraced(function* (options: Options, given: ReadonlyArray<Subscription>) {
+const makeMember = Effect.fnUntraced(function* (options: Checked, given: ReadonlyArray<Subscription>) {
   const { unwrap, wrap } = yield* Namespace
-  const settings = yield* checkOptions(options)
+  const settings = yield* toSettings(options)
   const wireGroup = wrap(settings.group)
   yield* (yield* Validators).checkGroup(wireGroup, "consumer")
   return Member.of({
@@ -135,7 +135,7 @@ const run = Effect.fnUntraced(function* (handlerContext: Context.Context<never> 
 
 /** Starts a consumer whose handlers run with the caller's services. A start that fails leaves nothing in the scope. */
 export const start = Effect.fnUntraced(function* <R>(
-  options: Options,
+  options: Checked,
   subscriptions: ReadonlyArray<Subscription<R>>,
   isWanted?: IsWanted,
 ): Effect.fn.Return<readonly [Consumer, Runner], StartError, Services | Scope.Scope | R> {

@@ -1,14 +1,17 @@
 import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
+import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
+import * as Opt from "../model/options.ts"
 import type { Topic } from "../model/Topic.ts"
-import { describeSubscription } from "./group/subscriptions.ts"
-import type { FilterOptions } from "./filter.ts"
+import { describeSubscription, topicOption } from "./group/subscriptions.ts"
+import * as Filter from "./filter.ts"
 import { type Services, start, type StartError } from "./start.ts"
-import type { Options } from "./options.ts"
+import { fields, type Options } from "./options.ts"
 
 /** The options of `Consumer.stream`. Here `concurrency` is how many messages may be unsettled; its default is 1,024. */
-export interface StreamOptions<T> extends Options, FilterOptions {
+export interface StreamOptions<T> extends Options, Filter.FilterOptions {
   readonly topic: T
 }
 
@@ -21,6 +24,8 @@ export interface Received<M> {
   /** `nack` with a cause, such as `Consumer.retryAfter("1 minute")` or `Consumer.deadLetter("no such customer")`. */
   readonly fail: (failure: Effect.Effect<never, unknown>) => Effect.Effect<void>
 }
+
+const AllOptions = Schema.Struct({ ...fields, ...Filter.fields, topic: topicOption })
 
 const nacked = Effect.fail("the stream's reader gave a nack")
 
@@ -37,6 +42,7 @@ export function stream<A>(
 ): Stream.Stream<Received<ReceivedMessage>, StartError, Services> {
   type Item = Received<ReceivedMessage>
   const opened = Effect.gen(function* () {
+    const { sql, tags, topic, ...checked } = yield* Opt.check(AllOptions, options)
     // Decoding can take a turn, so a few may be ready before the reader asks again.
     const ready = new Set<Item>()
     let reader: ((item: Effect.Effect<Item>) => void) | undefined
@@ -66,8 +72,8 @@ export function stream<A>(
       })
 
     const [, runner] = yield* start(
-      { ...options, concurrency: options.concurrency ?? 1024 },
-      [describeSubscription(options.topic, options, 1, handle)],
+      { ...checked, concurrency: checked.concurrency ?? 1024 },
+      [describeSubscription({ topic, handler: handle }, Result.succeed({ sql, tags }), handle)],
       () => reader !== undefined,
     )
     const next = Effect.callback<Item>((resume) => {

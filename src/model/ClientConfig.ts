@@ -4,11 +4,12 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Random from "effect/Random"
 import * as Redacted from "effect/Redacted"
+import * as Schema from "effect/Schema"
 import { hostname } from "node:os"
 import { parseNameServers } from "./address.ts"
 import type { Command } from "./Command.ts"
 import { type InvalidConfigError, type RemotingError } from "./errors.ts"
-import { integerOption, invalid, millisOption } from "./options.ts"
+import * as Opt from "./options.ts"
 
 /** An ACL 1.0 account on RocketMQ 4, or an ACL 2.0 user name and password on RocketMQ 5. */
 export interface Credentials {
@@ -20,9 +21,11 @@ export interface Credentials {
 /** TLS settings. Certificates and keys are PEM text. */
 export interface TlsOptions {
   /** The authorities to trust, in place of the system's. */
-  readonly ca?: string | undefined
+  readonly ca?: string | ReadonlyArray<string> | undefined
   readonly cert?: string | undefined
   readonly key?: Redacted.Redacted | undefined
+  /** For a `key` that is encrypted. */
+  readonly passphrase?: Redacted.Redacted | undefined
   /** The name that certificates must carry. Default: the host that is dialled. */
   readonly serverName?: string | undefined
   /** `false` accepts any certificate, and so any impostor. */
@@ -93,84 +96,119 @@ export interface ClientSettings {
   readonly heartbeatInterval: number
 }
 
-const word = (field: string, input: string | undefined, pattern: RegExp): Effect.Effect<string, InvalidConfigError> => {
-  const value = input?.trim() ?? ""
-  return pattern.test(value)
-    ? Effect.succeed(value)
-    : invalid(field, `${JSON.stringify(value)} must be up to 100 letters, digits, _ and -`)
-}
+const word = (pattern: RegExp): Opt.Of<string> =>
+  Opt.map(
+    Opt.value<string>(
+      "up to 100 letters, digits, _ and -",
+      (input) => typeof input === "string" && pattern.test(input.trim()),
+      true,
+    ),
+    (input) => input.trim(),
+  )
 
-const checkNameServers = (
-  input: ClientOptions["nameServers"] | undefined,
-): Effect.Effect<ClientSettings["nameServers"], InvalidConfigError> => {
-  if (typeof input !== "object" || !("url" in input)) return parseNameServers(input ?? "")
-  const url = URL.parse(input.url)
+const isListUrl = (input: unknown): boolean => {
+  const url = typeof input === "string" ? URL.parse(input) : null
   return url !== null && /^https?:$/.test(url.protocol) && url.username === "" && url.password === ""
-    ? Effect.succeed(url)
-    : invalid("nameServers.url", "it must be an http or https URL with no user name or password")
-}
-
-const checkCredentials = (
-  input: ClientOptions["credentials"],
-): Effect.Effect<ClientSettings["credentials"], InvalidConfigError> => {
-  if (input === undefined || Effect.isEffect(input)) return Effect.succeed(input)
-  if (!input.accessKey) return invalid("credentials.accessKey", "it is empty")
-  if (!Redacted.isRedacted(input.secretKey) || Redacted.value(input.secretKey) === "") {
-    return invalid("credentials.secretKey", "it must be a Redacted string that is not empty")
-  }
-  return Effect.succeed(input)
 }
 
 // Node ignores an authority that it cannot read, and the failure would then blame the server's certificate.
-const checkTls = (input: ClientOptions["tls"]): Effect.Effect<ClientSettings["tls"], InvalidConfigError> => {
-  if (!input) return Effect.undefined
-  const tls = input === true ? {} : input
-  if ((tls.cert === undefined) !== (tls.key === undefined)) return invalid("tls", "cert and key go together")
-  if (tls.key !== undefined && !Redacted.isRedacted(tls.key)) return invalid("tls.key", "it must be Redacted")
-  const pems = { ca: tls.ca, cert: tls.cert, key: tls.key && Redacted.value(tls.key) }
-  const [field] = Object.entries(pems).find(([, pem]) => pem !== undefined && !pem.includes("-----BEGIN ")) ?? []
-  return field === undefined
-    ? Effect.succeed(tls)
-    : invalid(`tls.${field}`, "it must be PEM text, which has a -----BEGIN line, and not a file's name")
-}
+const isPem = (input: unknown): boolean => typeof input === "string" && input.includes("-----BEGIN ")
+const pemText = "PEM text, which has a -----BEGIN line, and not a file's name"
+const pem = Opt.value<string>(pemText, isPem)
 
-const toAddressMap = (table: Readonly<Record<string, string>> = {}): ClientSettings["mapAddress"] => {
+const Tls = Schema.Struct({
+  ca: Opt.optional(Opt.either(pemText, pem, Schema.NonEmptyArray(pem))),
+  cert: Opt.optional(pem),
+  key: Opt.optional(
+    Opt.value<Redacted.Redacted>(
+      `Redacted ${pemText}`,
+      (input) => Redacted.isRedacted(input) && isPem(Redacted.value(input)),
+    ),
+  ),
+  passphrase: Opt.optional(Opt.secret),
+  serverName: Opt.optional(Opt.text),
+  verify: Opt.optional(Opt.boolean),
+} satisfies Opt.FieldsOf<TlsOptions>)
+
+const Account = Schema.Struct({
+  accessKey: Opt.value<string>("a string that is not empty", (input) => typeof input === "string" && input !== ""),
+  secretKey: Opt.secret,
+  securityToken: Opt.optional(Opt.value<Redacted.Redacted>("Redacted", Redacted.isRedacted)),
+} satisfies Opt.FieldsOf<Credentials>)
+
+// Leaves room for a header and properties in the 16 MiB frame.
+const largestMessageSize = 15 * 1024 * 1024
+
+const Options = Schema.Struct({
+  nameServers: Opt.either(
+    `addresses such as "127.0.0.1:9876", or { url }`,
+    Opt.text,
+    Schema.Array(Opt.text),
+    Schema.Struct({ url: Opt.value<string>("an http or https URL with no user name or password", isListUrl) }),
+  ),
+  namespace: Opt.orElse(word(/^[\w|-]{0,100}$/), ""),
+  namespaceV2: Opt.orElse(word(/^[\w|-]{0,100}$/), ""),
+  // Not null, here and for tls: a lookup that found nothing must not turn security off.
+  credentials: Schema.optional(
+    Opt.either(
+      "{ accessKey, secretKey }, or an Effect of that",
+      Opt.value<Effect.Effect<Credentials, unknown>>("", Effect.isEffect),
+      Account,
+    ),
+  ),
+  tls: Schema.optional(Opt.either("true, false or an object of TLS options", Opt.boolean, Tls)),
+  mapAddress: Opt.orElse(
+    Opt.either(
+      "a function, or a plain object of addresses",
+      Opt.callback<(address: string) => string>(),
+      Opt.record(Opt.text),
+    ),
+    {},
+  ),
+  instanceName: Opt.orElse(word(/^[\w.-]{0,100}$/), ""),
+  unitName: Opt.orElse(word(/^[\w.-]{0,100}$/), ""),
+  vipChannel: Opt.orElse(Opt.boolean, false),
+  maxMessageSize: Opt.orElse(Opt.integer(1, largestMessageSize), 4 << 20),
+  messageTrace: Opt.orElse(
+    Opt.either("true, false or { topic }", Opt.boolean, Schema.Struct({ topic: word(/^[\w%|-]{1,100}$/) })),
+    false,
+  ),
+  requestHook: Opt.optional(Opt.callback<RequestHook>()),
+  requestTimeout: Opt.orElse(Opt.timeout, 3000),
+  silenceTimeout: Opt.orElse(Opt.timeout, 3500),
+  shutdownTimeout: Opt.orElse(Opt.timeout, 20_000),
+  routeRefreshInterval: Opt.orElse(Opt.interval, 30_000),
+  heartbeatInterval: Opt.orElse(Opt.interval, 30_000),
+} satisfies Opt.FieldsOf<ClientOptions>)
+
+const toAddressMap = (table: Readonly<Record<string, string>>): ClientSettings["mapAddress"] => {
   const addresses = new Map(Object.entries(table))
   return (advertised) => addresses.get(advertised) ?? advertised
 }
 
 const instanceEndpoint = /^(MQ_INST_\w+_\w+)\./
-// Leaves room for a header and properties in the 16 MiB frame.
-const largestMessageSize = 15 * 1024 * 1024
 
-const make = Effect.fnUntraced(function* (
-  options: ClientOptions,
-): Effect.fn.Return<ClientSettings, InvalidConfigError> {
-  const nameServers = yield* checkNameServers(options.nameServers)
+const make = Effect.fnUntraced(function* (given: ClientOptions): Effect.fn.Return<ClientSettings, InvalidConfigError> {
+  const { instanceName, mapAddress, messageTrace, unitName, ...options } = yield* Opt.check(Options, given)
+  const listed = options.nameServers
+  const nameServers =
+    typeof listed === "object" && "url" in listed ? new URL(listed.url) : yield* parseNameServers(listed)
   const endpointNamespace = nameServers instanceof URL ? undefined : instanceEndpoint.exec(nameServers[0] ?? "")?.[1]
-  const instance = yield* word("instanceName", options.instanceName, /^[\w.-]{0,100}$/)
-  const unit = yield* word("unitName", options.unitName, /^[\w.-]{0,100}$/)
+  const tls = options.tls === true ? {} : options.tls || undefined
+  if ((tls?.cert === undefined) !== (tls?.key === undefined))
+    return yield* Opt.invalid("tls", "cert and key go together")
   // Containers can share a host name and a pid, and two members with one id leave queues unread.
   const unique = (yield* Random.nextIntBetween(0, 2 ** 48)).toString(36)
-  const { mapAddress, messageTrace } = options
-  const traceTopic = typeof messageTrace === "object" ? messageTrace.topic : "RMQ_SYS_TRACE_TOPIC"
   return {
-    clientId: `${hostname()}@${instance || process.pid}#${unique}${unit && `@${unit}`}`,
+    ...options,
+    clientId: `${hostname()}@${instanceName || process.pid}#${unique}${unitName && `@${unitName}`}`,
     nameServers,
-    namespace: (yield* word("namespace", options.namespace, /^[\w|-]{0,100}$/)) || (endpointNamespace ?? ""),
-    namespaceV2: yield* word("namespaceV2", options.namespaceV2, /^[\w|-]{0,100}$/),
-    credentials: yield* checkCredentials(options.credentials),
-    tls: yield* checkTls(options.tls),
+    namespace: options.namespace || (endpointNamespace ?? ""),
+    credentials: options.credentials,
+    tls,
     mapAddress: typeof mapAddress === "function" ? mapAddress : toAddressMap(mapAddress),
-    vipChannel: options.vipChannel ?? false,
-    maxMessageSize: yield* integerOption("maxMessageSize", options.maxMessageSize ?? 4 << 20, 1, largestMessageSize),
-    traceTopic: messageTrace ? yield* word("messageTrace.topic", traceTopic, /^[\w%|-]{1,100}$/) : undefined,
+    traceTopic: messageTrace === true ? "RMQ_SYS_TRACE_TOPIC" : messageTrace ? messageTrace.topic : undefined,
     requestHook: options.requestHook,
-    requestTimeout: yield* millisOption("requestTimeout", options.requestTimeout ?? "3 seconds"),
-    silenceTimeout: yield* millisOption("silenceTimeout", options.silenceTimeout ?? 3500),
-    shutdownTimeout: yield* millisOption("shutdownTimeout", options.shutdownTimeout ?? "20 seconds"),
-    routeRefreshInterval: yield* millisOption("routeRefreshInterval", options.routeRefreshInterval ?? "30 seconds"),
-    heartbeatInterval: yield* millisOption("heartbeatInterval", options.heartbeatInterval ?? "30 seconds"),
   }
 })
 

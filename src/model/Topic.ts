@@ -1,8 +1,9 @@
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import * as Schema from "effect/Schema"
-import { describe, InvalidMessageError } from "./errors.ts"
+import { describe, type InvalidConfigError, InvalidMessageError } from "./errors.ts"
 import type { Message, ReceivedMessage, TypedMessage } from "./Message.ts"
+import * as Opt from "./options.ts"
 
 /** Message fields that follow from the value. */
 export interface Options<A> {
@@ -15,6 +16,8 @@ export interface Options<A> {
 export interface Topic<in out A> {
   readonly name: string
   readonly options: Options<A>
+  /** What is wrong with the arguments of `make`. Each send, subscription and reader of this topic fails with it. */
+  readonly fault?: InvalidConfigError | undefined
   readonly encode: (value: A) => Result.Result<string, Schema.SchemaError>
   readonly decode: (text: string) => Effect.Effect<A, Schema.SchemaError>
 }
@@ -22,10 +25,23 @@ export interface Topic<in out A> {
 /** The fields of a message other than its topic and body. */
 export type Fields = Omit<Message, "topic" | "body">
 
+const TopicOptions = Schema.Struct({
+  tag: Opt.optional(Opt.either("a string or a function", Opt.text, Opt.callback())),
+  keys: Opt.optional(Opt.callback()),
+  orderKey: Opt.optional(Opt.callback()),
+} satisfies Opt.FieldsOf<Options<never>>)
+
 /** Describes a topic. Values such as dates and bigints take their Schema's JSON form. */
-export const make = <A, I>(name: string, schema: Schema.Codec<A, I>, options: Options<NoInfer<A>> = {}): Topic<A> => {
+export const make = <A, I>(name: string, schema: Schema.Codec<A, I>, given?: Options<NoInfer<A>>): Topic<A> => {
   const json = Schema.fromJsonString(Schema.toCodecJson(schema))
-  return { name, options, encode: Schema.encodeResult(json), decode: Schema.decodeEffect(json) }
+  const checked = Opt.parse(TopicOptions, given)
+  return {
+    name,
+    options: Result.getOrElse(checked, () => ({})) as Options<A>,
+    fault: Result.isFailure(checked) ? checked.failure : undefined,
+    encode: Schema.encodeResult(json),
+    decode: Schema.decodeEffect(json),
+  }
 }
 
 /** Marks a message whose value its Schema refused, so that the send fails by tag instead of `message` throwing. */
@@ -36,21 +52,25 @@ export const refusalOf = (
   made: Message & { readonly [refusal]?: InvalidMessageError },
 ): InvalidMessageError | undefined => made[refusal]
 
+const refused = <A>({ name }: Topic<A>, error: InvalidMessageError): Message =>
+  Object.assign({ topic: name, body: "" }, { [refusal]: error })
+
 /** The message for a value, for any form of send. `fields` win over those that the topic derives. */
-export const message = <A>(topic: Topic<A>, value: NoInfer<A>, fields: Fields = {}): Message => {
-  const body = topic.encode(value)
-  if (Result.isFailure(body)) {
-    const refused = { topic: topic.name, body: "", [refusal]: mismatch(topic, body.failure) }
-    return refused
+export const message = <A>(topic: Topic<A>, value: NoInfer<A>, fields?: Fields): Message => {
+  if (topic.fault !== undefined) {
+    const { field, reason } = topic.fault
+    return refused(topic, new InvalidMessageError({ field, reason: `in the options of Topic.make, ${reason}` }))
   }
+  const body = topic.encode(value)
+  if (Result.isFailure(body)) return refused(topic, mismatch(topic, body.failure))
   const { keys, orderKey, tag } = topic.options
   return {
     ...fields,
     topic: topic.name,
     body: body.success,
-    tag: fields.tag ?? (typeof tag === "function" ? tag(value) : tag),
-    keys: fields.keys ?? keys?.(value),
-    orderKey: fields.orderKey ?? orderKey?.(value),
+    tag: fields?.tag ?? (typeof tag === "function" ? tag(value) : tag),
+    keys: fields?.keys ?? keys?.(value),
+    orderKey: fields?.orderKey ?? orderKey?.(value),
   }
 }
 

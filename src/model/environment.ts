@@ -1,9 +1,10 @@
 import * as Config from "effect/Config"
-import * as Duration from "effect/Duration"
+import * as ConfigProvider from "effect/ConfigProvider"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 import * as Redacted from "effect/Redacted"
+import * as Schema from "effect/Schema"
 import { readFile } from "node:fs/promises"
 import type { ClientOptions, Credentials, TlsOptions } from "./ClientConfig.ts"
 import { InvalidConfigError } from "./errors.ts"
@@ -22,44 +23,41 @@ const text = (name: string): Read<string> =>
 // A key or a token in the wrong variable.
 const mayBeSecret = (value: string): boolean => /-----|[\w+/=-]{24}/.test(value)
 
+/** Parses a variable with one of `Config`'s own parsers, after `tidy` has put it into the form that the parser takes. */
 const parsed =
-  <A>(expected: string, parse: (value: string) => A | undefined) =>
+  <A>(expected: string, config: Config.Config<A>, tidy: (value: string) => string = (value) => value) =>
   (name: string): Read<A> =>
-    Effect.flatMap(text(name), (value) => {
-      const result = value === undefined ? undefined : parse(value)
-      const understood = value === undefined || result !== undefined
-      if (understood) return Effect.succeed(result)
-      return invalid(name, `${mayBeSecret(value) ? "its value" : quote(value)} is not ${expected}`)
-    })
+    Effect.flatMap(text(name), (value) =>
+      value === undefined
+        ? Effect.undefined
+        : Effect.catch(config.parse(ConfigProvider.fromEnv({ env: { VALUE: tidy(value) } })), () =>
+            invalid(name, `${mayBeSecret(value) ? "its value" : quote(value)} is not ${expected}`),
+          ),
+    )
 
-const flag = parsed("true or false", (value) =>
-  /^(true|yes|on|1)$/i.test(value) ? true : /^(false|no|off|0)$/i.test(value) ? false : undefined,
-)
+const flag = parsed("true or false", Config.Boolean("VALUE"), (value) => value.toLowerCase())
 
-const count = parsed("a whole number", (value) => (/^\d+$/.test(value) ? Number(value) : undefined))
-
-const unitMillis: ReadonlyArray<readonly [RegExp, number]> = [
-  [/^(ms|millis|milliseconds?)$/i, 1],
-  [/^(s|secs?|seconds?)$/i, 1000],
-  [/^(m|mins?|minutes?)$/i, 60_000],
-]
+const count = parsed("a whole number", Config.schema(Schema.Natural, "VALUE"))
 
 // A bare number is refused: Java's settings are in milliseconds and most others in seconds.
-const duration = parsed(`a duration with its unit, such as "3s" or "500 millis"`, (value) => {
-  const [, amount, unit = ""] = /^(\d+(?:\.\d+)?)\s*(\w+)$/.exec(value) ?? []
-  const millis = unitMillis.find(([name]) => name.test(unit))?.[1]
-  return millis === undefined ? undefined : Duration.millis(Number(amount) * millis)
-})
+const duration = parsed(`a duration with its unit, such as "3s" or "500 millis"`, Config.Duration("VALUE"), (value) =>
+  value
+    .toLowerCase()
+    .replace(/(?<=\d)\s*(ms|millis(econds?)?)$/, " millis")
+    .replace(/(?<=\d)\s*(s|secs?|seconds?)$/, " seconds")
+    .replace(/(?<=\d)\s*(m|mins?|minutes?)$/, " minutes")
+    .replace(/^infinity$/, "Infinity"),
+)
 
-const addressMap = parsed("a list such as 10.0.0.5:10911=127.0.0.1:10911", (value) => {
-  const entries = value
-    .replace(/\s*=\s*/g, "=")
-    .split(/[;,\s]+/)
-    .filter((entry) => entry !== "")
-  const pairs = entries.map((entry) => /^([^=]+:\d+)=([^=]+:\d+)$/.exec(entry))
-  if (!pairs.every((pair) => pair !== null)) return undefined
-  return Object.fromEntries(pairs.map(([, from = "", to = ""]) => [from, to]))
-})
+const AddressPair = Schema.String.check(Schema.isPattern(/^[^=]+:\d+=[^=]+:\d+$/))
+
+const addressMap = parsed(
+  "a list such as 10.0.0.5:10911=127.0.0.1:10911",
+  Config.map(Config.Array(AddressPair, "VALUE"), (pairs): Record<string, string> =>
+    Object.fromEntries(pairs.map((pair) => pair.split("=") as [string, string])),
+  ),
+  (value) => (value.replace(/\s*=\s*/g, "=").match(/[^;,\s]+/g) ?? []).join(","),
+)
 
 const file = (name: string): Read<string> =>
   Effect.flatMap(text(name), (path) =>
@@ -96,6 +94,7 @@ const tls: Read<TlsOptions> = Effect.gen(function* () {
     ca: file("ROCKETMQ_TLS_CA_FILE"),
     cert: file("ROCKETMQ_TLS_CERT_FILE"),
     key: redacted(file("ROCKETMQ_TLS_KEY_FILE")),
+    passphrase: redacted(text("ROCKETMQ_TLS_KEY_PASSPHRASE")),
     serverName: text("ROCKETMQ_TLS_SERVER_NAME"),
     verify: flag("ROCKETMQ_TLS_VERIFY"),
   })

@@ -1,8 +1,10 @@
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { type InvalidMessageError, InvalidNameError } from "../model/errors.ts"
+import { kindOf } from "../model/optionError.ts"
 import { oncePer } from "../runtime/layers.ts"
 import type { Message } from "../model/Message.ts"
 import { internalTopics, retryPrefix } from "../protocol/names.ts"
@@ -22,7 +24,11 @@ const maxTopicLength = 127
 const legalName = /^[%|\w-]+$/
 
 const nameFault = (name: string, maxLength: number): string | undefined => {
-  if (typeof name !== "string" || name === "") return "it is empty"
+  if (typeof name !== "string") {
+    const advice = Predicate.hasProperty(name, "encode") ? "; for a Topic, use its name or producer.publish" : ""
+    return `it must be a string, not ${kindOf(name)}${advice}`
+  }
+  if (name === "") return "it is empty"
   if (name.length > maxLength)
     return `it has ${name.length} characters, namespace included, and the limit is ${maxLength}`
   return legalName.test(name) ? undefined : "use only ASCII letters, digits and the characters _ - % |"
@@ -39,10 +45,12 @@ const sendTopicFault = (name: string): string | undefined =>
 
 const refuse = (
   field: InvalidNameError["field"],
-  value: string | undefined,
+  value: unknown,
   reason: string | undefined,
 ): Effect.Effect<void, InvalidNameError> =>
-  reason === undefined ? Effect.void : Effect.fail(new InvalidNameError({ field, value: value ?? "", reason }))
+  reason === undefined
+    ? Effect.void
+    : Effect.fail(new InvalidNameError({ field, value: typeof value === "string" ? value : "", reason }))
 
 const make = (maxMessageSize: number): ValidatorsService => ({
   checkGroup: (name, role) => refuse("group", name, groupFault(name, role)),

@@ -1,6 +1,9 @@
 import * as DateTime from "effect/DateTime"
 import { InvalidMessageError } from "../model/errors.ts"
-import type { Message } from "../model/Message.ts"
+import type { Message, ReceivedMessage } from "../model/Message.ts"
+import { nearestName } from "../model/nearestName.ts"
+import { kindOf } from "../model/optionError.ts"
+import { isPlainObject } from "../model/options.ts"
 import { refusalOf } from "../model/Topic.ts"
 import { delayLevelMillis } from "../protocol/delayLevels.ts"
 import { isSystemProperty, maxPropertiesSize } from "../protocol/Properties.ts"
@@ -14,13 +17,57 @@ const maxDelayLevel = delayLevelMillis.length
 
 const fault = (field: string, reason: string): InvalidMessageError => new InvalidMessageError({ field, reason })
 
+const optionalFields = ["tag", "keys", "properties", "orderKey", "queue", "delayLevel", "deliverAt", "flag"] as const
+const fields: ReadonlyArray<keyof Message> = ["topic", "body", ...optionalFields]
+// A message that was received can be sent again as it is.
+const receivedFields: ReadonlyArray<keyof ReceivedMessage | "value"> = [
+  "text",
+  "value",
+  "systemProperties",
+  "messageId",
+  "offsetMessageId",
+  "queueOffset",
+  "bornAt",
+  "storedAt",
+  "attempt",
+]
+const knownFields: ReadonlySet<string> = new Set([...fields, ...receivedFields])
+
+const nameFault = (message: Message): Fault => {
+  for (const name in message) {
+    if (knownFields.has(name)) continue
+    return fault(name.slice(0, 200), `there is no such field; the nearest name is ${nearestName(name, fields)}`)
+  }
+  return undefined
+}
+
+/** The same message without the fields that are null, as JSON and databases write an absent value. */
+export const withoutNulls = (message: Message): Message => {
+  const { delayLevel, deliverAt, flag, keys, orderKey, properties, queue, tag }: { [K in keyof Message]: unknown } =
+    message
+  // Spelled out, because this runs for every send.
+  const hasNull =
+    tag === null ||
+    keys === null ||
+    properties === null ||
+    orderKey === null ||
+    queue === null ||
+    delayLevel === null ||
+    deliverAt === null ||
+    flag === null
+  if (!hasNull) return message
+  const copy = { ...message }
+  for (const name of optionalFields) copy[name] ??= undefined as never
+  return copy
+}
+
 const textFault = (field: string, text: string): Fault => {
-  if (typeof text !== "string") return fault(field, `it must be a string, not ${typeof text}`)
+  if (typeof text !== "string") return fault(field, `it must be a string, not ${kindOf(text)}`)
   if (text === "") return fault(field, "it is empty, and the broker would drop it; leave it out instead")
   if (text.includes("\x01") || text.includes("\x02")) {
     return fault(field, "it contains U+0001 or U+0002, which RocketMQ uses to separate properties")
   }
-  return undefined
+  return text.isWellFormed() ? undefined : fault(field, "it has half of a surrogate pair, which UTF-8 cannot hold")
 }
 
 const bodyFault = ({ body }: Message, maxSize: number): Fault => {
@@ -48,19 +95,23 @@ const propertyFault = (name: string, value: string): Fault => {
 const propertiesFault = ({ keys, orderKey, properties, tag }: Message): Fault => {
   let found = tag === undefined ? undefined : tagFault(tag)
   if (orderKey !== undefined) found ??= textFault("orderKey", orderKey)
+  if (found !== undefined) return found
   let text = (tag ?? "") + (orderKey ?? "")
   if (keys !== undefined) {
     if (!Array.isArray(keys)) return fault("keys", "it must be an array of strings")
     for (const key of keys as ReadonlyArray<string>) found ??= keyFault(key)
+    if (found !== undefined) return found
     text += keys.join(" ")
   }
   if (properties !== undefined) {
+    if (!isPlainObject(properties)) return fault("properties", `it must be a plain object, not ${kindOf(properties)}`)
     for (const [name, value] of Object.entries(properties)) {
-      found ??= propertyFault(name, value)
+      found = propertyFault(name, value)
+      if (found !== undefined) return found
       text += `${name} ${value} `
     }
   }
-  if (found !== undefined || text.length * 3 <= maxOwnPropertiesSize) return found
+  if (text.length * 3 <= maxOwnPropertiesSize) return undefined
   const size = Buffer.byteLength(text)
   return size > maxOwnPropertiesSize
     ? fault("properties", `with the tag and keys they take ${size} bytes, and the limit is ${maxOwnPropertiesSize}`)
@@ -68,9 +119,13 @@ const propertiesFault = ({ keys, orderKey, properties, tag }: Message): Fault =>
 }
 
 const deliveryFault = ({ delayLevel, deliverAt, flag, orderKey, queue }: Message): Fault => {
-  if (flag !== undefined && (flag | 0) !== flag) return fault("flag", "it must be a 32-bit integer")
+  if (flag !== undefined && (typeof flag !== "number" || (flag | 0) !== flag))
+    return fault("flag", "it must be a 32-bit integer")
   if (queue !== undefined && !(Number.isInteger(queue.queueId) && queue.queueId >= 0)) {
     return fault("queue", "its queueId must be a whole number from 0")
+  }
+  if (queue !== undefined && (typeof queue.topic !== "string" || typeof queue.brokerName !== "string")) {
+    return fault("queue", "it must have a topic, a brokerName and a queueId")
   }
   if (delayLevel === undefined && deliverAt === undefined) return undefined
   if (orderKey !== undefined) return fault("orderKey", "a delayed message cannot keep its order; drop one of the two")
@@ -85,5 +140,13 @@ const deliveryFault = ({ delayLevel, deliverAt, flag, orderKey, queue }: Message
 }
 
 /** What is wrong with a message to send, apart from its topic. */
-export const messageFault = (message: Message, maxSize: number): Fault =>
-  refusalOf(message) ?? bodyFault(message, maxSize) ?? propertiesFault(message) ?? deliveryFault(message)
+export const messageFault = (given: Message, maxSize: number): Fault => {
+  const message = withoutNulls(given)
+  return (
+    refusalOf(message) ??
+    nameFault(message) ??
+    bodyFault(message, maxSize) ??
+    propertiesFault(message) ??
+    deliveryFault(message)
+  )
+}

@@ -29,7 +29,7 @@ import { BatchSendError, type RefusedError, type SendFailure } from "./errors.ts
 import type { MessageTrace } from "./MessageTrace.ts"
 import type { SendPlan } from "./send/pendingMessage.ts"
 import * as Pipeline from "./send/pipeline.ts"
-import { checkOptions, checkSendTimeout, type ProducerOptions, Settings } from "./options.ts"
+import { checkOptions, type ProducerOptions, Settings, timeoutIn } from "./options.ts"
 import { ProducerRegistry } from "./ProducerRegistry.ts"
 import type { ProducerService, SendOptions } from "./service.ts"
 import { makeRecall } from "./recall.ts"
@@ -83,9 +83,9 @@ const assemble = Effect.fnUntraced(function* <R>(
     mode: CommunicationMode,
     own: SendOptions | undefined,
   ): Effect.Effect<SendPlan, InvalidMessageError> =>
-    own?.timeout === undefined
+    own === undefined
       ? plans[mode]
-      : Effect.map(checkSendTimeout(own.timeout), (timeout) => ({ mode, timeout }))
+      : Effect.mapEager(timeoutIn(own), (timeout) => ({ mode, timeout: timeout ?? settings.timeout }))
 
   const send: ProducerService["send"] = (message, own) =>
     Effect.flatMapEager(planFor("Sync", own), (plan) => sendWith(message, plan))
@@ -93,11 +93,15 @@ const assemble = Effect.fnUntraced(function* <R>(
   const sendAsync = (given: Message, own?: SendOptions): Effect.Effect<Accepted, RefusedError> =>
     Effect.flatMap(planFor("Async", own), (plan) => {
       // The caller may reuse its buffer as soon as this returns.
-      const message = given.body instanceof Uint8Array ? { ...given, body: Buffer.from(given.body) } : { ...given }
+      const message = { ...given }
+      if (message.body instanceof Uint8Array) message.body = Buffer.from(message.body)
       return Effect.flatMapEager(admit(message), (checked) => buffer.submit(message, deliver(checked, plan)))
     })
 
   const sendBatch: ProducerService["sendBatch"] = Effect.fnUntraced(function* (messages, own) {
+    if (!Array.isArray(messages as unknown)) {
+      return yield* new InvalidMessageError({ field: "messages", reason: "it must be an array of messages" })
+    }
     const plan = { ...(yield* planFor("Sync", own)), batch: messages }
     const checked = yield* Effect.forEach(messages, (message, index) =>
       Effect.mapErrorEager(admit(message), (error) => inBatch(error, index)),
@@ -108,7 +112,7 @@ const assemble = Effect.fnUntraced(function* <R>(
   })
 
   const checkBacks = yield* CheckBacks.make(checks, context)
-  const transaction = yield* makeRunTransaction(checkBacks, sendWith)
+  const transaction = yield* makeRunTransaction(checkBacks, admit, sendWith)
   const replies = yield* Replies.make(sender.nextId, sendWith)
   const recall = yield* makeRecall
   const registry = yield* ProducerRegistry

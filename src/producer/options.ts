@@ -1,9 +1,12 @@
 import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import * as Result from "effect/Result"
+import * as Schema from "effect/Schema"
 import { type InvalidConfigError, InvalidMessageError } from "../model/errors.ts"
 import type { Message, SendResult } from "../model/Message.ts"
-import { choiceOption, integerOption, millisOption } from "../model/options.ts"
+import * as Opt from "../model/options.ts"
 import type { Codec } from "../protocol/Compression.ts"
 import { autoCreateKey } from "../protocol/names.ts"
 import type { SendFailure } from "./errors.ts"
@@ -58,57 +61,59 @@ export interface ProducerOptions<Check extends Transaction.Check<unknown> = Tran
   readonly transactionTimeout?: Duration.Input | undefined
 }
 
+const isCheck = (input: unknown): boolean =>
+  Predicate.hasProperty(input, "decide") && Predicate.hasProperty(input, "topic")
+
+const Options = Schema.Struct({
+  group: Opt.text,
+  timeout: Opt.orElse(Opt.timeout, 10_000),
+  tryTimeout: Opt.orElse(Opt.timeout, 3000),
+  retry: Opt.orElse(
+    Opt.callback<typeof SendPolicy.schedule>("a function from the mode to a Schedule"),
+    SendPolicy.schedule,
+  ),
+  retryCodes: Opt.orElse(Schema.Array(Opt.integer(-(2 ** 31), 2 ** 31 - 1)), SendPolicy.retryCodes),
+  merge: Opt.orElse(Opt.boolean, true),
+  notDurable: Opt.orElse(Opt.choice("fail", "accept", "tryAnotherBroker"), "fail"),
+  waitForStore: Opt.orElse(Opt.boolean, true),
+  compression: Opt.orElse(Opt.choice("zlib", "lz4", "zstd", "none"), "zlib"),
+  compressionThreshold: Opt.orElse(Opt.integer(), 4096),
+  autoCreateTopics: Opt.orElse(Opt.boolean, true),
+  autoCreateKey: Opt.orElse(Opt.text, autoCreateKey),
+  autoCreateQueues: Opt.orElse(Opt.integer(1, 1024), 4),
+  orderKeyGrace: Opt.orElse(Opt.timeout, 300_000),
+  bufferMessages: Opt.orElse(Opt.integer(), 50_000),
+  bufferBytes: Opt.orElse(Opt.integer(), 64 << 20),
+  interceptors: Opt.orElse(Schema.Array(Opt.callback<SendInterceptor>()), []),
+  transactions: Opt.optional(Schema.Array(Opt.value("the result of Transaction.check", isCheck))),
+  transactionTimeout: Opt.orElse(Opt.timeout, 30_000),
+} satisfies Opt.FieldsOf<ProducerOptions>)
+
 /** Checked options, with durations in milliseconds. */
-export interface ProducerSettings {
-  readonly group: string
+export interface ProducerSettings extends Omit<typeof Options.Type, "autoCreateKey"> {
   readonly wireGroup: string
-  readonly timeout: number
-  readonly tryTimeout: number
-  readonly retry: (mode: SendPolicy.CommunicationMode) => SendPolicy.RetrySchedule
-  readonly retryCodes: ReadonlyArray<number>
-  readonly merge: boolean
-  readonly notDurable: NonNullable<ProducerOptions["notDurable"]>
-  readonly waitForStore: boolean
-  readonly compression: Codec | "none"
-  readonly compressionThreshold: number
+  /** Undefined if sends may not create topics. */
   readonly autoCreateKey: string | undefined
-  readonly autoCreateQueues: number
-  readonly orderKeyGrace: number
-  readonly bufferMessages: number
-  readonly bufferBytes: number
-  readonly interceptors: ReadonlyArray<SendInterceptor>
-  readonly transactionTimeout: number
 }
 
 /** The settings of the producer that is being made. */
 export class Settings extends Context.Service<Settings, ProducerSettings>()("effect-rocketmq/producer/Settings") {}
 
-/** The `timeout` of one call, which is refused like a field of its message. */
-export const checkSendTimeout = (timeout: Duration.Input): Effect.Effect<number, InvalidMessageError> =>
-  Effect.mapError(millisOption("timeout", timeout), ({ field, reason }) => new InvalidMessageError({ field, reason }))
-
-export const checkOptions = Effect.fnUntraced(function* (
-  options: ProducerOptions<Transaction.Check<unknown>>,
+export const checkOptions = (
+  given: unknown,
   wrap: (resource: string) => string,
-): Effect.fn.Return<ProducerSettings, InvalidConfigError> {
-  return {
-    group: options.group,
+): Effect.Effect<ProducerSettings, InvalidConfigError> =>
+  Effect.map(Opt.check(Options, given), (options) => ({
+    ...options,
     wireGroup: wrap(options.group),
-    timeout: yield* millisOption("timeout", options.timeout ?? "10 seconds"),
-    tryTimeout: yield* millisOption("tryTimeout", options.tryTimeout ?? "3 seconds"),
-    retry: options.retry ?? SendPolicy.schedule,
-    retryCodes: options.retryCodes ?? SendPolicy.retryCodes,
-    merge: options.merge ?? true,
-    notDurable: yield* choiceOption("notDurable", options.notDurable ?? "fail", ["fail", "accept", "tryAnotherBroker"]),
-    waitForStore: options.waitForStore ?? true,
-    compression: yield* choiceOption("compression", options.compression ?? "zlib", ["zlib", "lz4", "zstd", "none"]),
-    compressionThreshold: yield* integerOption("compressionThreshold", options.compressionThreshold ?? 4096),
-    autoCreateKey: options.autoCreateTopics === false ? undefined : (options.autoCreateKey ?? autoCreateKey),
-    autoCreateQueues: yield* integerOption("autoCreateQueues", options.autoCreateQueues ?? 4, 1, 1024),
-    orderKeyGrace: yield* millisOption("orderKeyGrace", options.orderKeyGrace ?? "5 minutes"),
-    bufferMessages: yield* integerOption("bufferMessages", options.bufferMessages ?? 50_000),
-    bufferBytes: yield* integerOption("bufferBytes", options.bufferBytes ?? 64 << 20),
-    interceptors: options.interceptors ?? [],
-    transactionTimeout: yield* millisOption("transactionTimeout", options.transactionTimeout ?? "30 seconds"),
-  }
-})
+    autoCreateKey: options.autoCreateTopics ? options.autoCreateKey : undefined,
+  }))
+
+const OwnOptions = Schema.Struct({ timeout: Opt.optional(Opt.timeout) })
+
+/** The timeout in the options of one send. They are refused like the fields of its message. */
+export const timeoutIn = (options: unknown): Effect.Effect<number | undefined, InvalidMessageError> =>
+  Result.match(Opt.parse(OwnOptions, options), {
+    onSuccess: ({ timeout }) => Effect.succeed(timeout),
+    onFailure: ({ field, reason }) => new InvalidMessageError({ field, reason }),
+  })

@@ -19,7 +19,7 @@ import { makeCall } from "../remoting/call.ts"
 import { findMaster } from "../cluster/masterOf.ts"
 import { type RefusedError, ReplyTimeoutError, type SendFailure } from "./errors.ts"
 import type { SendPlan } from "./send/pendingMessage.ts"
-import { checkSendTimeout, Settings } from "./options.ts"
+import { Settings, timeoutIn } from "./options.ts"
 import type { ProducerCallbacks } from "./ProducerRegistry.ts"
 
 /** Sends a message and waits for the reply to it. `timeout` covers both, and defaults to the producer's. */
@@ -60,7 +60,7 @@ export const make = Effect.fnUntraced(function* (
   )
 
   const request: SendRequest = Effect.fnUntraced(function* (message, options) {
-    const timeout = yield* checkSendTimeout(options?.timeout ?? settings.timeout)
+    const timeout = (yield* timeoutIn(options)) ?? settings.timeout
     const correlationId = nextId()
     const properties = encodeProperties({
       [Property.CorrelationId]: correlationId,

@@ -45,9 +45,10 @@ const tlsDial = async (options: TlsOptions): Promise<Dial> => {
     tls.connect(
       {
         ...target,
-        ca: options.ca,
+        ca: options.ca === undefined ? undefined : [options.ca].flat(),
         cert: options.cert,
         key: options.key && Redacted.value(options.key),
+        passphrase: options.passphrase && Redacted.value(options.passphrase),
         // Server name indication carries names only, never IP addresses.
         servername: [options.serverName ?? target.host].find((name) => net.isIP(name) === 0),
         checkServerIdentity: (_, certificate) =>

@@ -34,7 +34,7 @@ export interface FakeClusterService extends Contents, Faults {
 }
 
 const make = Effect.fnUntraced(function* (
-  options: FakeClusterOptions = {},
+  options?: FakeClusterOptions,
 ): Effect.fn.Return<FakeClusterService, InvalidConfigError, Scope.Scope> {
   const world = yield* makeWorld(yield* checkOptions(options))
   const servers = yield* Effect.acquireRelease(
@@ -42,8 +42,8 @@ const make = Effect.fnUntraced(function* (
     ({ all }) => Effect.sync(() => all.forEach((server) => server.stop())),
   )
   const network = new Network(servers)
-  const contents = makeContents(servers, options.namespace)
-  for (const [topic, layout] of Object.entries(options.topics ?? {})) yield* contents.createTopic(topic, layout)
+  const contents = makeContents(servers, world.settings.namespace)
+  for (const [topic, layout] of Object.entries(world.settings.topics)) yield* contents.createTopic(topic, layout)
   return {
     ...contents,
     ...makeFaults(servers, network),

@@ -1,15 +1,20 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Schema from "effect/Schema"
 import type { ClientOptions } from "../model/ClientConfig.ts"
+import * as Opt from "../model/options.ts"
 import { oncePer } from "../runtime/layers.ts"
 import * as RocketMQ from "../RocketMQ.ts"
 import { FakeCluster } from "./FakeCluster.ts"
-import type { FakeClusterOptions } from "./options.ts"
+import { type FakeClusterOptions, fields } from "./options.ts"
 
 /** The cluster's options, and those of its client. */
 export interface Options extends FakeClusterOptions {
   readonly client?: Partial<ClientOptions> | undefined
 }
+
+// `RocketMQ.layer` checks the client's own options.
+const AllOptions = Schema.Struct({ ...fields, client: Opt.optional(Opt.value("an object", Opt.isPlainObject)) })
 
 /**
  * One more client of the FakeCluster in the context. Closing it waits at most 1 second, unless
@@ -44,7 +49,13 @@ export const layer = <O extends RocketMQ.Overrides = Record<never, never>>(
   RocketMQ.StartError | RocketMQ.OverrideError<O>,
   Exclude<RocketMQ.OverrideServices<O>, FakeCluster>
 > =>
-  Layer.provideMerge(
-    layerClient(options.client, overrides),
-    FakeCluster.layer({ namespace: options.client?.namespace?.trim(), ...options }),
+  // Suspended, so that one value used twice is built once.
+  Layer.suspend(() =>
+    Layer.unwrap(
+      Effect.map(Opt.check(AllOptions, options), () => {
+        const { client, ...cluster } = options
+        const namespace = typeof client?.namespace === "string" ? client.namespace.trim() : undefined
+        return Layer.provideMerge(layerClient(client, overrides), FakeCluster.layer({ namespace, ...cluster }))
+      }),
+    ),
   )

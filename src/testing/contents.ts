@@ -8,7 +8,7 @@ import {
   type SendResult,
   type TypedMessage,
 } from "../model/Message.ts"
-import { integerOption } from "../model/options.ts"
+import * as Opt from "../model/options.ts"
 import * as Topic from "../model/Topic.ts"
 import { deadLetterTopic, isSystemName } from "../protocol/names.ts"
 import { toReceived } from "../protocol/Received.ts"
@@ -16,7 +16,7 @@ import type { Request } from "../protocol/Request.ts"
 import { topicConfig } from "./broker/broker.ts"
 import { defaultGroupConfig } from "./broker/group.ts"
 import { topicNameFault } from "./families/topics.ts"
-import type { TopicOptions } from "./options.ts"
+import { TopicLayout, type TopicOptions } from "./options.ts"
 import { put } from "./put.ts"
 import type { SeenRequest } from "./server/requestLog.ts"
 import { named, type Servers } from "./servers.ts"
@@ -135,12 +135,12 @@ export const makeContents = (servers: Servers, namespace: string | undefined): C
     requests: requests as Contents["requests"],
     connections: Effect.sync(() => all.reduce((sum, server) => sum + server.sessions.size, 0)),
     put: (message) => put(servers, { ...message, topic: wireName(namespace, message.topic) }),
-    createTopic: Effect.fnUntraced(function* (name, options = {}) {
+    createTopic: Effect.fnUntraced(function* (name, given) {
       const topic = wireName(namespace, name)
       const fault = topicNameFault(topic)
       if (fault !== undefined) return yield* new InvalidConfigError({ field: `topics.${name}`, reason: fault })
-      const queues = yield* integerOption(`topics.${name}.queues`, options.queues ?? 4, 1, 1024)
-      const holders = options.brokers?.map((broker) => named(`topics.${name}.brokers`, masters, broker))
+      const { brokers, queues } = yield* Opt.check(TopicLayout, given, `topics.${name}`)
+      const holders = brokers?.map((broker) => named(`topics.${name}.brokers`, masters, broker))
       for (const broker of holders === undefined ? masters : yield* Effect.all(holders)) {
         broker.setTopic(topic, topicConfig(queues))
       }

@@ -1,7 +1,10 @@
 import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
+import type { InvalidConfigError } from "../model/errors.ts"
+import * as Opt from "../model/options.ts"
 import type { Request } from "../protocol/Request.ts"
 import { type Between, isBetween, type Network } from "./network.ts"
-import type { InterceptOptions } from "./server/interceptions.ts"
+import { type InterceptOptions, Options } from "./server/interceptions.ts"
 import type { Server } from "./server/server.ts"
 import { named, type Servers } from "./servers.ts"
 
@@ -26,15 +29,20 @@ export interface Faults {
   /** One that was stopped knows no broker until each next registers, within 30 seconds. */
   readonly startNameServer: (name?: string) => Effect.Effect<void>
   /** Silently holds up all traffic between in-memory clients and servers, until `heal`. */
-  readonly partition: (between?: Between) => Effect.Effect<{ readonly heal: Effect.Effect<void> }>
+  readonly partition: (between?: Between) => Effect.Effect<{ readonly heal: Effect.Effect<void> }, InvalidConfigError>
   /** Closes connections from the servers' side. */
-  readonly dropConnections: (between?: Between) => Effect.Effect<void>
+  readonly dropConnections: (between?: Between) => Effect.Effect<void, InvalidConfigError>
   /** Delays, loses or refuses requests of one kind. A broker's own requests can be delayed or lost. */
   readonly intercept: <In, Out>(
     request: Request<In, Out>,
     options?: InterceptOptions<NoInfer<In>, NoInfer<Out>>,
-  ) => Effect.Effect<Interception>
+  ) => Effect.Effect<Interception, InvalidConfigError>
 }
+
+const Parties = Schema.Struct({
+  client: Opt.optional(Opt.text),
+  server: Opt.optional(Opt.text),
+} satisfies Opt.FieldsOf<Between>)
 
 export const makeFaults = ({ all, brokers, nameServers, world }: Servers, network: Network): Faults => {
   const select = <S extends Server>(servers: ReadonlyArray<S>, name?: string): Effect.Effect<ReadonlyArray<S>> =>
@@ -60,19 +68,25 @@ export const makeFaults = ({ all, brokers, nameServers, world }: Servers, networ
           for (const broker of brokers) if (broker.isActive) nameServer.register(broker, broker.topics)
         }
       }),
-    partition: (between = {}) =>
-      Effect.map(select(all, between.server), () => ({ heal: Effect.sync(network.partition(between)) })),
-    dropConnections: (between = {}) =>
-      each(all, (server) => {
+    partition: Effect.fnUntraced(function* (given) {
+      const between = yield* Opt.check(Parties, given)
+      yield* select(all, between.server)
+      return { heal: Effect.sync(network.partition(between)) }
+    }),
+    dropConnections: Effect.fnUntraced(function* (given) {
+      const between = yield* Opt.check(Parties, given)
+      for (const server of yield* select(all, between.server)) {
         for (const session of server.sessions) if (isBetween(between, session.peer.client, server.name)) session.close()
-      })(between.server),
-    intercept: (request, options = {}) =>
-      Effect.map(select(all, options.server), () => {
-        const rule = world.interceptions.add(request, options)
-        return {
-          hits: Effect.sync(() => rule.hits),
-          remove: Effect.sync(() => void world.interceptions.rules.delete(rule)),
-        }
-      }),
+      }
+    }),
+    intercept: Effect.fnUntraced(function* (request, given) {
+      const options = yield* Opt.check(Options, given)
+      yield* select(all, options.server)
+      const rule = world.interceptions.add(request, options)
+      return {
+        hits: Effect.sync(() => rule.hits),
+        remove: Effect.sync(() => void world.interceptions.rules.delete(rule)),
+      }
+    }),
   }
 }

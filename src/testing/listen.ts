@@ -1,9 +1,10 @@
 import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import * as net from "node:net"
 import * as Address from "../model/address.ts"
 import { describe, InvalidConfigError } from "../model/errors.ts"
-import { integerOption } from "../model/options.ts"
+import * as Opt from "../model/options.ts"
 import type { Server } from "./server/server.ts"
 import type { Servers } from "./servers.ts"
 
@@ -24,6 +25,12 @@ export interface Listening {
   /** The first NameServer's. */
   readonly port: number
 }
+
+const Options = Schema.Struct({
+  port: Opt.orElse(Opt.integer(0, 65_535), 9876),
+  host: Opt.optional(Opt.text),
+  advertise: Opt.optional(Opt.text),
+} satisfies Opt.FieldsOf<ListenOptions>)
 
 const maxConnections = 1024
 // A client that leaves this much unread is cut off.
@@ -74,9 +81,9 @@ const bind = Effect.fnUntraced(function* (server: Server, host: string, port: nu
 /** Serves every server on a port of its own, for as long as the scope lasts. */
 export const listen = Effect.fnUntraced(function* (
   { all, brokers, nameServers }: Servers,
-  options: ListenOptions,
+  given: ListenOptions,
 ): Effect.fn.Return<Listening, InvalidConfigError, Scope.Scope> {
-  const port = yield* integerOption("port", options.port ?? 9876, 0, 65_535)
+  const { port, ...options } = yield* Opt.check(Options, given)
   const host = options.host === undefined || options.host === "localhost" ? "127.0.0.1" : options.host
   const advertise = options.advertise ?? (host === "0.0.0.0" || host === "::" ? "127.0.0.1" : host)
   for (const [field, value] of Object.entries({ host, advertise })) {

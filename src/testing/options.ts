@@ -1,7 +1,8 @@
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
 import type { InvalidConfigError } from "../model/errors.ts"
-import { choiceOption, integerOption, millisOption } from "../model/options.ts"
+import * as Opt from "../model/options.ts"
 import { delayLevelMillis } from "../protocol/delayLevels.ts"
 
 /** The releases that the fake can pose as. */
@@ -49,51 +50,45 @@ export interface FakeClusterOptions {
   readonly maxBytes?: number | undefined
 }
 
+export const TopicLayout = Schema.Struct({
+  queues: Opt.orElse(Opt.integer(1, 1024), 4),
+  brokers: Opt.optional(Schema.Array(Opt.text)),
+} satisfies Opt.FieldsOf<TopicOptions>)
+
+export const fields = {
+  version: Opt.orElse(Opt.choice("4.9.3", "5.5.1"), "5.5.1"),
+  brokers: Opt.orElse(Opt.integer(1, 26), 1),
+  slaves: Opt.orElse(Opt.boolean, false),
+  nameServers: Opt.orElse(Opt.integer(1, 26), 1),
+  topics: Opt.orElse(Opt.record(TopicLayout), {}),
+  namespace: Opt.optional(Opt.text),
+  autoCreateTopics: Opt.orElse(Opt.boolean, true),
+  autoCreateGroups: Opt.orElse(Opt.boolean, true),
+  sqlFilters: Opt.orElse(Opt.boolean, true),
+  delayLevels: Opt.orElse(Schema.Array(Opt.interval), delayLevelMillis),
+  transactionTimeout: Opt.orElse(Opt.timeout, 6000),
+  transactionCheckInterval: Opt.optional(Opt.interval),
+  reorderSends: Opt.orElse(Opt.boolean, false),
+  pageCacheBytes: Opt.orElse(Opt.integer(0), Number.MAX_SAFE_INTEGER),
+  maxBytes: Opt.orElse(Opt.integer(), 256 * 1024 * 1024),
+} satisfies Opt.FieldsOf<FakeClusterOptions>
+
+type Checked = Schema.Struct<typeof fields>["Type"]
+
 /** Checked options, with durations in milliseconds. */
-export interface Settings {
-  readonly version: Version
+export interface Settings extends Checked {
   readonly is5: boolean
-  readonly brokers: number
-  readonly slaves: boolean
-  readonly nameServers: number
-  readonly autoCreateTopics: boolean
-  readonly autoCreateGroups: boolean
-  readonly sqlFilters: boolean
-  readonly delayLevels: ReadonlyArray<number>
-  readonly transactionTimeout: number
   readonly transactionCheckInterval: number
-  readonly reorderSends: boolean
-  readonly pageCacheBytes: number
-  readonly maxBytes: number
 }
 
 export const clusterName = "DefaultCluster"
 export const region = "DefaultRegion"
 
 export const checkOptions = Effect.fnUntraced(function* (
-  options: FakeClusterOptions,
+  given: unknown,
 ): Effect.fn.Return<Settings, InvalidConfigError> {
-  const version = yield* choiceOption<Version>("version", options.version ?? "5.5.1", ["4.9.3", "5.5.1"])
-  const is5 = version === "5.5.1"
-  const levels = options.delayLevels ?? delayLevelMillis
-  yield* integerOption("delayLevels.length", levels.length, 1, 1024)
-  return {
-    version,
-    is5,
-    brokers: yield* integerOption("brokers", options.brokers ?? 1, 1, 26),
-    slaves: options.slaves ?? false,
-    nameServers: yield* integerOption("nameServers", options.nameServers ?? 1, 1, 26),
-    autoCreateTopics: options.autoCreateTopics ?? true,
-    autoCreateGroups: options.autoCreateGroups ?? true,
-    sqlFilters: options.sqlFilters ?? true,
-    delayLevels: yield* Effect.forEach(levels, (level) => millisOption("delayLevels", level)),
-    transactionTimeout: yield* millisOption("transactionTimeout", options.transactionTimeout ?? 6000),
-    transactionCheckInterval: yield* millisOption(
-      "transactionCheckInterval",
-      options.transactionCheckInterval ?? (is5 ? 30_000 : 60_000),
-    ),
-    reorderSends: options.reorderSends ?? false,
-    pageCacheBytes: yield* integerOption("pageCacheBytes", options.pageCacheBytes ?? Number.MAX_SAFE_INTEGER, 0),
-    maxBytes: yield* integerOption("maxBytes", options.maxBytes ?? 256 * 1024 * 1024),
-  }
+  const options = yield* Opt.check(Schema.Struct(fields), given)
+  const is5 = options.version === "5.5.1"
+  yield* Opt.check(Opt.integer(1, 1024), options.delayLevels.length, "delayLevels.length")
+  return { ...options, is5, transactionCheckInterval: options.transactionCheckInterval ?? (is5 ? 30_000 : 60_000) }
 })

@@ -2,7 +2,7 @@ import * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
 import { describe, InvalidMessageError } from "../model/errors.ts"
 import type { Message, SendResult } from "../model/Message.ts"
-import { messageFault } from "../naming/messageFault.ts"
+import { messageFault, withoutNulls } from "../naming/messageFault.ts"
 import { javaHash } from "../protocol/hash.ts"
 import { encodeProperties, Property } from "../protocol/Properties.ts"
 import { Send } from "../protocol/requests/send.ts"
@@ -13,8 +13,9 @@ import type { Servers } from "./servers.ts"
 /** Stores a message in one of its topic's queues with no client: the one named, its order key's, or any. */
 export const put = Effect.fnUntraced(function* (
   { masters, world }: Servers,
-  message: Message,
+  given: Message,
 ): Effect.fn.Return<SendResult, InvalidMessageError> {
+  const message = withoutNulls(given)
   const { body, delayLevel, deliverAt, keys, orderKey, queue, topic } = message
   const fault = messageFault(message, maxMessageSize)
   if (fault !== undefined) return yield* fault

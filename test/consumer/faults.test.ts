@@ -55,7 +55,7 @@ for (const version of ["4.9.3", "5.5.1"] as const) {
     })
 
     for (const ordered of [false, true]) {
-      const faults: Record<string, (cluster: FakeCluster["Service"]) => Effect.Effect<Effect.Effect<void>>> = {
+      const faults: Record<string, (cluster: FakeCluster["Service"]) => Effect.Effect<Effect.Effect<void>, unknown>> = {
         "a broker restart": (cluster) => Effect.as(cluster.stopBroker("broker-a"), cluster.startBroker("broker-a")),
         "a frozen broker": (cluster) => Effect.as(cluster.freezeBroker("broker-a"), cluster.startBroker("broker-a")),
         "a partition": (cluster) => Effect.map(cluster.partition(), ({ heal }) => heal),

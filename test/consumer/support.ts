@@ -53,15 +53,19 @@ export const member = Effect.fnUntraced(function* (options: MemberOptions) {
   const services = options.client
     ? yield* Effect.orDie(Layer.buildWithScope(options.client as Layer.Layer<RocketMQ.Services, unknown>, scope))
     : yield* Effect.context<RocketMQ.Services>()
+  const { client: _, handler, sql, tags, topic, ...consumerOptions } = options
   const subscription = Subscription.make(
-    options.topic,
+    topic,
     (message) => {
       seen.push(message)
-      return Effect.map(options.handler?.(message) ?? Effect.void, () => handled.push(message))
+      return Effect.map(handler?.(message) ?? Effect.void, () => handled.push(message))
     },
-    options,
+    { sql, tags },
   )
-  const consumer = yield* Consumer.make(options, subscription).pipe(Scope.provide(scope), Effect.provide(services))
+  const consumer = yield* Consumer.make(consumerOptions, subscription).pipe(
+    Scope.provide(scope),
+    Effect.provide(services),
+  )
   yield* Effect.forkScoped(
     Stream.runForEach(consumer.assignments, (queues) => Effect.sync(() => (state.queues = queues))),
   )

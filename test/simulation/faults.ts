@@ -1,6 +1,7 @@
 /** The faults of a simulated run. Each one begins, and gives what heals it. */
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
+import type { InvalidConfigError } from "../../src/index.ts"
 import { type FakeClusterService, type InterceptOptions, type Request, Requests } from "../../src/testing/index.ts"
 import type { Fleet } from "./Fleet.ts"
 import { topic, type Workload } from "./Workload.ts"
@@ -13,7 +14,7 @@ export interface Stage {
   readonly layout: { queues: number; hasChanged: boolean }
 }
 
-type Fault = (stage: Stage) => Effect.Effect<readonly [text: string, heal: Effect.Effect<unknown>]>
+type Fault = (stage: Stage) => Effect.Effect<readonly [text: string, heal: Effect.Effect<unknown>], InvalidConfigError>
 
 /** No intercepted request or reply is held for longer. */
 export const longestDelay = 12_000

@@ -32,7 +32,8 @@ export const openProducer = (process: Process, options: Partial<ProducerOptions>
 export const begin = (process: Process, mode: string, note: string, fields: Partial<Message> = {}): Numbered => {
   const id = process.workload.next()
   process.record({ type: "call", id, process: process.name, mode, key: fields.orderKey })
-  return { ...fields, id, topic, body: `${id} ${note}` }
+  // Not enumerable, because a send refuses a field that it does not know.
+  return Object.defineProperty({ ...fields, topic, body: `${id} ${note}` }, "id", { value: id }) as Numbered
 }
 
 const outcomeOf = (exit: Exit.Exit<unknown, unknown>): string =>
@@ -40,6 +41,7 @@ const outcomeOf = (exit: Exit.Exit<unknown, unknown>): string =>
 
 const finish = (process: Process, { id }: Numbered, exit: Exit.Exit<unknown, SendFailure>, acknowledges = true) => {
   const error = Exit.isFailure(exit) ? Result.getOrUndefined(Cause.findError(exit.cause)) : undefined
+  if (error?._tag === "InvalidMessageError") process.record({ type: "defect", text: error.message })
   if (Exit.isSuccess(exit) && acknowledges) process.record({ type: "promise", id, stored: true })
   if (error !== undefined && error._tag !== "NotDurableError" && !(error._tag === "SendError" && error.mayBeStored)) {
     process.record({ type: "promise", id, stored: false })

@@ -1,8 +1,9 @@
 import * as Effect from "effect/Effect"
 import * as Order from "effect/Order"
+import * as Schema from "effect/Schema"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { InvalidConfigError, InvalidNameError } from "../../model/errors.ts"
-import { integerOption } from "../../model/options.ts"
+import * as Opt from "../../model/options.ts"
 import { deadLetterTopic, retryTopic } from "../../protocol/names.ts"
 import { CreateGroup, DeleteGroup } from "../../protocol/requests/adminGroups.ts"
 import { GetConsumerConnections } from "../../protocol/requests/membership.ts"
@@ -56,11 +57,22 @@ export interface GroupOperations {
   readonly deleteGroup: (
     group: string,
     options?: { readonly force?: boolean | undefined },
-  ) => Effect.Effect<void, InvalidNameError | GroupNotFoundError | UnsafeOperationError | AdminError<void>>
+  ) => Effect.Effect<
+    void,
+    InvalidNameError | InvalidConfigError | GroupNotFoundError | UnsafeOperationError | AdminError<void>
+  >
   readonly members: (
     group: string,
   ) => Effect.Effect<GroupMembers, InvalidNameError | GroupNotFoundError | AdminError<GroupMembers>>
 }
+
+const CreateOptions = Schema.Struct({
+  maxAttempts: Opt.orElse(Opt.integer(1, 2 ** 31 - 1), 17),
+  enabled: Opt.orElse(Opt.boolean, true),
+  cluster: Opt.optional(Opt.text),
+} satisfies Opt.FieldsOf<CreateGroupOptions>)
+
+const DeleteOptions = Schema.Struct({ force: Opt.optional(Opt.boolean) })
 
 export const make = Effect.gen(function* () {
   const routes = yield* RouteCache
@@ -73,11 +85,12 @@ export const make = Effect.gen(function* () {
   const connectionsAt = (address: string, consumerGroup: string) =>
     call(address, GetConsumerConnections, { consumerGroup }).pipe(orNone(ResponseCode.ConsumerNotOnline))
 
-  const createGroup: GroupOperations["createGroup"] = Effect.fn("Admin.createGroup")(function* (name, options = {}) {
+  const createGroup: GroupOperations["createGroup"] = Effect.fn("Admin.createGroup")(function* (name, given) {
+    const options = yield* Opt.check(CreateOptions, given)
     const body = {
       groupName: yield* names.group(name),
-      retryMaxTimes: (yield* integerOption("maxAttempts", options.maxAttempts ?? 17, 1, 2 ** 31 - 1)) - 1,
-      consumeEnable: options.enabled ?? true,
+      retryMaxTimes: options.maxAttempts - 1,
+      consumeEnable: options.enabled,
     }
     yield* across(
       `create the group ${name}`,
@@ -88,18 +101,16 @@ export const make = Effect.gen(function* () {
   })
 
   const deleteGroup: GroupOperations["deleteGroup"] = Effect.fn("Admin.deleteGroup")(function* (name, options) {
+    const { force } = yield* Opt.check(DeleteOptions, options)
     const group = yield* names.group(name)
     const operation = `delete the group ${name}`
     const { masters } = yield* lookup.find(group)
-    const objections = yield* beforehand(
-      `check that the group ${name} is unused`,
-      options?.force ? [] : masters,
-      (address) =>
-        Effect.gen(function* () {
-          if ((yield* connectionsAt(address, group))?.body.connectionSet.length)
-            return ["it has running members. Stop them"]
-          return (yield* deadLetters.countAt(address, group)) > 0 ? ["it has dead letters. Redrive them"] : []
-        }),
+    const objections = yield* beforehand(`check that the group ${name} is unused`, force ? [] : masters, (address) =>
+      Effect.gen(function* () {
+        if ((yield* connectionsAt(address, group))?.body.connectionSet.length)
+          return ["it has running members. Stop them"]
+        return (yield* deadLetters.countAt(address, group)) > 0 ? ["it has dead letters. Redrive them"] : []
+      }),
     )
     const [objection] = objections.flat()
     if (objection !== undefined)

@@ -1,7 +1,9 @@
 import type * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
-import type { InvalidNameError, TopicNotFoundError } from "../../model/errors.ts"
+import * as Schema from "effect/Schema"
+import type { InvalidConfigError, InvalidNameError, TopicNotFoundError } from "../../model/errors.ts"
 import { compareQueues, type MessageQueue } from "../../model/Message.ts"
+import * as Opt from "../../model/options.ts"
 import { deadLetterTopic } from "../../protocol/names.ts"
 import { GetConsumeStats } from "../../protocol/requests/adminGroups.ts"
 import { GetMaxOffset, QueryOffset } from "../../protocol/requests/offsets.ts"
@@ -40,8 +42,13 @@ export interface LagOperation {
   readonly lag: (
     group: string,
     options?: { readonly topic?: string | undefined },
-  ) => Effect.Effect<GroupLag, InvalidNameError | GroupNotFoundError | TopicNotFoundError | AdminError<GroupLag>>
+  ) => Effect.Effect<
+    GroupLag,
+    InvalidNameError | InvalidConfigError | GroupNotFoundError | TopicNotFoundError | AdminError<GroupLag>
+  >
 }
+
+const Options = Schema.Struct({ topic: Opt.optional(Opt.text) })
 
 export const make = Effect.gen(function* () {
   const names = yield* Names.make
@@ -70,9 +77,10 @@ export const make = Effect.gen(function* () {
     }))
   })
 
-  const lag: LagOperation["lag"] = Effect.fn("Admin.lag")(function* (name, options) {
+  const lag: LagOperation["lag"] = Effect.fn("Admin.lag")(function* (name, given) {
+    const options = yield* Opt.check(Options, given)
     const group = yield* names.group(name)
-    const only = options?.topic === undefined ? undefined : yield* names.topic(options.topic)
+    const only = options.topic === undefined ? undefined : yield* names.topic(options.topic)
     const holders = only === undefined ? [] : yield* locate(only)
     const found = yield* lookup.find(group)
     // Each broker is asked for each topic, since one on which the group never committed would leave it out.

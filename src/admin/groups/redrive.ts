@@ -1,9 +1,10 @@
 import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
 import { plainPull } from "../../cluster/offsets.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import type { InvalidConfigError, InvalidNameError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
-import { integerOption } from "../../model/options.ts"
+import * as Opt from "../../model/options.ts"
 import { toolsGroup } from "../../protocol/names.ts"
 import { LockQueues, UnlockQueues } from "../../protocol/requests/locks.ts"
 import { CommitOffset } from "../../protocol/requests/offsets.ts"
@@ -23,6 +24,11 @@ export interface RedriveOptions {
   /** Runs after each one, with the count so far. */
   readonly onProgress?: ((redriven: number) => Effect.Effect<void>) | undefined
 }
+
+const Options = Schema.Struct({
+  limit: Opt.orElse(Opt.integer(), Number.MAX_SAFE_INTEGER),
+  onProgress: Opt.optional(Opt.callback<NonNullable<RedriveOptions["onProgress"]>>()),
+} satisfies Opt.FieldsOf<RedriveOptions>)
 
 export interface RedriveOperation {
   /**
@@ -115,12 +121,13 @@ export const make = Effect.gen(function* () {
     }).pipe(Effect.ensuring(Effect.ignore(call(address, UnlockQueues, lockBody(run, queues)))))
   })
 
-  const redrive: RedriveOperation["redrive"] = Effect.fn("Admin.redrive")(function* (name, options = {}) {
+  const redrive: RedriveOperation["redrive"] = Effect.fn("Admin.redrive")(function* (name, given) {
+    const options = yield* Opt.check(Options, given)
     const run: Run = {
       group: yield* names.group(name),
       id: `${clientId}#redrive-${++runs}`,
       onProgress: options.onProgress,
-      allowance: yield* integerOption("limit", options.limit ?? Number.MAX_SAFE_INTEGER),
+      allowance: options.limit,
       redriven: 0,
     }
     return yield* across(

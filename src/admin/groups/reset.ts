@@ -1,8 +1,10 @@
 import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
 import * as Offsets from "../../cluster/offsets.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { InvalidConfigError, InvalidNameError, TopicNotFoundError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
+import * as Opt from "../../model/options.ts"
 import { ResetGroup } from "../../protocol/requests/adminGroups.ts"
 import { CommitOffset } from "../../protocol/requests/offsets.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
@@ -11,7 +13,7 @@ import { type AdminError, BrokerNotReadyError, type GroupNotFoundError } from ".
 import * as GroupLookup from "./groupLookup.ts"
 import * as Names from "../names.ts"
 import { across, changeTimeout, type Holder, makeLocate, queueIds } from "../servers.ts"
-import { millisOf, type Time } from "../time.ts"
+import type { Time } from "../time.ts"
 
 /** The options of `admin.resetOffsets`. */
 export interface ResetOptions {
@@ -44,6 +46,12 @@ export interface ResetOperation {
     | AdminError<ReadonlyArray<OffsetChange>>
   >
 }
+
+const Options = Schema.Struct({
+  topic: Opt.text,
+  to: Opt.place,
+  dryRun: Opt.optional(Opt.boolean),
+} satisfies Opt.FieldsOf<ResetOptions>)
 
 type Target = "earliest" | "latest" | number
 
@@ -95,10 +103,10 @@ export const make = Effect.gen(function* () {
     return changes.map((change) => ({ ...change, to: moved.get(change.queue.queueId) ?? change.to }))
   })
 
-  const resetOffsets: ResetOperation["resetOffsets"] = Effect.fn("Admin.resetOffsets")(function* (name, options) {
+  const resetOffsets: ResetOperation["resetOffsets"] = Effect.fn("Admin.resetOffsets")(function* (name, given) {
+    const { to: target, ...options } = yield* Opt.check(Options, given)
     const group = yield* names.group(name)
     const topic = yield* names.topic(options.topic)
-    const target = options.to === "earliest" || options.to === "latest" ? options.to : yield* millisOf("to", options.to)
     const holders = yield* locate(topic)
     yield* routes.refresh(topic)
     yield* lookup.find(group)

@@ -1,5 +1,6 @@
 import * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
 import type { NameServerError } from "../../cluster/nameServers.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import * as Address from "../../model/address.ts"
@@ -13,7 +14,7 @@ import {
   type TopicNotFoundError,
 } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
-import { integerOption } from "../../model/options.ts"
+import * as Opt from "../../model/options.ts"
 import { decodeOffsetId } from "../../protocol/OffsetId.ts"
 import { receivedAsStored, toReceived } from "../../protocol/Received.ts"
 import { QueryMessages, ViewMessage } from "../../protocol/requests/adminMessages.ts"
@@ -23,7 +24,7 @@ import { makeCall, orNone } from "../../remoting/call.ts"
 import { type AdminError, MessageNotFoundError } from "../errors.ts"
 import * as Names from "../names.ts"
 import { across, makeLocate } from "../servers.ts"
-import { millisOf, type Time } from "../time.ts"
+import type { Time } from "../time.ts"
 
 /** Narrows a search by when messages were stored. Both ends are included. */
 export interface SearchOptions {
@@ -66,6 +67,12 @@ interface Query {
   readonly to: number
   readonly limit: number
 }
+
+const Options = Schema.Struct({
+  from: Opt.orElse(Opt.time, 0),
+  to: Opt.orElse(Opt.time, Number.MAX_SAFE_INTEGER),
+  limit: Opt.orElse(Opt.integer(1, 10_000), 100),
+} satisfies Opt.FieldsOf<SearchOptions>)
 
 const pageSize = 64
 // The index rounds a message's time down by less than this.
@@ -138,17 +145,10 @@ export const make = Effect.gen(function* () {
   })
 
   const search = (indexType: Query["indexType"], field: string): Search =>
-    Effect.fn("Admin.search")(function* (name, term, options = {}) {
-      const key = term.trim()
+    Effect.fn("Admin.search")(function* (name, term, options) {
+      const key = (yield* Opt.check(Opt.text, term, field)).trim()
       if (key === "") return yield* new InvalidConfigError({ field, reason: "it is empty" })
-      const query: Query = {
-        topic: yield* names.topic(name),
-        key,
-        indexType,
-        from: options.from === undefined ? 0 : yield* millisOf("from", options.from),
-        to: options.to === undefined ? Number.MAX_SAFE_INTEGER : yield* millisOf("to", options.to),
-        limit: yield* integerOption("limit", options.limit ?? 100, 1, 10_000),
-      }
+      const query: Query = { topic: yield* names.topic(name), key, indexType, ...(yield* Opt.check(Options, options)) }
       if (query.to < query.from) return yield* new InvalidConfigError({ field: "to", reason: "it is before from" })
       // A slave has the index too, and is better than nothing.
       const servers = (yield* locate(query.topic)).map(({ address, broker, name }) => ({

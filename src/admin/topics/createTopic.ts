@@ -1,11 +1,12 @@
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import * as Schedule from "effect/Schedule"
+import * as Schema from "effect/Schema"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { isVersion5 } from "../../model/Command.ts"
 import { InvalidConfigError, InvalidNameError, UnsupportedFeatureError } from "../../model/errors.ts"
-import { choiceOption, integerOption } from "../../model/options.ts"
+import * as Opt from "../../model/options.ts"
 import { autoCreateKey, isSystemName } from "../../protocol/names.ts"
 import { GetRoute } from "../../protocol/requests/nameServer.ts"
 import { GetMaxOffset, GetMinOffset } from "../../protocol/requests/offsets.ts"
@@ -48,6 +49,17 @@ export interface CreateTopicOperation {
 }
 
 const maxQueues = 1024
+
+const Options = Schema.Struct({
+  queues: Opt.optional(Opt.integer(1, maxQueues)),
+  writeQueues: Opt.optional(Opt.integer(0, maxQueues)),
+  permission: Opt.optional(Opt.choice(...(Object.keys(permissionBits) as Array<Permission>))),
+  flags: Opt.optional(Opt.integer(0, 2 ** 31 - 1)),
+  attributes: Opt.optional(Opt.record(Opt.text)),
+  cluster: Opt.optional(Opt.text),
+  force: Opt.optional(Opt.boolean),
+} satisfies Opt.FieldsOf<CreateTopicOptions>)
+
 const standard: TopicConfig = {
   readQueueNums: 4,
   writeQueueNums: 4,
@@ -63,16 +75,14 @@ const layoutOf = Effect.fnUntraced(function* (
   { flags, permission, queues, writeQueues }: CreateTopicOptions,
   before: TopicConfig,
 ): Effect.fn.Return<TopicConfig, InvalidConfigError> {
-  const readQueueNums =
-    queues === undefined ? before.readQueueNums : yield* integerOption("queues", queues, 1, maxQueues)
-  if (writeQueues !== undefined) yield* integerOption("writeQueues", writeQueues, 0, readQueueNums)
-  if (permission !== undefined) yield* choiceOption("permission", permission, Object.keys(permissionBits))
+  const readQueueNums = queues ?? before.readQueueNums
+  if (writeQueues !== undefined) yield* Opt.check(Opt.integer(0, readQueueNums), writeQueues, "writeQueues")
   return {
     ...before,
     readQueueNums,
     writeQueueNums: writeQueues ?? queues ?? before.writeQueueNums,
     perm: permission === undefined ? before.perm : permissionBits[permission],
-    topicSysFlag: yield* integerOption("flags", flags ?? before.topicSysFlag, 0, 2 ** 31 - 1),
+    topicSysFlag: flags ?? before.topicSysFlag,
   }
 })
 
@@ -138,10 +148,8 @@ export const make = Effect.gen(function* () {
     })
   }, Effect.retry(untilRegistered))
 
-  const createTopic: CreateTopicOperation["createTopic"] = Effect.fn("Admin.createTopic")(function* (
-    name,
-    options = {},
-  ) {
+  const createTopic: CreateTopicOperation["createTopic"] = Effect.fn("Admin.createTopic")(function* (name, given) {
+    const options = yield* Opt.check(Options, given)
     const topic = yield* names.topic(name)
     if (isSystemName(topic)) {
       return yield* new InvalidNameError({

@@ -1,14 +1,16 @@
 import type * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
 import * as Offsets from "../../cluster/offsets.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { InvalidConfigError, type InvalidNameError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
+import * as Opt from "../../model/options.ts"
 import { GetEarliestStoreTime } from "../../protocol/requests/offsets.ts"
 import { makeCall } from "../../remoting/call.ts"
 import * as Names from "../names.ts"
 import { makeLocate, queueIds } from "../servers.ts"
-import { millisOf, type Time, timeOrNone } from "../time.ts"
+import { type Time, timeOrNone } from "../time.ts"
 
 /** What asking about one queue can fail with. */
 export type QueueError = InvalidNameError | InvalidConfigError | Offsets.OffsetError
@@ -24,6 +26,8 @@ export interface PositionOperations {
   readonly earliestStoreTime: (queue: MessageQueue) => Effect.Effect<DateTime.Utc | undefined, QueueError>
 }
 
+const Queue = Schema.Struct({ topic: Opt.text, brokerName: Opt.text, queueId: Opt.integer(0) })
+
 export const make = Effect.gen(function* () {
   const routes = yield* RouteCache
   const names = yield* Names.make
@@ -33,9 +37,10 @@ export const make = Effect.gen(function* () {
 
   // A broker would answer 0 for a queue that does not exist.
   const ask = Effect.fnUntraced(function* <A>(
-    { brokerName, queueId, topic: name }: MessageQueue,
+    given: MessageQueue,
     question: (queue: MessageQueue) => Effect.Effect<A, Offsets.OffsetError>,
   ): Effect.fn.Return<A, QueueError> {
+    const { brokerName, queueId, topic: name } = yield* Opt.check(Queue, given, "queue")
     const topic = yield* names.topic(name)
     const holder = (yield* locate(topic)).find((candidate) => candidate.name === brokerName)
     if (holder === undefined || !queueIds(holder).includes(queueId)) {
@@ -50,7 +55,9 @@ export const make = Effect.gen(function* () {
     minOffset: (queue) => ask(queue, offsets.min),
     maxOffset: (queue) => ask(queue, offsets.max),
     offsetAt: (queue, time) =>
-      Effect.flatMap(millisOf("time", time), (millis) => ask(queue, (wire) => offsets.at(wire, millis))),
+      Effect.flatMap(Opt.check(Schema.Struct({ time: Opt.time }), { time }), ({ time: millis }) =>
+        ask(queue, (wire) => offsets.at(wire, millis)),
+      ),
     earliestStoreTime: (queue) =>
       ask(queue, (wire) =>
         offsets.addressOf(wire).pipe(

@@ -1,11 +1,18 @@
 import type * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
+import * as Schema from "effect/Schema"
 import type { NameServerError } from "../../cluster/nameServers.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { isVersion5 } from "../../model/Command.ts"
-import { type InvalidNameError, NameServerUnavailableError, type TopicNotFoundError } from "../../model/errors.ts"
+import {
+  type InvalidConfigError,
+  InvalidNameError,
+  NameServerUnavailableError,
+  type TopicNotFoundError,
+} from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
+import * as Opt from "../../model/options.ts"
 import { deadLetterPrefix, isSystemName, retryPrefix } from "../../protocol/names.ts"
 import { Perm } from "../../protocol/requests/nameServer.ts"
 import { CommitOffset, GetMaxOffset, GetMinOffset } from "../../protocol/requests/offsets.ts"
@@ -68,13 +75,17 @@ export interface TopicDescription {
 
 export interface TopicOperations {
   /** The topics of this namespace, sorted. `all` adds retry, dead-letter and RocketMQ's own topics. */
-  readonly listTopics: (options?: { readonly all?: boolean }) => Effect.Effect<ReadonlyArray<string>, NameServerError>
+  readonly listTopics: (options?: {
+    readonly all?: boolean
+  }) => Effect.Effect<ReadonlyArray<string>, InvalidConfigError | NameServerError>
   readonly describeTopic: (
     topic: string,
   ) => Effect.Effect<TopicDescription, InvalidNameError | TopicNotFoundError | AdminError<TopicDescription>>
   /** Deletes the topic, its messages and every group's offsets in it, from its brokers and then the NameServers. */
   readonly deleteTopic: (topic: string) => Effect.Effect<void, InvalidNameError | TopicNotFoundError | AdminError<void>>
 }
+
+const ListOptions = Schema.Struct({ all: Opt.optional(Opt.boolean) })
 
 export const make = Effect.gen(function* () {
   const routes = yield* RouteCache
@@ -83,6 +94,7 @@ export const make = Effect.gen(function* () {
   const locate = yield* makeLocate
 
   const listTopics: TopicOperations["listTopics"] = Effect.fn("Admin.listTopics")(function* (options) {
+    const { all } = yield* Opt.check(ListOptions, options)
     const brokers = yield* routes.cluster
     // All of them, because one that has just restarted knows only some brokers.
     const replies = yield* Effect.forEach(
@@ -93,7 +105,7 @@ export const make = Effect.gen(function* () {
     const attempts = replies.filter(Result.isFailure).map(({ failure }) => failure)
     if (attempts.length === replies.length) return yield* new NameServerUnavailableError({ attempts })
     const topics = replies.filter(Result.isSuccess).flatMap(({ success }) => success.body.topicList)
-    if (options?.all) return names.own(topics)
+    if (all) return names.own(topics)
     const builtIn = new Set(brokers.flatMap(({ cluster, name }) => [name, cluster, `${cluster}_REPLY_TOPIC`]))
     const isInternal = (topic: string): boolean =>
       isSystemName(topic) || builtIn.has(topic) || topic.startsWith(retryPrefix) || topic.startsWith(deadLetterPrefix)

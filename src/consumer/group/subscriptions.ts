@@ -1,15 +1,18 @@
 import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import * as Result from "effect/Result"
+import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import { InvalidConfigError, type InvalidMessageError, type InvalidNameError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
-import { integerOption } from "../../model/options.ts"
+import * as Opt from "../../model/options.ts"
 import * as Topic from "../../model/Topic.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { Validators } from "../../naming/Validators.ts"
 import { retryTopic } from "../../protocol/names.ts"
 import * as Filter from "../filter.ts"
 
-/** A topic, a filter and a handler that needs `R`. */
+/** A topic, a filter and a handler that needs `R`. The consumer checks it when it starts. */
 export interface Subscription<out R = never> {
   readonly topic: string
   readonly options: Filter.FilterOptions
@@ -17,6 +20,8 @@ export interface Subscription<out R = never> {
   readonly hasOrderKey: boolean
   readonly decode: ((message: ReceivedMessage) => Effect.Effect<ReceivedMessage, InvalidMessageError>) | undefined
   readonly handle: (messages: ReadonlyArray<ReceivedMessage>) => Effect.Effect<unknown, unknown, R | Scope.Scope>
+  /** What is wrong with the arguments that it was made from. */
+  readonly fault?: InvalidConfigError | undefined
 }
 
 /** A subscription that has been checked, in a consumer that has what its handler needs. */
@@ -25,16 +30,37 @@ export interface CheckedSubscription extends Subscription {
   readonly filter: Filter.Filter
 }
 
-export const describeSubscription = <A, R>(
-  topic: Topic.Topic<A> | string,
-  options: Filter.FilterOptions,
-  batchSize: number,
+/** A topic's name, or a `Topic`. */
+export const topicOption = Opt.either(
+  "a topic's name, or the result of Topic.make",
+  Opt.text,
+  Opt.value<Topic.Topic<unknown>>("", (input) => Predicate.hasProperty(input, "decode")),
+)
+
+const Arguments = Schema.Struct({ topic: topicOption, handler: Opt.callback() })
+
+/** The options of a subscription to one message at a time, and to batches. */
+export const Single = Schema.Struct(Filter.fields)
+export const Batch = Schema.Struct({ ...Filter.fields, size: Opt.integer(1, 1024) })
+
+export const describeSubscription = <R>(
+  given: { readonly topic: unknown; readonly handler: unknown },
+  options: Result.Result<Filter.FilterOptions & { readonly size?: number }, InvalidConfigError>,
   handle: Subscription<R>["handle"],
 ): Subscription<R> => {
-  const common = { options, batchSize, handle }
-  if (typeof topic === "string") return { ...common, topic, hasOrderKey: false, decode: undefined }
-  const hasOrderKey = topic.options.orderKey !== undefined
-  return { ...common, topic: topic.name, hasOrderKey, decode: (message) => Topic.decode(topic, message) }
+  const plain = { topic: "", options: {}, batchSize: 1, hasOrderKey: false, decode: undefined, handle }
+  const checked = Result.all([Opt.parse(Arguments, given), options])
+  if (Result.isFailure(checked)) return { ...plain, fault: checked.failure }
+  const [{ topic }, { size = 1, ...filter }] = checked.success
+  const common = { ...plain, options: filter, batchSize: size }
+  if (typeof topic === "string") return { ...common, topic }
+  return {
+    ...common,
+    topic: topic.name,
+    hasOrderKey: topic.options.orderKey !== undefined,
+    decode: (message) => Topic.decode(topic, message),
+    fault: topic.fault,
+  }
 }
 
 /** Checks a consumer's subscriptions, and keys them by wire topic. */
@@ -52,9 +78,12 @@ export const checkSubscriptions = Effect.fnUntraced(function* (
   const subscriptions = new Map<string, CheckedSubscription>()
   if (given.length === 0) return yield* refuse("give at least one")
   for (const subscription of given) {
+    if (!Predicate.hasProperty(subscription as unknown, "handle")) {
+      return yield* refuse("pass each result of Subscription.make as an argument of its own")
+    }
+    if (subscription.fault !== undefined) return yield* subscription.fault
     const wireTopic = wrap(subscription.topic)
     yield* validators.checkTopic(wireTopic)
-    yield* integerOption("size", subscription.batchSize, 1, 1024)
     if (wireTopic === retryTopic(wireGroup)) return yield* refuse("a group reads its own retry topic already")
     if (subscriptions.has(wireTopic)) {
       return yield* refuse(

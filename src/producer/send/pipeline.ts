@@ -1,10 +1,13 @@
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
+import * as Predicate from "effect/Predicate"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { ClientClosedError, InvalidMessageError, type InvalidNameError } from "../../model/errors.ts"
 import type { Message, SendResult } from "../../model/Message.ts"
+import { kindOf } from "../../model/optionError.ts"
 import { refusalOf } from "../../model/Topic.ts"
+import { withoutNulls } from "../../naming/messageFault.ts"
 import { isTracing } from "../../runtime/tracing.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { Validators } from "../../naming/Validators.ts"
@@ -58,10 +61,18 @@ export const make = Effect.fnUntraced(function* (sender: Sender, isClosing: () =
     return Effect.mapEager(validators.checkTopic(topic), () => checked)
   }
 
+  const validate = (given: Message): Check => {
+    if (!Predicate.isObject(given as unknown)) {
+      return new InvalidMessageError({ field: "message", reason: `it must be { topic, body }, not ${kindOf(given)}` })
+    }
+    const message = withoutNulls(given)
+    return refusalOf(message) ?? Effect.flatMapEager(validators.checkMessage(message), () => wire(message))
+  }
+
   const check = (message: Message): Check => {
     let checked: Check
     try {
-      checked = refusalOf(message) ?? Effect.flatMapEager(validators.checkMessage(message), () => wire(message))
+      checked = validate(message)
     } catch (defect) {
       checked = Effect.die(defect)
     }

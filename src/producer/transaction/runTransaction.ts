@@ -9,6 +9,7 @@ import { finished, type Role } from "../../runtime/userEffect.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { decodeOffsetId } from "../../protocol/OffsetId.ts"
 import { encodeProperties, Property } from "../../protocol/Properties.ts"
+import type { Pipeline } from "../send/pipeline.ts"
 import { type CheckBacks, localWorkMillis } from "./checkBacks.ts"
 import { leaveToCheckBack, makeEnd } from "./endTransaction.ts"
 import { type SendFailure, TransactionTimeoutError } from "../errors.ts"
@@ -36,6 +37,7 @@ const localRole: Role = { name: "transaction's local effect", isFailure: (value)
 
 export const makeRunTransaction = Effect.fnUntraced(function* (
   { covers, running }: CheckBacks,
+  admit: Pipeline["admit"],
   send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult, SendFailure>,
 ) {
   const settings = yield* Settings
@@ -76,8 +78,9 @@ export const makeRunTransaction = Effect.fnUntraced(function* (
       (cause) => Effect.sync(() => report("the end of a transaction", cause)),
     )
 
-  const run: RunTransaction = Effect.fnUntraced(function* <A, E, R>(message: Message, local: Local<A, E, R>) {
-    if (!covers(wrap(message.topic))) {
+  const run: RunTransaction = Effect.fnUntraced(function* <A, E, R>(given: Message, local: Local<A, E, R>) {
+    const { plain: message, wired } = yield* admit(given)
+    if (!covers(wired.topic)) {
       const reason = `add Transaction.check for ${message.topic}, so that a crash cannot leave its messages undecided`
       return yield* new InvalidConfigError({ field: "transactions", reason })
     }

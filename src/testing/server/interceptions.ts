@@ -1,7 +1,9 @@
-import * as Duration from "effect/Duration"
+import type * as Duration from "effect/Duration"
 import * as Result from "effect/Result"
+import * as Schema from "effect/Schema"
 import * as Command from "../../model/Command.ts"
 import { describe } from "../../model/errors.ts"
+import * as Opt from "../../model/options.ts"
 import type { Request } from "../../protocol/Request.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { SeenRequest } from "./requestLog.ts"
@@ -29,6 +31,19 @@ export interface InterceptOptions<In, Out> {
   readonly reply?: Out | undefined
 }
 
+export const Options = Schema.Struct({
+  times: Opt.orElse(Opt.limit(0), Infinity),
+  server: Opt.optional(Opt.text),
+  when: Opt.optional(Opt.callback<(input: unknown, seen: SeenRequest) => boolean>()),
+  delay: Opt.orElse(Opt.delay, 0),
+  delayReply: Opt.orElse(Opt.delay, 0),
+  lose: Opt.optional(Opt.choice("request", "reply")),
+  disconnect: Opt.orElse(Opt.boolean, false),
+  code: Opt.optional(Opt.integer(-(2 ** 31), 2 ** 31 - 1)),
+  remark: Opt.optional(Opt.value<string>("a string", (input) => typeof input === "string")),
+  reply: Schema.optional(Schema.Unknown),
+} satisfies Opt.FieldsOf<InterceptOptions<never, never>>)
+
 /** What happens to one caught request. */
 export interface Fault {
   readonly delay: number
@@ -50,18 +65,17 @@ export interface Rule {
 
 const noFault = { delay: 0, delayReply: 0, lose: undefined, disconnect: false, status: undefined }
 
-const toMillis = (duration: Duration.Input = 0): number => Duration.toMillis(Duration.fromInputUnsafe(duration))
-
-const faultOf = <In, Out>(request: Request<In, Out>, options: InterceptOptions<In, Out>): Fault => {
+const faultOf = <In, Out>(request: Request<In, Out>, options: typeof Options.Type): Fault => {
   const { code, remark = "refused by an interception", reply } = options
   const isStatus = code !== undefined && code >= ResponseCode.FlushDiskTimeout && code <= ResponseCode.FlushSlaveTimeout
   const refusal = code === undefined || isStatus ? undefined : Command.make({ code, remark })
   return {
-    delay: toMillis(options.delay),
-    delayReply: toMillis(options.delayReply),
+    delay: options.delay,
+    delayReply: options.delayReply,
     lose: options.lose,
-    disconnect: options.disconnect ?? false,
-    answer: reply === undefined ? refusal : { ...request.encodeReply(reply, code), remark: options.remark ?? "" },
+    disconnect: options.disconnect,
+    answer:
+      reply === undefined ? refusal : { ...request.encodeReply(reply as Out, code), remark: options.remark ?? "" },
     status: isStatus ? code : undefined,
   }
 }
@@ -70,8 +84,8 @@ const faultOf = <In, Out>(request: Request<In, Out>, options: InterceptOptions<I
 export class Interceptions {
   readonly rules = new Set<Rule>()
 
-  add<In, Out>(request: Request<In, Out>, options: InterceptOptions<In, Out>): Rule {
-    const { server, times = Infinity, when } = options
+  add<In, Out>(request: Request<In, Out>, options: typeof Options.Type): Rule {
+    const { server, times, when } = options
     const matches = (seen: SeenRequest): boolean =>
       seen.command.code === request.code &&
       (server === undefined || server === seen.server) &&

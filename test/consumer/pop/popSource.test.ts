@@ -36,7 +36,10 @@ onFake("gives a batch handler many messages at once", one, function* (cluster) {
   const sizes: Array<number> = []
   yield* send(names.topic, numbers(100))
   const record = (messages: ReadonlyArray<unknown>) => Effect.sync(() => sizes.push(messages.length))
-  yield* Consumer.make(names, Subscription.batch(names.topic, record, { size: 10 }))
+  yield* Consumer.make(
+    { group: names.group, delivery: names.delivery },
+    Subscription.batch(names.topic, record, { size: 10 }),
+  )
   yield* cluster.caughtUp(names.group)
   expect([Math.max(...sizes), sizes.reduce((a, b) => a + b)]).toEqual([10, 100])
 })
