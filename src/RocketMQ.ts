@@ -10,7 +10,6 @@ import { optionsFromConfig } from "./model/environment.ts"
 import type { InvalidConfigError, NameServerUnavailableError } from "./model/errors.ts"
 import { Health, type HealthReport } from "./model/Health.ts"
 import * as Opt from "./model/options.ts"
-import { oncePer } from "./runtime/layers.ts"
 import { Namespace } from "./naming/Namespace.ts"
 import { Validators } from "./naming/Validators.ts"
 import { MessageTrace } from "./producer/MessageTrace.ts"
@@ -18,6 +17,7 @@ import { ProducerRegistry } from "./producer/ProducerRegistry.ts"
 import { QueueSelector } from "./producer/QueueSelector.ts"
 import { RemotingClient } from "./remoting/RemotingClient.ts"
 import { Transport } from "./remoting/Transport.ts"
+import { oncePer } from "./runtime/layers.ts"
 
 type Naming = ClientConfig | Health | Namespace | Validators
 type Cluster = Naming | Transport | RemotingClient | RouteCache | Heartbeat

@@ -2,12 +2,12 @@ import * as Effect from "effect/Effect"
 import type { NameServerError } from "../cluster/nameServers.ts"
 import type { Broker } from "../cluster/Route.ts"
 import { RouteCache } from "../cluster/RouteCache.ts"
-import { monotonicClock } from "../runtime/background.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { isVersion5 } from "../model/Command.ts"
 import type { AccessDeniedError, RemotingError } from "../model/errors.ts"
 import { refusalOf } from "../remoting/call.ts"
 import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
+import { monotonicClock } from "../runtime/background.ts"
 
 /** Whether one master or slave can be used from here. */
 export interface BrokerCheck {

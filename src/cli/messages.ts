@@ -4,8 +4,8 @@ import * as Result from "effect/Result"
 import * as Schema from "effect/Schema"
 import { isUtf8 } from "node:buffer"
 import type { Message, MessageQueue, ReceivedMessage } from "../index.ts"
-import { parseTime } from "./time.ts"
 import { count, printable } from "./text.ts"
+import { parseTime } from "./time.ts"
 
 export const queueName = ({ brokerName, queueId }: MessageQueue): string => `${brokerName}:${queueId}`
 

@@ -9,7 +9,6 @@ import * as Queue from "effect/Queue"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import { isDeepStrictEqual } from "node:util"
-import { Supervisor } from "../runtime/supervisor.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import {
   type CallError,
@@ -18,15 +17,16 @@ import {
   TopicNotFoundError,
 } from "../model/errors.ts"
 import type { Health } from "../model/Health.ts"
-import { oncePer } from "../runtime/layers.ts"
 import { GetClusterInfo, GetRoute } from "../protocol/requests/nameServer.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { makeCall, orNone } from "../remoting/call.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
+import { oncePer } from "../runtime/layers.ts"
+import { Supervisor } from "../runtime/supervisor.ts"
+import { Wakeup } from "../runtime/wakeup.ts"
 import * as BrokersInUse from "./brokersInUse.ts"
 import * as NameServers from "./nameServers.ts"
 import { addressesOf, type Broker, type Route, toBroker, toRoute } from "./Route.ts"
-import { Wakeup } from "../runtime/wakeup.ts"
 
 /** What looking up a route can fail with. */
 export type RouteError = NameServerUnavailableError | TopicNotFoundError | ClientClosedError

@@ -2,7 +2,6 @@ import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type * as Scope from "effect/Scope"
 import { parseNameServers } from "../model/address.ts"
-import { Supervisor } from "../runtime/supervisor.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import {
   type Attempt,
@@ -13,6 +12,7 @@ import {
   NameServerUnavailableError,
 } from "../model/errors.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
+import { Supervisor } from "../runtime/supervisor.ts"
 import { greet } from "./greet.ts"
 
 /** What asking the NameServers can fail with. */

@@ -4,9 +4,9 @@ import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
 import * as Opt from "../model/options.ts"
 import type { Topic } from "../model/Topic.ts"
 import { asEffect, type Finished } from "../runtime/userEffect.ts"
-import { handlerRole } from "./handling/failure.ts"
 import type { FilterOptions } from "./filter.ts"
 import { Batch, describeSubscription, Single, type Subscription } from "./group/subscriptions.ts"
+import { handlerRole } from "./handling/failure.ts"
 
 export type { Subscription }
 

@@ -2,10 +2,7 @@ import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import type { InvalidConfigError } from "../model/errors.ts"
 import * as Opt from "../model/options.ts"
-import { javaHash } from "../protocol/hash.ts"
-import { Property } from "../protocol/Properties.ts"
-import type { SubscriptionData } from "../protocol/requests/membership.ts"
-import { propertyOf, type StoredMessage } from "../protocol/StoredMessage.ts"
+import { everything, type Filter } from "../protocol/Filter.ts"
 import { parseTags } from "../protocol/Tags.ts"
 
 /** Which of a topic's messages to receive. Give at most one; the default is all. */
@@ -20,15 +17,6 @@ export const fields = {
   tags: Opt.optional(Opt.either("a string, or an array of strings", Opt.text, Schema.Array(Opt.text))),
   sql: Opt.optional(Opt.text),
 } satisfies Opt.FieldsOf<FilterOptions>
-
-export interface Filter {
-  readonly type: "TAG" | "SQL92"
-  readonly expression: string
-  /** Empty for `*` and for SQL. */
-  readonly tags: ReadonlySet<string>
-}
-
-export const everything: Filter = { type: "TAG", expression: "*", tags: new Set() }
 
 /** Conditions that a broker accepts and that then match nothing, so that the group would skip every message. */
 const sqlFault = (sql: string): string | undefined => {
@@ -62,26 +50,4 @@ export const make = ({ sql, tags }: FilterOptions): Effect.Effect<Filter, Invali
   if (list.length === 0) return Opt.invalid("tags", "it names no tag; leave it out to receive every message")
   if (list.includes("*")) return Opt.invalid("tags", "* matches everything only when it stands alone")
   return Effect.succeed({ type: "TAG", expression: list.join(" || "), tags: new Set(list) })
-}
-
-/** A broker compares only the hashes of tags, so it lets through others that collide. */
-export const accepts = (filter: Filter, message: StoredMessage): boolean =>
-  filter.tags.size === 0 || filter.tags.has(propertyOf(message, Property.Tag) ?? "")
-
-export const toSubscriptionData = (topic: string, filter: Filter, subVersion: number | bigint): SubscriptionData => ({
-  topic,
-  classFilterMode: false,
-  expressionType: filter.type,
-  subString: filter.expression,
-  tagsSet: [...filter.tags],
-  codeSet: [...filter.tags].map(javaHash),
-  subVersion,
-})
-
-/** Whether another client's filter selects the same messages, however it is spelled. */
-export const isSame = (filter: Filter, other: SubscriptionData): boolean => {
-  if (filter.type !== other.expressionType) return false
-  if (filter.type === "SQL92") return filter.expression.replace(/\s/g, "") === other.subString.replace(/\s/g, "")
-  const tags = parseTags(other.subString)
-  return tags.length === filter.tags.size && tags.every((tag) => filter.tags.has(tag))
 }

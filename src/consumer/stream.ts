@@ -5,10 +5,10 @@ import * as Stream from "effect/Stream"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
 import * as Opt from "../model/options.ts"
 import type { Topic } from "../model/Topic.ts"
-import { describeSubscription, topicOption } from "./group/subscriptions.ts"
 import * as Filter from "./filter.ts"
-import { type Services, start, type StartError } from "./start.ts"
+import { describeSubscription, topicOption } from "./group/subscriptions.ts"
 import { fields, type Options } from "./options.ts"
+import { type Services, start, type StartError } from "./start.ts"
 
 /** The options of `Consumer.stream`. Here `concurrency` is how many messages may be unsettled; its default is 1,024. */
 export interface StreamOptions<T> extends Options, Filter.FilterOptions {

@@ -26,13 +26,13 @@ export interface TlsOptions {
   readonly key?: Redacted.Redacted | undefined
   /** For a `key` that is encrypted. */
   readonly passphrase?: Redacted.Redacted | undefined
-  /** The name that certificates must carry. Default: the host that is dialled. */
+  /** The name that certificates must carry. Default: the host that it connects to. */
   readonly serverName?: string | undefined
   /** `false` accepts any certificate, and so any impostor. */
   readonly verify?: boolean | undefined
 }
 
-/** Runs round every request, before it is signed. For a one-way request, `next` gives an empty success. */
+/** Runs around every request, before it is signed. For a one-way request, `next` gives an empty success. */
 export type RequestHook = (
   address: string,
   command: Command,

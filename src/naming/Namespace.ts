@@ -2,8 +2,8 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import { oncePer } from "../runtime/layers.ts"
 import { deadLetterPrefix, isSystemName, retryPrefix } from "../protocol/names.ts"
+import { oncePer } from "../runtime/layers.ts"
 
 /** What `Namespace` provides. */
 export interface NamespaceService {

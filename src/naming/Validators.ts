@@ -4,10 +4,10 @@ import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { type InvalidMessageError, InvalidNameError } from "../model/errors.ts"
-import { kindOf } from "../model/optionError.ts"
-import { oncePer } from "../runtime/layers.ts"
 import type { Message } from "../model/Message.ts"
+import { kindOf } from "../model/optionError.ts"
 import { internalTopics, retryPrefix } from "../protocol/names.ts"
+import { oncePer } from "../runtime/layers.ts"
 import { messageFault } from "./messageFault.ts"
 
 /** What `Validators` provides. */

@@ -4,12 +4,12 @@ import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import { Heartbeat } from "../cluster/Heartbeat.ts"
 import type { DuplicateGroupError } from "../model/errors.ts"
-import { oncePer } from "../runtime/layers.ts"
 import { decodeProperties, Property } from "../protocol/Properties.ts"
 import type { Input } from "../protocol/Request.ts"
 import { PushReply } from "../protocol/requests/send.ts"
 import { CheckTransaction } from "../protocol/requests/transaction.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
+import { oncePer } from "../runtime/layers.ts"
 
 /** What a broker may ask of a producer. */
 export interface ProducerCallbacks {

@@ -2,9 +2,9 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Random from "effect/Random"
-import { monotonicClock } from "../runtime/background.ts"
 import type { Message, MessageQueue } from "../model/Message.ts"
 import { javaHash } from "../protocol/hash.ts"
+import { monotonicClock } from "../runtime/background.ts"
 
 /** One choice to make. Names are wire names. */
 export interface Selection {

@@ -13,7 +13,7 @@ import type { SendFailure } from "./errors.ts"
 import * as SendPolicy from "./SendPolicy.ts"
 import type * as Transaction from "./Transaction.ts"
 
-/** Runs round a whole send, retries included. It may change the message or refuse it. A Oneway send has no result. */
+/** Runs around a whole send, retries included. It may change the message or refuse it. A Oneway send has no result. */
 export type SendInterceptor = <A extends SendResult | undefined>(
   message: Message,
   next: (message: Message) => Effect.Effect<A, SendFailure>,

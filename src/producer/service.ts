@@ -4,10 +4,10 @@ import type * as Sink from "effect/Sink"
 import type { NotDurableError } from "../model/errors.ts"
 import type { Message, SendResult } from "../model/Message.ts"
 import type * as Topic from "../model/Topic.ts"
-import type { PendingSend } from "./send/asyncBuffer.ts"
 import type { BatchSendError, RefusedError, SendFailure } from "./errors.ts"
 import type { RecallMessage } from "./recall.ts"
 import type { SendAnswer, SendRequest } from "./requestReply.ts"
+import type { PendingSend } from "./send/asyncBuffer.ts"
 import type { RunTransaction } from "./transaction/runTransaction.ts"
 
 /** What one send may set for itself. */

@@ -163,3 +163,6 @@ export const propertyOf = (message: StoredMessage, wanted: string): string | und
   })
   return found
 }
+
+/** About how much memory a message takes. The constant stands for its fixed fields, and our objects for it. */
+export const sizeOf = (message: StoredMessage): number => message.body.length + message.properties.length + 256

@@ -11,13 +11,13 @@ import { ClientConfig } from "../model/ClientConfig.ts"
 import type { Command } from "../model/Command.ts"
 import { ClientClosedError, ConnectionError, type RemotingError, RequestTimeoutError } from "../model/errors.ts"
 import * as Health from "../model/Health.ts"
-import { oncePer } from "../runtime/layers.ts"
-import * as Metrics from "../runtime/metrics.ts"
-import { summarize } from "../runtime/redact.ts"
 import { FrameFlag } from "../protocol/Frame.ts"
 import { CheckFilter } from "../protocol/requests/membership.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { sign } from "../protocol/signature.ts"
+import { oncePer } from "../runtime/layers.ts"
+import * as Metrics from "../runtime/metrics.ts"
+import { summarize } from "../runtime/redact.ts"
 import { Supervisor } from "../runtime/supervisor.ts"
 import { releasesBytes } from "./bufferPool.ts"
 import { Connection, type ConnectionOwner } from "./connection.ts"
@@ -52,7 +52,7 @@ const toMillis = (timeout: Duration.Input): number =>
   typeof timeout === "number" ? timeout : Duration.toMillis(Duration.fromInputUnsafe(timeout))
 
 // Much work starts again when a connection closes, so a server that takes connections and then drops them would be
-// dialled in a tight loop. After a burst, each address gets one connection in this time.
+// called in a tight loop. After a burst, each address gets one connection in this time.
 const reconnectMillis = 100
 const reconnectBurst = 20
 

@@ -2,7 +2,6 @@ import * as Cause from "effect/Cause"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
-import type { Alarm, Background } from "../runtime/background.ts"
 import * as Command from "../model/Command.ts"
 import {
   ClientClosedError,
@@ -11,10 +10,11 @@ import {
   type RemotingError,
   RequestTimeoutError,
 } from "../model/errors.ts"
-import { Roster } from "../runtime/roster.ts"
 import { encodeFrameParts, type Frame, FrameDecoder, FrameFlag, maxReplySize } from "../protocol/Frame.ts"
 import { QueryMessages } from "../protocol/requests/adminMessages.ts"
 import { Pop } from "../protocol/requests/pop.ts"
+import type { Alarm, Background } from "../runtime/background.ts"
+import { Roster } from "../runtime/roster.ts"
 import { OpenRequest, OpenRequests } from "./openRequests.ts"
 import type { Link, LinkListener, TransportService } from "./Transport.ts"
 

@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, describe, expect, it } from "@effect/vitest"
 import { Effect, Layer, Redacted, type Scope, Stream } from "effect"
+import { createPrivateKey } from "node:crypto"
 import {
   Admin,
   type ClientOptions,
@@ -57,6 +58,12 @@ const watched = <E>(
     const passwords = [secure.admin, secure.limited].map(({ secretKey }) => Redacted.value(secretKey))
     for (const secret of [...passwords, wrongSecret, token, keyLine]) expect(texts).not.toContain(secret)
   })
+
+const withEncryptedKey = (passphrase: string) => {
+  const format = { type: "pkcs8", format: "pem", cipher: "aes-256-cbc", passphrase: "open" } as const
+  const key = String(createPrivateKey(secure.certificates.client.key).export(format))
+  return { ...secure.tls, key: Redacted.make(key), passphrase: Redacted.make(passphrase) }
+}
 
 const producerOf = (name: string) =>
   Producer.make({ group: unique("g"), transactions: [Transaction.check(name, () => Effect.succeed("unknown"))] })
@@ -205,6 +212,13 @@ describe("TLS", () => {
   it.live.each<[string, () => ClientOptions["tls"], RegExp]>([
     ["works with the authority", () => secure.tls, /^stored$/],
     ["works under a name of the certificate", () => ({ ...secure.tls, serverName: "rocketmq.test" }), /^stored$/],
+    [
+      "works with a list of authorities",
+      () => ({ ...secure.tls, ca: [secure.certificates.client.cert, secure.certificates.ca] }),
+      /^stored$/,
+    ],
+    ["works with an encrypted key", () => withEncryptedKey("open"), /^stored$/],
+    ["fails with a wrong passphrase", () => withEncryptedKey("shut"), /tls option/],
     ["works unverified, if asked", () => ({ ...secure.tls, ca: undefined, verify: false }), /^stored$/],
     ["fails without the authority", () => ({ ...secure.tls, ca: undefined }), /unable to verify.*Set tls\.ca/],
     [

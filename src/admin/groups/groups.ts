@@ -9,12 +9,12 @@ import { CreateGroup, DeleteGroup } from "../../protocol/requests/adminGroups.ts
 import { GetConsumerConnections } from "../../protocol/requests/membership.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { makeCall, orNone } from "../../remoting/call.ts"
-import * as DeadLetters from "./deadLetters.ts"
 import { type AdminError, type GroupNotFoundError, UnsafeOperationError } from "../errors.ts"
-import * as GroupLookup from "./groupLookup.ts"
 import * as Names from "../names.ts"
 import { across, beforehand, brokersOf, changeTimeout, masterServer } from "../servers.ts"
 import * as Topics from "../topics/topics.ts"
+import * as DeadLetters from "./deadLetters.ts"
+import * as GroupLookup from "./groupLookup.ts"
 
 /** The settings that brokers keep for a group. */
 export interface CreateGroupOptions {

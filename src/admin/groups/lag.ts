@@ -9,12 +9,12 @@ import { GetConsumeStats } from "../../protocol/requests/adminGroups.ts"
 import { GetMaxOffset, QueryOffset } from "../../protocol/requests/offsets.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { makeCall, orNone } from "../../remoting/call.ts"
-import * as DeadLetters from "./deadLetters.ts"
 import type { AdminError, GroupNotFoundError } from "../errors.ts"
-import * as GroupLookup from "./groupLookup.ts"
 import * as Names from "../names.ts"
 import { across, type Holder, makeLocate } from "../servers.ts"
 import { timeOrNone } from "../time.ts"
+import * as DeadLetters from "./deadLetters.ts"
+import * as GroupLookup from "./groupLookup.ts"
 
 /** How far a group is behind in one queue. */
 export interface QueueLag {

@@ -11,11 +11,11 @@ import { CommitOffset } from "../../protocol/requests/offsets.ts"
 import { Pull, SendBack } from "../../protocol/requests/pull.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { makeCall } from "../../remoting/call.ts"
-import * as DeadLetters from "./deadLetters.ts"
 import { type AdminError, BrokerNotReadyError, type GroupNotFoundError, type ServerError } from "../errors.ts"
-import * as GroupLookup from "./groupLookup.ts"
 import * as Names from "../names.ts"
 import { across } from "../servers.ts"
+import * as DeadLetters from "./deadLetters.ts"
+import * as GroupLookup from "./groupLookup.ts"
 
 /** The options of `admin.redrive`. */
 export interface RedriveOptions {

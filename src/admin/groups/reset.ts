@@ -10,10 +10,10 @@ import { CommitOffset } from "../../protocol/requests/offsets.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { makeCall, orNone } from "../../remoting/call.ts"
 import { type AdminError, BrokerNotReadyError, type GroupNotFoundError } from "../errors.ts"
-import * as GroupLookup from "./groupLookup.ts"
 import * as Names from "../names.ts"
 import { across, changeTimeout, type Holder, makeLocate, queueIds } from "../servers.ts"
 import type { Time } from "../time.ts"
+import * as GroupLookup from "./groupLookup.ts"
 
 /** The options of `admin.resetOffsets`. */
 export interface ResetOptions {

@@ -1,10 +1,9 @@
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { Heartbeat } from "../../cluster/Heartbeat.ts"
+import { admit, checkFilter, onlyDenial, unreadableError } from "../../cluster/readAccess.ts"
 import { mastersOf } from "../../cluster/Route.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import { Supervisor } from "../../runtime/supervisor.ts"
-import { Wakeup } from "../../runtime/wakeup.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import type {
   AccessDeniedError,
@@ -14,13 +13,14 @@ import type {
 } from "../../model/errors.ts"
 import { printable, quote } from "../../model/text.ts"
 import { Namespace } from "../../naming/Namespace.ts"
+import * as Filter from "../../protocol/Filter.ts"
 import { retryPrefix, retryTopic } from "../../protocol/names.ts"
 import type { Output } from "../../protocol/Request.ts"
 import { type ConsumerData, GetConsumerConnections } from "../../protocol/requests/membership.ts"
 import { makeCall } from "../../remoting/call.ts"
 import type { RemotingClient } from "../../remoting/RemotingClient.ts"
-import { admit, checkFilter, onlyDenial, unreadableError } from "./access.ts"
-import * as Filter from "../filter.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
+import { Wakeup } from "../../runtime/wakeup.ts"
 import { Member } from "./member.ts"
 
 export type JoinError = AccessDeniedError | DuplicateGroupError | InvalidConfigError | UnsupportedFeatureError

@@ -9,6 +9,7 @@ import * as Opt from "../../model/options.ts"
 import * as Topic from "../../model/Topic.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { Validators } from "../../naming/Validators.ts"
+import type { Filter as WireFilter } from "../../protocol/Filter.ts"
 import { retryTopic } from "../../protocol/names.ts"
 import * as Filter from "../filter.ts"
 
@@ -27,7 +28,7 @@ export interface Subscription<out R = never> {
 /** A subscription that has been checked, in a consumer that has what its handler needs. */
 export interface CheckedSubscription extends Subscription {
   readonly wireTopic: string
-  readonly filter: Filter.Filter
+  readonly filter: WireFilter
 }
 
 /** A topic's name, or a `Topic`. */

@@ -3,6 +3,7 @@ import * as Data from "effect/Data"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import type { ReceivedMessage } from "../../model/Message.ts"
 import { finished, type Role } from "../../runtime/userEffect.ts"
 
 /** A handler's request to see its message again after a delay. */
@@ -53,3 +54,7 @@ export const failureOf = (cause: Cause.Cause<unknown>, lastAttempt: boolean): Fa
     delayMillis: error instanceof RetryLater ? Duration.toMillis(error.delay) : undefined,
   }
 }
+
+/** The bodies that a handler's error could quote. */
+export const bodiesOf = (messages: ReadonlyArray<ReceivedMessage>): ReadonlyArray<string> =>
+  messages.map(({ text }) => text)

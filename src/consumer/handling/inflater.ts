@@ -5,7 +5,7 @@ import type { InvalidMessageError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import { toReceived } from "../../protocol/Received.ts"
 import { SysFlag } from "../../protocol/SysFlag.ts"
-import { ByteBudget } from "./byteBudget.ts"
+import { ByteBudget } from "../../runtime/byteBudget.ts"
 import type { Delivery, Job } from "./delivery.ts"
 
 /** A job, and the inflated bytes that it holds. */

@@ -6,13 +6,13 @@ import * as Latch from "effect/Latch"
 import * as Scope from "effect/Scope"
 import type { Alarm, Background } from "../../runtime/background.ts"
 import { Fifo } from "../../runtime/fifo.ts"
+import type { Flag } from "../../runtime/problems.ts"
 import { type Place, Roster } from "../../runtime/roster.ts"
 import { failureIn } from "../../runtime/userEffect.ts"
-import { handlerRole } from "./failure.ts"
-import type { Run, Processor } from "./processor.ts"
-import type { Flag } from "../../runtime/problems.ts"
 import type { Settings } from "../options.ts"
 import type { Job, JobQueue } from "./delivery.ts"
+import { handlerRole } from "./failure.ts"
+import type { Run, Processor } from "./processor.ts"
 
 export interface RunnerOptions {
   readonly settings: Settings
@@ -39,7 +39,7 @@ const sliceMillis = 5
 const sliceJobs = 4096
 // A job queue's messages lie together in memory, so it keeps its turn for this many handlers that end without waiting.
 const turnJobs = 64
-// PullLoop the clock is a tenth of the cost of a quick handler, so a run of them shares ever fewer readings.
+// Reading the clock is a tenth of the cost of a quick handler, so a run of them shares ever fewer readings.
 const quickMillis = 0.1
 const longestStride = 16
 
@@ -106,7 +106,7 @@ export class Runner {
     return this.#idle.await
   }
 
-  /** Interrupts every handler, and gives how many there were. */
+  /** Interrupts every handler, and returns how many there were. */
   abort(): number {
     const count = this.#running.size
     this.#state = "aborted"

@@ -10,13 +10,13 @@ import { Property } from "../../protocol/Properties.ts"
 import { SendBack as Request } from "../../protocol/requests/pull.ts"
 import { Send } from "../../protocol/requests/send.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
+import { levelFor, longestLevelMillis, toDelayedRetry } from "../../protocol/RetryCopy.ts"
 import { propertyOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
 import { makeCall } from "../../remoting/call.ts"
 import type { RemotingClient } from "../../remoting/RemotingClient.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
-import type { Failure } from "./failure.ts"
-import { levelFor, longestLevelMillis, toDelayedRetry } from "./retryCopy.ts"
 import { Member } from "../group/member.ts"
+import type { Failure } from "./failure.ts"
 
 /** Has a queue's master copy a message to the group's retry or dead-letter topic. Success means that the copy is stored. */
 export type SendBack = (

@@ -7,14 +7,14 @@ import * as Random from "effect/Random"
 import type * as Tracer from "effect/Tracer"
 import { ClientConfig, type ClientSettings } from "../../model/ClientConfig.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
-import { redactCause } from "../../runtime/redact.ts"
 import { printable } from "../../model/text.ts"
-import { Supervisor } from "../../runtime/supervisor.ts"
-import { fromTraceParent, isTracing, traceParentProperty } from "../../runtime/tracing.ts"
 import { defaultRegion, MessageTrace } from "../../producer/MessageTrace.ts"
 import { Property } from "../../protocol/Properties.ts"
 import { ConsumeOutcome, type TraceRecord } from "../../protocol/Trace.ts"
-import { bodiesOf } from "./failureLog.ts"
+import { redactCause } from "../../runtime/redact.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
+import { fromTraceParent, isTracing, traceParentProperty } from "../../runtime/tracing.ts"
+import { bodiesOf } from "./failure.ts"
 
 export type Services = ClientConfig | MessageTrace | Supervisor
 

@@ -1,17 +1,17 @@
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import * as Scope from "effect/Scope"
+import { checkSupport } from "../../cluster/popSupport.ts"
 import type { Route } from "../../cluster/Route.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
+import { ByteBudget } from "../../runtime/byteBudget.ts"
 import { finishWithin } from "../../runtime/shutdown.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { Member } from "../group/member.ts"
-import { ByteBudget } from "../handling/byteBudget.ts"
 import * as PullSource from "../pull/pullSource.ts"
 import { makeAssignments, type Source } from "../source.ts"
 import * as PopLoop from "./popLoop.ts"
-import { checkSupport } from "./support.ts"
 
 /** Pops every queue of the subscribed topics, side by side with the group's other members. */
 export const make = Effect.gen(function* () {

@@ -1,5 +1,5 @@
-import type { Target } from "./publishRoute.ts"
 import type { PendingMessage } from "./pendingMessage.ts"
+import type { Target } from "./publishRoute.ts"
 
 // Well inside a stock broker's 4 MiB, and small enough that one request does not hold up a broker's thread.
 const maxBytes = 512 * 1024

@@ -1,13 +1,13 @@
 import * as Effect from "effect/Effect"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import { Supervisor } from "../../runtime/supervisor.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import type { CallError } from "../../model/errors.ts"
 import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
-import type { Target } from "./publishRoute.ts"
+import { Supervisor } from "../../runtime/supervisor.ts"
 import { Settings } from "../options.ts"
 import { QueueSelector, type SendReport } from "../QueueSelector.ts"
 import { isRetryable } from "../SendPolicy.ts"
+import type { Target } from "./publishRoute.ts"
 
 /** Hears how each request went, with no error for one that was stored. */
 export type BrokerProbe = (target: Target, latency: number, error?: CallError) => void

@@ -1,10 +1,10 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
+import { MergeProof } from "../../cluster/mergeProof.ts"
 import type { Route } from "../../cluster/Route.ts"
 import type { RouteCacheService, RouteError } from "../../cluster/RouteCache.ts"
 import { compareQueues, type MessageQueue } from "../../model/Message.ts"
 import type { SupervisorService } from "../../runtime/supervisor.ts"
-import { MergeProof } from "./mergeProof.ts"
 import type { ProducerSettings } from "../options.ts"
 
 /** A queue that takes sends, and how to reach it. */

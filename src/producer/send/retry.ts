@@ -3,14 +3,14 @@ import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Pull from "effect/Pull"
 import * as Schedule from "effect/Schedule"
+import type { CallError } from "../../model/errors.ts"
 import { mayHaveStored } from "../../protocol/SendRefusal.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
-import type { CallError } from "../../model/errors.ts"
-import { type PendingMessages, outOfTime } from "./pendingMessages.ts"
-import type { PendingMessage } from "./pendingMessage.ts"
 import type { SendFailure } from "../errors.ts"
 import { Settings } from "../options.ts"
 import { type FailedTry, isRetryable } from "../SendPolicy.ts"
+import type { PendingMessage } from "./pendingMessage.ts"
+import { type PendingMessages, outOfTime } from "./pendingMessages.ts"
 
 /** Notes a failed try of some messages, then ends each or steps its Schedule. Only the first `sent` left this process. */
 export type Retry = (

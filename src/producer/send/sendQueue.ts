@@ -2,18 +2,18 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type { RouteError } from "../../cluster/RouteCache.ts"
-import type { Loops } from "../../runtime/supervisor.ts"
 import { InvalidMessageError } from "../../model/errors.ts"
-import { Fifo } from "../../runtime/fifo.ts"
 import { type MessageQueue, queueKey } from "../../model/Message.ts"
-import type { PublishRoute, Target, Targets } from "./publishRoute.ts"
+import { Fifo } from "../../runtime/fifo.ts"
+import type { Loops } from "../../runtime/supervisor.ts"
 import type { SendFailure } from "../errors.ts"
-import type { OrderedQueue, PendingMessage, SendQueue } from "./pendingMessage.ts"
-import { Batch } from "./batch.ts"
 import type { QueueSelectorService } from "../QueueSelector.ts"
+import { Batch } from "./batch.ts"
 import type { Sendable, FlowControl } from "./flowControl.ts"
+import type { OrderedQueue, PendingMessage, SendQueue } from "./pendingMessage.ts"
+import type { PublishRoute, Target, Targets } from "./publishRoute.ts"
 
-/** What an sendQueue asks of the sender that owns it. */
+/** What a send queue asks of the sender that owns it. */
 export interface SendQueueOwner {
   /** Looks up routes, one loop for each topic. */
   readonly lookups: Loops
@@ -66,7 +66,7 @@ export class TopicSendQueue implements SendQueue, Sendable {
     else this.#owner.flowControl.wake(message.orderedQueue ?? this)
   }
 
-  /** Everything that waits in this orderedQueue, or else outside the orderedQueues, is now waiting on a fault, so its time counts. */
+  /** A fault holds up this ordered queue, or else all other messages. From now on their timeouts count. */
   startClocks(orderedQueue: OrderedQueue | undefined): void {
     this.#stalled.add(orderedQueue ?? this)
     for (const line of this.#linesOf(orderedQueue)) {
@@ -170,7 +170,7 @@ export class TopicSendQueue implements SendQueue, Sendable {
     this.#owner.flowControl.wake(orderedQueue)
   }
 
-  // A broker reorders pipelined requests, so a orderedQueue has one in flight.
+  // A broker reorders pipelined requests, so an ordered queue has one in flight.
   #sendOrdered(key: string, orderedQueue: OrderedQueue): void {
     const { messages, queue } = orderedQueue
     if (orderedQueue.busy) return

@@ -1,7 +1,6 @@
 import * as Effect from "effect/Effect"
 import { Heartbeat } from "../../cluster/Heartbeat.ts"
 import * as Address from "../../model/address.ts"
-import { monotonicClock } from "../../runtime/background.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { isVersion5 } from "../../model/Command.ts"
 import {
@@ -18,9 +17,10 @@ import { Send } from "../../protocol/requests/send.ts"
 import { BufferPool, releasesBytes } from "../../remoting/bufferPool.ts"
 import { makeCall } from "../../remoting/call.ts"
 import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
-import type { PendingMessage } from "./pendingMessage.ts"
-import type { Batch } from "./batch.ts"
+import { monotonicClock } from "../../runtime/background.ts"
 import { Settings } from "../options.ts"
+import type { Batch } from "./batch.ts"
+import type { PendingMessage } from "./pendingMessage.ts"
 
 /** A broker's answer to a batch that it stored. */
 export interface Stored {

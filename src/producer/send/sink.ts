@@ -5,8 +5,8 @@ import * as Fiber from "effect/Fiber"
 import * as Sink from "effect/Sink"
 import type { Message } from "../../model/Message.ts"
 import { Roster } from "../../runtime/roster.ts"
-import type { Accepted } from "./asyncBuffer.ts"
 import type { RefusedError, SendFailure } from "../errors.ts"
+import type { Accepted } from "./asyncBuffer.ts"
 
 /** Sends as fast as the async buffer allows, stops taking messages at the first failure, and ends when all have ended. */
 export const makeSink = (

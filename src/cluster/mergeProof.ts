@@ -1,4 +1,4 @@
-import type { Message } from "../../model/Message.ts"
+import type { Message } from "../model/Message.ts"
 
 const proofMillis = 30_000
 // With DLedger, these releases (4.8.0 and its snapshots) store a batch that cannot be read: apache/rocketmq#2865.

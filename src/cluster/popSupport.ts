@@ -1,14 +1,13 @@
 import * as Effect from "effect/Effect"
-import { mastersOf } from "../../cluster/Route.ts"
-import { RouteCache } from "../../cluster/RouteCache.ts"
-import { ClientConfig } from "../../model/ClientConfig.ts"
-import { isVersion5 } from "../../model/Command.ts"
-import { InvalidConfigError, UnsupportedFeatureError } from "../../model/errors.ts"
-import { retryPrefix } from "../../protocol/names.ts"
-import { GetTopicConfig } from "../../protocol/requests/topics.ts"
-import { makeCall } from "../../remoting/call.ts"
-import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
-import type { CheckedSubscription } from "../group/subscriptions.ts"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import { isVersion5 } from "../model/Command.ts"
+import { InvalidConfigError, UnsupportedFeatureError } from "../model/errors.ts"
+import { retryPrefix } from "../protocol/names.ts"
+import { GetTopicConfig } from "../protocol/requests/topics.ts"
+import { makeCall } from "../remoting/call.ts"
+import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
+import { mastersOf } from "./Route.ts"
+import { RouteCache } from "./RouteCache.ts"
 
 // If this member died while it held such a batch, the broker would fail to hand it out again.
 const checkQueueType = Effect.fnUntraced(function* (address: string, topic: string) {
@@ -22,11 +21,10 @@ const checkQueueType = Effect.fnUntraced(function* (address: string, topic: stri
 export const checkSupport = Effect.fnUntraced(function* ({
   topic,
   wireTopic,
-}: CheckedSubscription): Effect.fn.Return<
-  void,
-  InvalidConfigError | UnsupportedFeatureError,
-  ClientConfig | RemotingClient | RouteCache
-> {
+}: {
+  readonly topic: string
+  readonly wireTopic: string
+}): Effect.fn.Return<void, InvalidConfigError | UnsupportedFeatureError, ClientConfig | RemotingClient | RouteCache> {
   // A broker takes any retry topic that is popped for one of its own making, and stumbles over the name.
   if (wireTopic.startsWith(retryPrefix)) {
     const reason = `${topic} is a retry topic, which cannot be popped; use delivery: "cluster"`

@@ -1,11 +1,11 @@
-import { delayLevelMillis } from "../../protocol/delayLevels.ts"
-import { autoCreateKey, retryTopic } from "../../protocol/names.ts"
-import { encodeOffsetId } from "../../protocol/OffsetId.ts"
-import { decodeProperties, encodeProperties, Property } from "../../protocol/Properties.ts"
-import type { Input } from "../../protocol/Request.ts"
-import type { Send } from "../../protocol/requests/send.ts"
-import { propertyOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
-import { SysFlag } from "../../protocol/SysFlag.ts"
+import { delayLevelMillis } from "./delayLevels.ts"
+import { autoCreateKey, retryTopic } from "./names.ts"
+import { encodeOffsetId } from "./OffsetId.ts"
+import { decodeProperties, encodeProperties, Property } from "./Properties.ts"
+import type { Input } from "./Request.ts"
+import type { Send } from "./requests/send.ts"
+import { propertyOf, type StoredMessage } from "./StoredMessage.ts"
+import { SysFlag } from "./SysFlag.ts"
 
 /** A group, the topic that it read a message from, and that message's broker, by wire names. */
 export interface ReadFrom {

@@ -1,9 +1,9 @@
-import { Malformed } from "../../protocol/Malformed.ts"
-import { decodeProperties, encodeProperties, Property } from "../../protocol/Properties.ts"
-import type { Input, Output } from "../../protocol/Request.ts"
-import { type AckBatch, type ChangeInvisibility, type Pop, poppedFrom } from "../../protocol/requests/pop.ts"
-import type { StoredMessage } from "../../protocol/StoredMessage.ts"
-import type { ReadFrom } from "../handling/retryCopy.ts"
+import { Malformed } from "./Malformed.ts"
+import { decodeProperties, encodeProperties, Property } from "./Properties.ts"
+import type { Input, Output } from "./Request.ts"
+import { type AckBatch, type ChangeInvisibility, type Pop, poppedFrom } from "./requests/pop.ts"
+import type { ReadFrom } from "./RetryCopy.ts"
+import type { StoredMessage } from "./StoredMessage.ts"
 
 /** The broker's record of messages that it hid together. They share one object. */
 export interface Checkpoint {

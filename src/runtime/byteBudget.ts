@@ -1,12 +1,5 @@
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import type { StoredMessage } from "../../protocol/StoredMessage.ts"
-
-// About what a stored message's fixed fields and our objects for it take.
-const overhead = 256
-
-/** What a message counts for. */
-export const sizeOf = (message: StoredMessage): number => message.body.length + message.properties.length + overhead
 
 interface Waiter {
   readonly bytes: number
@@ -18,7 +11,7 @@ interface Waiter {
  * counted. So any message gets in, and none holds up the smaller ones beside it.
  */
 export class ByteBudget {
-  static readonly key = Context.Service<ByteBudget>("effect-rocketmq/consumer/ByteBudget")
+  static readonly key = Context.Service<ByteBudget>("effect-rocketmq/ByteBudget")
   readonly limit: number
   used: number = 0
   /** The sizes of the large messages that it holds. */

@@ -1,10 +1,5 @@
 import * as Effect from "effect/Effect"
-import type { Background } from "../../runtime/background.ts"
-import type { ReceivedMessage } from "../../model/Message.ts"
-
-/** The bodies that a handler's error could quote. */
-export const bodiesOf = (messages: ReadonlyArray<ReceivedMessage>): ReadonlyArray<string> =>
-  messages.map(({ text }) => text)
+import type { Background } from "./background.ts"
 
 const windowMillis = 10_000
 const linesPerWindow = 10
