@@ -1,3 +1,4 @@
+import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -160,8 +161,10 @@ const make = Effect.gen(function* () {
       yield* warnOfTwins(ids)
       return yield* Effect.try({
         try: () => allocate(allocation, route.readQueues, ids.toSorted(), clientId),
-        catch: (cause) =>
-          new InvalidConfigError({ field: "allocation", reason: `it threw: ${describe(cause)}`, cause }),
+        catch: (cause) => {
+          if (failures === 0) supervisor.report("an allocation", Cause.die(cause))
+          return new InvalidConfigError({ field: "allocation", reason: `it threw: ${describe(cause)}`, cause })
+        },
       })
     })
 

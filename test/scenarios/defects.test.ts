@@ -76,7 +76,9 @@ type Place = (trap: Trap) => { client?: Partial<ClientOptions>; overrides?: Rock
 
 const places: Record<string, Place> = {
   ...Object.fromEntries(
-    Object.keys(services).map((name) => [name, (trap: Trap) => ({ overrides: withTrap(name as never, trap) })]),
+    Object.keys(services)
+      .filter((name) => name !== "ProducerRegistry")
+      .map((name) => [name, (trap: Trap) => ({ overrides: withTrap(name as never, trap) })]),
   ),
   credentials: (trap) => ({
     client: { credentials: Effect.as(Effect.sync(trap.pass), { accessKey: "a", secretKey: Redacted.make("s") }) },
@@ -139,13 +141,33 @@ const play = Effect.fnUntraced(function* (trap: Trap, consumer: keyof typeof con
     if (body === "0") yield* cluster.dropConnections()
     if (body === "1") yield* cluster.createTopic(topic, { queues: 2 })
   }
+  yield* cluster.stopBroker("broker-a")
+  yield* pass(6)
+  yield* cluster.startBroker("broker-a")
   yield* pass(70)
   trap.left = Infinity
   yield* pass(10)
   return { wasShown, handled, health: yield* RocketMQ.health }
 }, Effect.scoped)
 
-// DEFECT_CALLS=10 tries ten calls, ever later ones, with every pair of a consumer and a send mode.
+const attempt = Effect.fnUntraced(function* (place: Place, ...how: [keyof typeof consumers, string, number]) {
+  const [trap, logs] = [new Trap(), captureLogs()]
+  const { client, overrides } = place(trap)
+  const options = { topics: { [topic]: { queues: 1 } }, client: { messageTrace: true, ...client } }
+  const layer = TestRocketMQ.layer(options, overrides) as Layer.Layer<RocketMQ.Services | FakeCluster>
+  const { handled, health, wasShown } = yield* Effect.provide(play(trap, ...how), Layer.provideMerge(layer, logs.layer))
+  if (!trap.hasSprung) return false
+  const isLogged = logs.lines.some((line) => line.includes(defectText))
+  expect({ isLogged, wasShown, problems: health.problems, handled: [...handled].toSorted() }, how.join()).toEqual({
+    isLogged: true,
+    wasShown: true,
+    problems: [],
+    handled: numbers(3),
+  })
+  return true
+})
+
+// With DEFECT_CALLS=8, every pair of a consumer and a send mode meets the defect at eight calls, ever later ones.
 const depth = Number(process.env.DEFECT_CALLS ?? 0)
 const [kinds, modes] = [Object.keys(consumers) as Array<keyof typeof consumers>, Object.keys(sends)]
 const cases = depth
@@ -154,28 +176,26 @@ const cases = depth
         numbers(depth, 1).map((step) => [kind, mode, Math.round(1.5 ** Number(step)) - 1] as const),
       ),
     )
-  : modes.map((mode, index) => [kinds[index % kinds.length]!, mode, 1] as const)
+  : modes.flatMap((mode, index) => [1, 2].map((call) => [kinds[(index + call) % kinds.length]!, mode, call] as const))
 
 for (const [name, place] of Object.entries(places)) {
-  for (const [consumer, mode, call] of cases) {
-    it.effect(`call ${call} of ${name}, with a ${consumer} consumer and ${mode}`, ({ skip }) =>
-      Effect.gen(function* () {
-        const [trap, logs] = [new Trap(), captureLogs()]
-        const { client, overrides } = place(trap)
-        const options = { topics: { [topic]: { queues: 1 } }, client: { messageTrace: true, ...client } }
-        const layer = TestRocketMQ.layer(options, overrides) as Layer.Layer<RocketMQ.Services | FakeCluster>
-        const { handled, health, wasShown } = yield* Effect.provide(
-          play(trap, consumer, mode, call),
-          Layer.provideMerge(layer, logs.layer),
-        )
-        if (!trap.hasSprung) skip("it is not called that often")
-        expect({
-          isLogged: logs.lines.some((line) => line.includes(defectText)),
-          wasShown,
-          problems: health.problems,
-          handled: [...handled].toSorted(),
-        }).toEqual({ isLogged: true, wasShown: true, problems: [], handled: numbers(3) })
-      }),
-    )
-  }
+  it.effect(
+    `a defect in ${name} is logged, shows in health and clears, and every message is handled`,
+    () =>
+      Effect.map(
+        Effect.forEach(cases, (how) => attempt(place, ...how)),
+        (sprung) => expect(sprung).toContain(true),
+      ),
+    30_000 * (1 + depth * 10),
+  )
 }
+
+it.effect("a defect in ProducerRegistry, which only a producer's start calls, fails that start alone", () => {
+  const trap = Object.assign(new Trap(), { left: 1 })
+  const layer = TestRocketMQ.layer({}, withTrap("ProducerRegistry", trap)) as Layer.Layer<RocketMQ.Services>
+  return Effect.gen(function* () {
+    expect(Exit.hasDies(yield* Effect.exit(Effect.scoped(Producer.make({ group: "shop" }))))).toBe(true)
+    yield* (yield* Producer.make({ group: "shop" })).send({ topic, body: "x" })
+    expect((yield* RocketMQ.health).ok).toBe(true)
+  }).pipe(Effect.scoped, Effect.provide(layer))
+})

@@ -54,8 +54,13 @@ export class PublishRoute {
 
   constructor(topic: string, context: PublishRouteContext) {
     this.topic = topic
-    this.plainTopic = context.unwrap(topic)
     this.#context = context
+    try {
+      this.plainTopic = context.unwrap(topic)
+    } catch (defect) {
+      context.report("a send", Cause.die(defect))
+      throw defect
+    }
   }
 
   /** Undefined when it needs a lookup. */
