@@ -29,6 +29,8 @@ export interface Share {
   readonly group: string
   readonly topic: string
   readonly allocation: Allocation
+  /** Which of the members that a broker has listed are to share the queues. Default: all. */
+  readonly readers?: (clientIds: ReadonlyArray<string>, address: string) => Effect.Effect<ReadonlyArray<string>>
 }
 
 /** What `RebalanceService` provides. */
@@ -119,7 +121,7 @@ const make = Effect.gen(function* () {
     return yield* new BrokerError({ address, code: ResponseCode.SystemError, remark: "it does not list this member" })
   })
 
-  const follow = Effect.fnUntraced(function* ({ allocation, group, topic }: Share) {
+  const follow = Effect.fnUntraced(function* ({ allocation, group, readers = Effect.succeed, topic }: Share) {
     const follower: Follower = { group, wakeup: new Wakeup(supervisor.background), route: null }
     const subject = `group ${unwrap(group)} on ${unwrap(topic)}`
     const failing = supervisor.problems.flag("ConsumeFailing", subject)
@@ -148,7 +150,7 @@ const make = Effect.gen(function* () {
 
     const warnOfTwins = (ids: ReadonlyArray<string>): Effect.Effect<void> => {
       const known = twin
-      twin = ids.toSorted().find((id, index, sorted) => id !== clientId && id === sorted[index + 1])
+      twin = ids.find((id, index, sorted) => id !== clientId && id === sorted[index + 1])
       if (twin === undefined || twin === known) return Effect.void
       return Effect.logWarning(
         `The client id ${quote(twin)} is listed twice in ${subject}. If two processes have it, some queues are read by nobody: give each an instance name of its own.`,
@@ -157,10 +159,12 @@ const make = Effect.gen(function* () {
 
     const rebalance = Effect.fnUntraced(function* (route: Route | undefined) {
       if (route === undefined || route.readQueues.length === 0) return []
-      const ids = yield* members(route)
-      yield* warnOfTwins(ids)
+      const listed = (yield* members(route)).toSorted()
+      yield* warnOfTwins(listed)
+      const ids = yield* readers(listed, trusted ?? "")
+      if (!ids.includes(clientId)) return []
       return yield* Effect.try({
-        try: () => allocate(allocation, route.readQueues, ids.toSorted(), clientId),
+        try: () => allocate(allocation, route.readQueues, ids, clientId),
         catch: (cause) => {
           if (failures === 0) supervisor.report("an allocation", Cause.die(cause))
           return new InvalidConfigError({ field: "allocation", reason: `it threw: ${describe(cause)}`, cause })

@@ -2,7 +2,7 @@ import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import type { InvalidConfigError } from "../model/errors.ts"
 import * as Opt from "../model/options.ts"
-import { everything, type Filter } from "../protocol/Filter.ts"
+import { everything, type Filter, ofTags } from "../protocol/Filter.ts"
 import { parseTags } from "../protocol/Tags.ts"
 
 /** Which of a topic's messages to receive. Give at most one; the default is all. */
@@ -49,5 +49,5 @@ export const make = ({ sql, tags }: FilterOptions): Effect.Effect<Filter, Invali
   if (tags === "*" || (list.length === 1 && list[0] === "*")) return Effect.succeed(everything)
   if (list.length === 0) return Opt.invalid("tags", "it names no tag; leave it out to receive every message")
   if (list.includes("*")) return Opt.invalid("tags", "* matches everything only when it stands alone")
-  return Effect.succeed({ type: "TAG", expression: list.join(" || "), tags: new Set(list) })
+  return Effect.succeed(ofTags(list))
 }

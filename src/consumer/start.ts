@@ -14,6 +14,8 @@ import type { MessageQueue } from "../model/Message.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
 import type { MessageTrace } from "../producer/MessageTrace.ts"
+import { everything } from "../protocol/Filter.ts"
+import { retryTopic } from "../protocol/names.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { backgroundContext } from "../runtime/background.ts"
 import { ByteBudget } from "../runtime/byteBudget.ts"
@@ -24,13 +26,16 @@ import * as BrokerRequests from "./group/brokerRequests.ts"
 import { Failures, type Refusal } from "./group/failures.ts"
 import { Member } from "./group/member.ts"
 import * as Membership from "./group/membership.ts"
+import * as Peers from "./group/peers.ts"
 import { checkSubscriptions, type Subscription } from "./group/subscriptions.ts"
 import * as Processor from "./handling/processor.ts"
 import { Runner } from "./handling/runner.ts"
+import * as SendBack from "./handling/sendBack.ts"
 import { type Checked, toSettings } from "./options.ts"
 import * as PopSource from "./pop/popSource.ts"
 import * as PullSource from "./pull/pullSource.ts"
 import type { RebalanceService } from "./RebalanceService.ts"
+import type { Source } from "./source.ts"
 
 /** What a consumer needs, all of which `RocketMQ.layer` provides. */
 export type Services =
@@ -54,7 +59,7 @@ export interface Consumer {
   readonly resume: Effect.Effect<void>
   /** The queues of its topics that this member owns now, then each change. It ends when the consumer closes. */
   readonly assignments: Stream.Stream<ReadonlyArray<MessageQueue>>
-  /** Fails when a broker keeps refusing in a way that only a person can lift. The consumer itself goes on trying. */
+  /** Fails when a broker keeps refusing for a reason that an operator must fix. The consumer itself goes on trying. */
   readonly failure: Effect.Effect<never, Refusal>
 }
 
@@ -69,10 +74,14 @@ const makeMember = Effect.fnUntraced(function* (options: Checked, given: Readonl
   const settings = yield* toSettings(options)
   const wireGroup = wrap(settings.group)
   yield* (yield* Validators).checkGroup(wireGroup, "consumer")
+  const subscriptions = yield* checkSubscriptions(wireGroup, given)
+  const filters = new Map([...subscriptions].map(([topic, { filter }]) => [topic, filter]))
+  if (settings.delivery !== "broadcast") filters.set(retryTopic(wireGroup), everything)
   return Member.of({
     settings,
     wireGroup,
-    subscriptions: yield* checkSubscriptions(wireGroup, given),
+    subscriptions,
+    filters,
     labelOf: ({ brokerName, queueId, topic }) => `${unwrap(topic)} (${brokerName}, queue ${queueId})`,
   })
 })
@@ -82,7 +91,7 @@ const warnOfDisorder = Effect.flatMap(Member, ({ settings, subscriptions }) => {
   return settings.ordered || topics.length === 0
     ? Effect.void
     : Effect.logWarning(
-        `Group ${settings.group} is not ordered, so it can handle the messages of one orderKey of ${topics.join(", ")} out of order. Set ordered: true to keep it.`,
+        `Group ${settings.group} is not ordered, so it can handle the messages of one orderKey of ${topics.join(", ")} out of order. Set ordered: true to keep their order.`,
       )
 })
 
@@ -95,9 +104,13 @@ const run = Effect.fnUntraced(function* (handlerContext: Context.Context<never> 
   const budget = yield* ByteBudget.key
   const closed = yield* Effect.acquireRelease(Latch.make(false), Latch.open)
 
-  const membership = yield* Membership.join
+  const membership = yield* Membership.make
+  let progress: Source["progress"] = () => new Map()
+  yield* BrokerRequests.serveRunningInfo(membership, () => progress())
+  yield* membership.join
   yield* warnOfDisorder
   const source = yield* delivery === "pop" ? PopSource.make : PullSource.make("subscribed topics")
+  progress = source.progress
   yield* Effect.addFinalizer(
     Effect.fnUntraced(function* () {
       source.stop()
@@ -152,6 +165,8 @@ export const start = Effect.fnUntraced(function* <R>(
   return yield* run(isWanted === undefined ? context : undefined).pipe(
     Effect.provideServiceEffect(Runner.key, makeRunner),
     Effect.provideServiceEffect(Processor.Processor, Processor.make),
+    Effect.provideServiceEffect(SendBack.SendBack, SendBack.make),
+    Effect.provideServiceEffect(Peers.Peers, Peers.make),
     Effect.provideService(ByteBudget.key, new ByteBudget(settings.maxBufferedBytes)),
     Effect.provideServiceEffect(
       Failures.key,

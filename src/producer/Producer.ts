@@ -136,7 +136,7 @@ const assemble = Effect.fnUntraced(function* <R>(
     sendOneway: (message, own) =>
       Effect.flatMap(planFor("Oneway", own), (plan) => sendWith(message, plan)).pipe(
         Effect.asVoid,
-        // Stored at all is as much as Oneway promises.
+        // Oneway does not promise durability, so a stored message is a success.
         Effect.catchTag("NotDurableError", () => Effect.void),
       ),
     sendBatch,

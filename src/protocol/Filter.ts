@@ -28,10 +28,31 @@ export const toSubscriptionData = (topic: string, filter: Filter, subVersion: nu
   subVersion,
 })
 
-/** Whether another client's filter selects the same messages, however it is spelled. */
-export const isSame = (filter: Filter, other: SubscriptionData): boolean => {
-  if (filter.type !== other.expressionType) return false
-  if (filter.type === "SQL92") return filter.expression.replace(/\s/g, "") === other.subString.replace(/\s/g, "")
-  const tags = parseTags(other.subString)
-  return tags.length === filter.tags.size && tags.every((tag) => filter.tags.has(tag))
+/** Another client's filter. */
+export const fromSubscriptionData = (data: {
+  readonly expressionType?: string | undefined
+  readonly subString?: string | undefined
+}): Filter => {
+  const { expressionType, subString = "*" } = data
+  if (expressionType === "SQL92") return { type: "SQL92", expression: subString, tags: new Set() }
+  return subString === "*" ? everything : ofTags(parseTags(subString))
+}
+
+export const ofTags = (tags: ReadonlyArray<string>): Filter =>
+  tags.length === 0 ? everything : { type: "TAG", expression: tags.join(" || "), tags: new Set(tags) }
+
+/** Whether `wide` surely selects every message that `narrow` does. Two SQL conditions are compared by their text. */
+export const covers = (wide: Filter, narrow: Filter): boolean => {
+  if (wide.type === "TAG" && wide.tags.size === 0) return true
+  if (wide.type !== narrow.type) return false
+  if (wide.type === "SQL92") return wide.expression.replace(/\s/g, "") === narrow.expression.replace(/\s/g, "")
+  return narrow.tags.size > 0 && [...narrow.tags].every((tag) => wide.tags.has(tag))
+}
+
+export const isSame = (a: Filter, b: Filter): boolean => covers(a, b) && covers(b, a)
+
+/** `filter` with the tags of `other` too. SQL is never joined, because a client cannot tell its results apart again. */
+export const widen = (filter: Filter, other: Filter): Filter => {
+  if (filter.type === "SQL92" || other.type === "SQL92" || covers(filter, other)) return filter
+  return other.tags.size === 0 ? everything : ofTags([...new Set([...filter.tags, ...other.tags])])
 }

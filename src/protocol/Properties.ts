@@ -32,6 +32,10 @@ export const Property = {
   LocalWorkMillis: "__LOCAL_WORK_MS",
   /** Ours: how much of a `retryAfter` is left when this copy comes back. */
   RetryWaitMillis: "__RETRY_WAIT_MS",
+  /** Ours: why a message became a dead letter. */
+  DeadLetterReason: "__DEAD_LETTER_REASON",
+  /** Ours: a member read this message only for another member of its group. */
+  PassedOn: "__PASSED_ON",
 } as const
 
 const systemNames: ReadonlySet<string> = new Set([

@@ -65,7 +65,7 @@ const make = Effect.gen(function* () {
   const handlers = RequestHandlers.make(report)
   const current = new Map<string, Connection>()
   const open = new Set<Connection>()
-  /** When the recent connections to each address will have been earned back. */
+  /** For each address, the time when its recent connections stop counting against the reconnect limit. */
   const earnedAt = new Map<string, number>()
   let closed = false
   yield* Effect.addFinalizer(() => Effect.sync(() => (closed = true)))

@@ -27,7 +27,7 @@ export interface ConnectionOwner {
   readonly onDefect: (cause: Cause.Cause<unknown>) => void
   readonly onOpen: (connection: Connection) => void
   readonly onRequest: (connection: Connection, frame: Frame) => void
-  /** It owes a reply and has been quiet for a while: make it say something. */
+  /** The server has sent nothing for a while since our last request: send it a probe. */
   readonly onQuiet: (connection: Connection) => void
   readonly onClose: (connection: Connection) => void
 }
@@ -36,7 +36,7 @@ const maxCalls = 65_536
 const maxWriteSize = 1024 * 1024
 // Requests wait a turn to share one write, unless they are alone or this large.
 const ownWriteSize = 16 * 1024
-// A server cannot answer what is still on its way, so silence is excused for as long as a slow link needs to carry it.
+// The silence timeout grows by the time that a slow link needs to carry the bytes written.
 const slowLinkBytesPerMilli = 200
 const probeAfter = 0.4
 // A broker does not limit the size of these replies.

@@ -97,7 +97,7 @@ export const make = Effect.fnUntraced(function* (
       if (time >= setAt) return
       cancel()
       setAt = time
-      // Timers fire before sockets are read: without the yield, a stalled process would miss replies that it has.
+      // Timers fire before sockets are read: without the yield, a stalled process would time out on replies already received.
       sleeper = fork(Effect.sleep(Math.ceil(time - now())).pipe(Effect.andThen(Effect.yieldNow), Effect.andThen(wake)))
     }
     return { setFor, cancel }

@@ -8,7 +8,7 @@ interface Waiter {
 
 /**
  * One consumer's bytes in memory, first come first served. One large message, of over a quarter of the limit, is not
- * counted. So any message gets in, and none holds up the smaller ones beside it.
+ * counted. So a message of any size fits, and a large one does not block smaller ones.
  */
 export class ByteBudget {
   static readonly key = Context.Service<ByteBudget>("effect-rocketmq/ByteBudget")

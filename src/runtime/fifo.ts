@@ -17,6 +17,14 @@ export class Fifo<A> implements Iterable<A> {
     this.#items[this.#end++] = item
   }
 
+  /** Takes from the back. */
+  pop(): A | undefined {
+    if (this.size === 0) return undefined
+    const item = this.#items[--this.#end]
+    this.#items[this.#end] = undefined
+    return item
+  }
+
   shift(): A | undefined {
     if (this.size === 0) return undefined
     const item = this.#items[this.#head]
@@ -26,7 +34,7 @@ export class Fifo<A> implements Iterable<A> {
       this.#end -= this.#head
       this.#head = 0
     } else if (this.size === 0) {
-      // Or each of a thousand short queues would creep through memory of its own.
+      // Reuse the array from index 0. Otherwise even a short queue grows to 1,024 slots.
       this.#head = this.#end = 0
     }
     return item

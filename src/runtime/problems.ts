@@ -15,7 +15,7 @@ export class Problems {
   readonly #tell: (update: Effect.Effect<void>) => void
   readonly #raised = new Map<string, Raised>()
   /** When each problem that ends by itself does so. */
-  readonly #passing = new Map<string, { readonly flag: Flag; until: number }>()
+  readonly #temporary = new Map<string, { readonly flag: Flag; until: number }>()
   readonly #alarm: Alarm
 
   /** `tell` runs an update of Health until it succeeds. */
@@ -24,9 +24,9 @@ export class Problems {
     this.#background = background
     this.#tell = tell
     this.#alarm = background.alarm(() => {
-      for (const [key, { flag, until }] of this.#passing) {
+      for (const [key, { flag, until }] of this.#temporary) {
         if (until > background.now()) this.#alarm.setFor(until)
-        else if (this.#passing.delete(key)) flag.drop()
+        else if (this.#temporary.delete(key)) flag.drop()
       }
     })
   }
@@ -38,24 +38,24 @@ export class Problems {
   /** Raises a problem that ends by itself unless it is raised again in time. Returns whether it is new. */
   raiseFor(millis: number, { kind, message, subject }: Problem): boolean {
     const key = `${kind} ${subject}`
-    const known = this.#passing.get(key)
-    const passing = known ?? { flag: this.flag(kind, subject), until: 0 }
-    passing.until = this.#background.now() + millis
-    this.#passing.set(key, passing)
-    this.#alarm.setFor(passing.until)
-    if (known === undefined) passing.flag.raise(message)
+    const known = this.#temporary.get(key)
+    const temporary = known ?? { flag: this.flag(kind, subject), until: 0 }
+    temporary.until = this.#background.now() + millis
+    this.#temporary.set(key, temporary)
+    this.#alarm.setFor(temporary.until)
+    if (known === undefined) temporary.flag.raise(message)
     return known === undefined
   }
 
-  get hasPassing(): boolean {
-    return this.#passing.size > 0
+  get hasTemporary(): boolean {
+    return this.#temporary.size > 0
   }
 
   /** Ends a problem of `raiseFor` early. */
   recover(kind: Problem["kind"], subject: string): void {
     const key = `${kind} ${subject}`
-    this.#passing.get(key)?.flag.lower()
-    this.#passing.delete(key)
+    this.#temporary.get(key)?.flag.lower()
+    this.#temporary.delete(key)
   }
 
   /** For `Flag`: raises it with a message, or ends it. */
@@ -81,7 +81,7 @@ export class Problems {
   )
 }
 
-/** One party's part in a problem. Many queues can share a problem, which lasts while any of them has its flag up. */
+/** One reporter of a problem. Many queues can share a problem, which lasts while any of them has its flag up. */
 export class Flag {
   readonly kind: Problem["kind"]
   readonly subject: string

@@ -37,9 +37,7 @@ const mistakeIn = (value: unknown): string | undefined => {
   return "an Effect that was never run. Write `return yield* effect`, or use Effect.flatMap"
 }
 
-/** The failure that a success value stands for, if it is not finished work. */
-export const failureIn = ({ isFailure, name }: Role, value: unknown): Exit.Exit<never, unknown> | undefined => {
-  if (value === null || (typeof value !== "object" && typeof value !== "function")) return undefined
+const inspect = ({ isFailure, name }: Role, value: object): Exit.Exit<never, unknown> | undefined => {
   const values: ReadonlyArray<unknown> = Array.isArray(value) ? value : [value]
   for (const one of values) {
     const mistake = mistakeIn(one)
@@ -48,6 +46,17 @@ export const failureIn = ({ isFailure, name }: Role, value: unknown): Exit.Exit<
     return mistake === undefined ? Exit.fail(one) : Exit.die(new TypeError(`The ${name} succeeded with ${mistake}.`))
   }
   return undefined
+}
+
+/** The failure that a success value stands for, if it is not finished work. */
+export const failureIn = (role: Role, value: unknown): Exit.Exit<never, unknown> | undefined => {
+  if (value === null || (typeof value !== "object" && typeof value !== "function")) return undefined
+  try {
+    return inspect(role, value)
+  } catch {
+    // Such as a revoked Proxy, which is what a finished Immer draft is. No Effect or Promise throws when it is looked at.
+    return undefined
+  }
 }
 
 /** What a user's function returned, or a defect that says what to write if that is not an Effect. */

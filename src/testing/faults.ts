@@ -19,6 +19,8 @@ export interface Interception {
 export interface Faults {
   /** Ends the process: its connections close and it leaves the routes. Its messages and offsets stay. */
   readonly stopBroker: (name: string) => Effect.Effect<void>
+  /** `stopBroker` by a loss of power: the last `count` messages of its log, in any topic, are gone. Its offsets stay. */
+  readonly cutPower: (name: string, count: number) => Effect.Effect<void>
   /** Suspends the process: it answers nothing, closes nothing, and stays in the routes for two minutes. */
   readonly freezeBroker: (name: string) => Effect.Effect<void>
   /** Starts a stopped broker, or lets a frozen one go on with the requests that it was sent meanwhile. */
@@ -54,6 +56,13 @@ export const makeFaults = ({ all, brokers, nameServers, world }: Servers, networ
 
   return {
     stopBroker: each(brokers, (broker) => broker.stop()),
+    cutPower: (name, count) =>
+      Effect.map(select(brokers, name), (selected) => {
+        for (const broker of selected) {
+          broker.stop()
+          broker.store.cutTail(count)
+        }
+      }),
     freezeBroker: each(brokers, (broker) => broker.freeze()),
     startBroker: each(brokers, (broker) => broker.start()),
     stopNameServer: each(nameServers, (nameServer) => nameServer.stop()),

@@ -170,7 +170,7 @@ test("a redrive that fails part of the way loses nothing, and the next repeats n
   Effect.gen(function* () {
     yield* deadLetter(..."abcdefghijklmnopqrst".split(""))
     let calls = 0
-    yield* cluster.intercept(Requests.SendBack, { when: () => ++calls === 3, code: 2, times: 1 })
+    yield* cluster.intercept(Requests.Send, { when: () => ++calls === 3, code: 2, times: 1 })
     expect((yield* incomplete(admin.redrive("g"))).partial).toBe(2)
     expect(yield* admin.redrive("g")).toBe(18)
     expect(yield* redriven).toBe("abcdefghijklmnopqrst")
@@ -180,7 +180,7 @@ test("a redrive that fails part of the way loses nothing, and the next repeats n
 test("a redrive shuts out a second, and goes on after an interruption", {}, (admin, cluster) =>
   Effect.gen(function* () {
     yield* deadLetter("a", "b", "c")
-    yield* cluster.intercept(Requests.SendBack, { delayReply: "1 second", times: 1 })
+    yield* cluster.intercept(Requests.Send, { delayReply: "1 second", times: 1 })
     const first = yield* Effect.forkChild(admin.redrive("g"))
     yield* cluster.settle
     expect((yield* incomplete(admin.redrive("g"))).message).toContain("Another redrive")

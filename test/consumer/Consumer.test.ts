@@ -6,9 +6,23 @@ import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { Consumer, Producer, Reader, RebalanceService, RocketMQ, Subscription, Topic } from "../../src/index.ts"
 import { MessageTrace } from "../../src/producer/MessageTrace.ts"
+import { decodeProperties } from "../../src/protocol/Properties.ts"
 import type { TraceRecord } from "../../src/protocol/Trace.ts"
 import { FakeCluster, Requests, TestRocketMQ } from "../../src/testing/index.ts"
-import { captureLogs, gauge, member, names, numbers, onFake, send, settle, sorted, texts, toQueue } from "./support.ts"
+import {
+  captureLogs,
+  gauge,
+  member,
+  names,
+  numbers,
+  onFake,
+  sendBacks,
+  send,
+  settle,
+  sorted,
+  texts,
+  toQueue,
+} from "./support.ts"
 
 const { group, topic } = names
 
@@ -163,14 +177,16 @@ describe("handlers", () => {
     expect(sorted(texts(yield* cluster.deadLetters(group)))).toEqual(["interrupts", "throws"])
   })
 
-  onFake("get the first delay level that is long enough", {}, function* (cluster) {
+  onFake("get the first delay level that is long enough", {}, function* () {
     yield* member({
       ...names,
       handler: ({ text }) => (text === "usual" ? Effect.fail("no") : Consumer.retryAfter(Number(text))),
     })
     yield* send(topic, ["usual", "0", "5000", "5001", "7200000"])
     yield* settle
-    expect((yield* cluster.requests(Requests.SendBack)).map(({ input }) => input.delayLevel)).toEqual([0, 1, 2, 3, 18])
+    expect((yield* sendBacks).map(({ properties = "" }) => Number(decodeProperties(properties).DELAY))).toEqual([
+      3, 1, 2, 3, 18,
+    ])
   })
 
   onFake("that are stuck fail health until the timeout interrupts them", {}, function* () {
@@ -197,7 +213,7 @@ describe("handlers", () => {
       yield* TestClock.adjust("61 seconds")
       yield* a.close
       expect([yield* cluster.lag(group), yield* a.problems]).toEqual([2, []])
-      expect(yield* cluster.requests(Requests.SendBack)).toEqual([])
+      expect(yield* sendBacks).toEqual([])
     },
   )
 

@@ -1,10 +1,23 @@
 import { describe, expect } from "@effect/vitest"
 import { Context, Deferred, Effect, Schema, Stream } from "effect"
 import { TestClock } from "effect/testing"
-import { ClientConfig, Reader, type ReceivedMessage, Topic } from "../../src/index.ts"
+import { ClientConfig, Reader, type ReceivedMessage, Topic, RemotingClient } from "../../src/index.ts"
 import { ResponseCode } from "../../src/protocol/ResponseCode.ts"
 import { type FakeCluster, Requests, TestRocketMQ } from "../../src/testing/index.ts"
-import { gauge, member, names, numbers, onFake, send, settle, sorted, texts, toQueue } from "./support.ts"
+import {
+  gauge,
+  member,
+  names,
+  numbers,
+  onFake,
+  onSendBack,
+  sendBacks,
+  send,
+  settle,
+  sorted,
+  texts,
+  toQueue,
+} from "./support.ts"
 
 const { group, topic } = names
 const committed = (cluster: FakeCluster["Service"]) =>
@@ -19,7 +32,7 @@ for (const version of ["4.9.3", "5.5.1"] as const) {
       "a message that cannot be sent back holds the offset, and is retried here",
       { version },
       function* (cluster) {
-        yield* cluster.intercept(Requests.SendBack, { code: 1 })
+        yield* cluster.intercept(Requests.Send, { ...onSendBack, code: 1 })
         const a = yield* member({
           ...names,
           handler: ({ attempt, text }) => (text === "1" && attempt < 5 ? Effect.fail("no") : Effect.void),
@@ -33,7 +46,7 @@ for (const version of ["4.9.3", "5.5.1"] as const) {
     )
 
     onFake("a send-back that is still in flight holds the offset", { version }, function* (cluster) {
-      yield* cluster.intercept(Requests.SendBack, { delay: 2500 })
+      yield* cluster.intercept(Requests.Send, { ...onSendBack, delay: 2500 })
       yield* member({ ...names, handler: () => Effect.fail("no") })
       yield* send(topic, ["x"])
       yield* TestClock.adjust(2400)
@@ -107,14 +120,16 @@ for (const version of ["4.9.3", "5.5.1"] as const) {
       expect([texts(a.seen), yield* onSlave.hits]).toEqual([["1", "2"], 1])
     })
 
-    onFake("an offset past the end goes to the end, not to 0", { version }, function* (cluster) {
+    onFake("an offset past the end goes to the start, since any message may be new", { version }, function* (cluster) {
       yield* send(topic, numbers(3))
-      yield* cluster.intercept(Requests.QueryOffset, { ...onTopic, reply: { offset: 2 ** 32 } })
+      yield* cluster.createGroup(group)
+      const commit = Requests.CommitOffset.encode({ consumerGroup: group, topic, queueId: 0, commitOffset: 2 ** 32 })
+      yield* RemotingClient.use(({ invoke }) => invoke(cluster.addresses["broker-a"] ?? "", commit, { timeout: 1000 }))
       const a = yield* member(names)
       yield* settle
       yield* send(topic, ["new"])
       yield* settle
-      expect(texts(a.seen)).toEqual(["new"])
+      expect(texts(a.seen)).toEqual([...numbers(3), "new"])
     })
 
     onFake("a handler that ends after its queue has moved changes nothing", { version }, function* (cluster) {
@@ -131,7 +146,7 @@ for (const version of ["4.9.3", "5.5.1"] as const) {
       const before = (yield* cluster.requests(Requests.CommitOffset)).length
       yield* Deferred.succeed(gate, undefined)
       yield* TestClock.adjust("2 seconds")
-      expect(yield* cluster.requests(Requests.SendBack)).toEqual([])
+      expect(yield* sendBacks).toEqual([])
       expect(yield* cluster.requests(Requests.CommitOffset)).toHaveLength(before)
       expect([texts(loser.seen), yield* gauge("consumer_buffered_bytes")]).toEqual([["0", "1"], 0])
     })

@@ -9,7 +9,7 @@ import {
   RocketMQ,
   Subscription,
 } from "../../src/index.ts"
-import { FakeCluster, TestRocketMQ } from "../../src/testing/index.ts"
+import { FakeCluster, Requests, TestRocketMQ } from "../../src/testing/index.ts"
 
 /** "0", "1" and so on. */
 export const numbers = (count: number, first = 0) => Array.from({ length: count }, (_, index) => String(first + index))
@@ -119,3 +119,11 @@ export const onFake = (
       Effect.provide(Layer.provideMerge(layer, logs.layer)),
     )
   })
+
+/** For `intercept(Requests.Send, ...)`: only retries and dead letters. */
+export const onSendBack = { when: ({ topic }: { topic: string }) => topic.startsWith("%RETRY%") }
+
+/** The retries and dead letters that were sent. */
+export const sendBacks = FakeCluster.use(({ requests }) =>
+  Effect.map(requests(Requests.Send), (all) => all.map(({ input }) => input).filter(onSendBack.when)),
+)

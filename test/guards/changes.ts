@@ -105,9 +105,9 @@ export const changes: ReadonlyArray<Change> = [
   ),
   change(
     "goes on from the end of a log that lost its tail",
-    "consumer/pull/pullLoop",
-    "Math.min(end, unseen, processQueue.position ?? end)",
-    "end",
+    "consumer/pull/continuity",
+    "firstNew > mark.offset ? min : firstNew",
+    "max",
     "consumer",
   ),
   change("does not commit again after a broker's failure", "consumer/pull/pullLoop", "offset.doubt()", "", "consumer"),
@@ -149,8 +149,8 @@ export const changes: ReadonlyArray<Change> = [
   change(
     "acknowledges a popped message whose dead letter is not durable",
     "consumer/pop/inFlight",
-    "reply?.code === ResponseCode.Success",
-    "reply !== undefined",
+    `result === "stored"`,
+    "true",
     "consumer/pop",
   ),
   change(

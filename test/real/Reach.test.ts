@@ -15,7 +15,9 @@ import {
   Subscription,
 } from "../../src/index.ts"
 import * as Address from "../../src/model/address.ts"
+import { CreateGroup } from "../../src/protocol/requests/adminGroups.ts"
 import { Send } from "../../src/protocol/requests/send.ts"
+import { makeCall } from "../../src/remoting/call.ts"
 import { deadAddress, listening, relay } from "../remoting/loopback.ts"
 import { behaviour, client, createTopic, eventually, target, unique } from "../support/target.ts"
 import { nameServerOf, startProxy } from "./support/index.ts"
@@ -131,5 +133,13 @@ it.live.runIf(target.version === "5.5.1")("a proxy's remoting port carries sends
     const { requestHook, requests } = recorder()
     yield* Effect.provide(Effect.scoped(roundTrip(topic)), client({ nameServers: proxy.address, requestHook }))
     expect(new Set(requests.map(({ address }) => address))).toEqual(new Set([proxy.address]))
+
+    // With no retry queue, the broker's own send-back would discard the message.
+    const groupName = unique("g")
+    const withoutRetries = Effect.flatMap(Effect.all([makeCall, masters]), ([call, all]) =>
+      Effect.forEach(all, (address) => call(address, CreateGroup, { body: { groupName, retryQueueNums: 0 } }, 20_000)),
+    )
+    const other = yield* Effect.provide(Effect.andThen(withoutRetries, createTopic({ queues: 2 })), client())
+    yield* Effect.provide(Effect.scoped(roundTrip(other, groupName)), client({ nameServers: proxy.address }))
   }),
 )

@@ -15,7 +15,9 @@ import {
   Transaction,
 } from "../../src/index.ts"
 import { Send } from "../../src/protocol/requests/send.ts"
+import { member, send, texts } from "../consumer/support.ts"
 import { dump, makeWitness } from "../model/witness.ts"
+import { readAll } from "../producer/support.ts"
 import { createTopic, eventually, target, unique } from "../support/target.ts"
 import { permittedTopic, type SecureCluster, startSecureCluster } from "./support/index.ts"
 
@@ -182,6 +184,29 @@ describe("credentials", () => {
         yield* (yield* Heartbeat).ensure(secure.cluster.broker("broker-a").address, { again: true })
       }),
     ),
+  )
+
+  it.live("let an account with only the documented grants retry through the broker, and store a dead letter", () =>
+    Effect.gen(function* () {
+      const [group, tag] = [unique("g"), unique("tag")]
+      const a = yield* member({
+        group,
+        topic: permittedTopic,
+        tags: tag,
+        maxAttempts: 3,
+        handler: () => Effect.fail("no"),
+      })
+      yield* send(permittedTopic, ["bad"], () => ({ tag }))
+      const read = Effect.orElseSucceed(readAll(Consumer.deadLetterTopic(group)), () => [])
+      const found = yield* Effect.provide(
+        eventually(read, ({ length }) => length > 0),
+        client(),
+      )
+      expect([texts(found), a.seen.map(({ queue }) => queue.topic)]).toEqual([
+        ["bad"],
+        [permittedTopic, `%RETRY%${group}`, `%RETRY%${group}`],
+      ])
+    }).pipe(Effect.scoped, Effect.provide(client({ credentials: secure.limited }))),
   )
 
   it.live("rotate without a restart", () => {

@@ -32,40 +32,51 @@ describe.runIf(target.version === "5.5.1").concurrent("RocketMQ 5", () => {
     }),
   )
 
-  behaviour("POP refuses a BatchCQ topic, and handles its batches if it may not see the topic's type", () =>
-    Effect.gen(function* () {
-      const topic = unique("batches")
-      const attributes = { "queue.type": "BatchCQ" }
-      yield* Effect.provide(
-        Admin.use((admin) => admin.createTopic(topic, { queues: 1, attributes })),
-        Admin.layer,
-      )
-      const address = (yield* (yield* RouteCache).get(topic)).brokers.get("broker-a")?.master ?? ""
-      for (const first of [0, 4, 8]) {
-        const items = numbers(4, first).map((text) => ({
-          flag: 0,
-          body: Buffer.from(text),
-          properties: encodeProperty("UNIQ_KEY", `id-${text}`),
-        }))
-        yield* (yield* makeCall)(address, Requests.Send, {
-          ...{ producerGroup: "java", topic, defaultTopic: "TBW102", defaultTopicQueueNums: 1, queueId: 0 },
-          ...{ sysFlag: 0, flag: 0, bornTimestamp: Date.now(), batch: true, body: encodeBatch(items) },
-          properties: encodeProperty("UNIQ_KEY", `batch-${first}`),
+  behaviour(
+    "POP refuses a BatchCQ topic, handles its batches if it may not see the type, and pull dead-letters from it",
+    () =>
+      Effect.gen(function* () {
+        const topic = unique("batches")
+        const attributes = { "queue.type": "BatchCQ" }
+        yield* Effect.provide(
+          Admin.use((admin) => admin.createTopic(topic, { queues: 1, attributes })),
+          Admin.layer,
+        )
+        const address = (yield* (yield* RouteCache).get(topic)).brokers.get("broker-a")?.master ?? ""
+        for (const first of [0, 4, 8]) {
+          const items = numbers(4, first).map((text) => ({
+            flag: 0,
+            body: Buffer.from(text),
+            properties: encodeProperty("UNIQ_KEY", `id-${text}`),
+          }))
+          yield* (yield* makeCall)(address, Requests.Send, {
+            ...{ producerGroup: "java", topic, defaultTopic: "TBW102", defaultTopicQueueNums: 1, queueId: 0 },
+            ...{ sysFlag: 0, flag: 0, bornTimestamp: Date.now(), batch: true, body: encodeBatch(items) },
+            properties: encodeProperty("UNIQ_KEY", `batch-${first}`),
+          })
+        }
+        const refusal = yield* Effect.flip(member({ group: unique("group"), topic, delivery: "pop" }))
+        expect(refusal).toMatchObject({ _tag: "UnsupportedFeatureError", feature: "POP on a BatchCQ topic" })
+        const a = yield* member({
+          client: client({
+            requestHook: (_, command, next) =>
+              command.code === Requests.GetTopicConfig.code
+                ? Effect.succeed(Command.make({ code: 16 }))
+                : next(command),
+          }),
+          group: unique("group"),
+          topic,
+          delivery: "pop",
+          handler: ({ attempt, text }) => (text === "5" && attempt === 1 ? Consumer.retryAfter(0) : Effect.void),
         })
-      }
-      const refusal = yield* Effect.flip(member({ group: unique("group"), topic, delivery: "pop" }))
-      expect(refusal).toMatchObject({ _tag: "UnsupportedFeatureError", feature: "POP on a BatchCQ topic" })
-      const a = yield* member({
-        client: client({
-          requestHook: (_, command, next) =>
-            command.code === Requests.GetTopicConfig.code ? Effect.succeed(Command.make({ code: 16 })) : next(command),
-        }),
-        group: unique("group"),
-        topic,
-        delivery: "pop",
-        handler: ({ attempt, text }) => (text === "5" && attempt === 1 ? Consumer.retryAfter(0) : Effect.void),
-      })
-      expect(sorted(texts(yield* until(a.handled, 12)))).toEqual(numbers(12))
-    }),
+        expect(sorted(texts(yield* until(a.handled, 12)))).toEqual(numbers(12))
+
+        const group = unique("group")
+        const handler = ({ text }: { text: string }) => (text === "5" ? Effect.fail("no") : Effect.void)
+        const pulling = yield* member({ group, topic, maxAttempts: 2, handler })
+        const dead = Effect.orElseSucceed(readAll(Consumer.deadLetterTopic(group)), () => [])
+        expect(texts(yield* eventually(dead, ({ length }) => length > 0))).toEqual(["5"])
+        expect(texts(pulling.seen).filter((text) => text === "5")).toHaveLength(2)
+      }),
   )
 })

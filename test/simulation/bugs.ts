@@ -29,8 +29,8 @@ export const bugs: ReadonlyArray<Bug> = [
   {
     name: "drops a failed message that the broker did not take back",
     file: "consumer/pull/retries.ts",
-    right: "staysHere || Result.isFailure(result)",
-    wrong: "staysHere",
+    right: "Result.isFailure(result) || !result.success",
+    wrong: "Result.isSuccess(result) && !result.success",
     rule: "never handled",
   },
   {

@@ -1,16 +1,23 @@
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import { plainPull } from "../../cluster/offsets.ts"
+import type { RouteCache } from "../../cluster/RouteCache.ts"
+import * as SendBack from "../../cluster/sendBack.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import type { InvalidConfigError, InvalidNameError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import * as Opt from "../../model/options.ts"
 import { toolsGroup } from "../../protocol/names.ts"
+import { Property } from "../../protocol/Properties.ts"
+import { isWhole } from "../../protocol/Received.ts"
 import { LockQueues, UnlockQueues } from "../../protocol/requests/locks.ts"
 import { CommitOffset } from "../../protocol/requests/offsets.ts"
-import { Pull, SendBack } from "../../protocol/requests/pull.ts"
+import { Pull } from "../../protocol/requests/pull.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
+import { damagedBody } from "../../protocol/RetryCopy.ts"
+import { propertyOf } from "../../protocol/StoredMessage.ts"
 import { makeCall } from "../../remoting/call.ts"
+import type { RemotingClient } from "../../remoting/RemotingClient.ts"
 import { type AdminError, BrokerNotReadyError, type GroupNotFoundError, type ServerError } from "../errors.ts"
 import * as Names from "../names.ts"
 import { across } from "../servers.ts"
@@ -46,6 +53,7 @@ interface Run {
   /** Owns the locks, so that two runs exclude each other even on one client. */
   readonly id: string
   readonly onProgress: RedriveOptions["onProgress"]
+  readonly sendBack: SendBack.SendBack
   allowance: number
   redriven: number
 }
@@ -59,6 +67,7 @@ export const make = Effect.gen(function* () {
   const call = yield* makeCall
   const lookup = yield* GroupLookup.make
   const deadLetters = yield* DeadLetters.make
+  const context = yield* Effect.context<ClientConfig | RemotingClient | RouteCache>()
   let runs = 0
 
   // Not in the group's name: while that holds any lock, RocketMQ 5 dead-letters whatever is sent to its retry topic.
@@ -87,15 +96,33 @@ export const make = Effect.gen(function* () {
         maxMsgNums: Math.min(pageSize, end - next),
       })
       if (page.code === ResponseCode.PullNotFound) return
-      for (const { commitLogOffset: offset, queueOffset } of page.body) {
+      for (const stored of page.body) {
         if (run.allowance === 0) return
+        const commit = call(address, CommitOffset, {
+          ...queue,
+          consumerGroup: group,
+          commitOffset: stored.queueOffset + 1,
+        })
+        if (!isWhole(stored) || propertyOf(stored, Property.DeadLetterReason) === damagedBody) {
+          yield* Effect.logWarning(
+            `The dead letter at offset ${stored.queueOffset} on ${queue.brokerName} is not redriven, because its body is damaged.`,
+          )
+          yield* commit
+          continue
+        }
         run.allowance--
         // The offset moves only once the copy is stored, and an interruption cannot come between the two.
         yield* Effect.gen(function* () {
-          const { brokerName } = queue
-          yield* call(address, SendBack, { group, offset, brokerName, delayLevel: 1, maxReconsumeTimes: 2 ** 31 - 1 })
+          yield* run.sendBack(address, stored, {
+            consumerGroup: group,
+            brokerName: queue.brokerName,
+            topic: propertyOf(stored, Property.RetryTopic) ?? queue.topic,
+            reconsumeTimes: stored.reconsumeTimes + 1,
+            delayLevel: 1,
+            properties: {},
+          })
           run.redriven++
-          yield* call(address, CommitOffset, { ...queue, consumerGroup: group, commitOffset: queueOffset + 1 })
+          yield* commit
         }).pipe(Effect.uninterruptible)
         if (run.onProgress) yield* run.onProgress(run.redriven)
       }
@@ -123,8 +150,10 @@ export const make = Effect.gen(function* () {
 
   const redrive: RedriveOperation["redrive"] = Effect.fn("Admin.redrive")(function* (name, given) {
     const options = yield* Opt.check(Options, given)
+    const group = yield* names.group(name)
     const run: Run = {
-      group: yield* names.group(name),
+      group,
+      sendBack: yield* Effect.provideContext(SendBack.make(group), context),
       id: `${clientId}#redrive-${++runs}`,
       onProgress: options.onProgress,
       allowance: options.limit,

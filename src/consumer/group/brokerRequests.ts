@@ -16,24 +16,14 @@ import { summarize } from "../../runtime/redact.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { runHandler } from "../handling/failure.ts"
 import type { Source } from "../source.ts"
+import { sharesProperty } from "./disagreement.ts"
 import { Member } from "./member.ts"
 import type { Membership } from "./membership.ts"
 
-/** Answers what brokers ask of a consumer, while the scope lasts. A stream has no `handlerContext`. */
-export const serve = Effect.fnUntraced(function* (
-  membership: Membership,
-  source: Source,
-  handlerContext: Context.Context<never> | undefined,
-): Effect.fn.Return<void, never, Member | Namespace | RemotingClient | RouteCache | Scope.Scope | Supervisor> {
-  const { settings, subscriptions, wireGroup } = yield* Member
-  const { background } = yield* Supervisor
-  const closed = yield* Effect.acquireRelease(Latch.make(false), Latch.open)
-  const { unwrap, wrap } = yield* Namespace
+const makeAnswer = Effect.gen(function* () {
+  const { wireGroup } = yield* Member
   const remoting = yield* RemotingClient
-  const routes = yield* RouteCache
-  const startedAt = background.epochMillis()
-
-  const answer = <In, Out>(
+  return <In, Out>(
     request: Request<In, Out>,
     handler: (input: In) => Effect.Effect<NoInfer<Out>>,
   ): Effect.Effect<void, never, Scope.Scope> =>
@@ -42,6 +32,46 @@ export const serve = Effect.fnUntraced(function* (
         ? Effect.map(handler(request.decode(command)), (output) => request.encodeReply(output))
         : Effect.undefined,
     )
+})
+
+/** Tells admin tools and the other members what this member subscribes to. They may ask as soon as it joins. */
+export const serveRunningInfo = Effect.fnUntraced(function* (membership: Membership, progress: Source["progress"]) {
+  const { settings, wireGroup } = yield* Member
+  const [routes, answer] = yield* Effect.all([RouteCache, makeAnswer])
+  const startedAt = (yield* Supervisor).background.epochMillis()
+  yield* answer(Requests.GetRunningInfo, () =>
+    Effect.map(routes.nameServers, (nameServers) => ({
+      body: {
+        properties: {
+          PROP_CLIENT_VERSION: "effect-rocketmq",
+          PROP_CONSUME_TYPE: membership.data.consumeType,
+          PROP_CONSUMEORDERLY: String(settings.ordered),
+          PROP_CONSUMER_START_TIMESTAMP: String(startedAt),
+          PROP_NAMESERVER_ADDR: nameServers.join(";"),
+          PROP_THREADPOOL_CORE_SIZE: String(settings.concurrency),
+          [sharesProperty]: "true",
+          consumerGroup: wireGroup,
+          messageModel: membership.data.messageModel,
+        },
+        subscriptionSet: membership.data.subscriptionDataSet,
+        mqTable: progress(),
+      },
+    })),
+  )
+})
+
+/** Answers what else brokers ask of a consumer, while the scope lasts. A stream has no `handlerContext`. */
+export const serve = Effect.fnUntraced(function* (
+  membership: Membership,
+  source: Source,
+  handlerContext: Context.Context<never> | undefined,
+): Effect.fn.Return<void, never, Member | Namespace | RemotingClient | Scope.Scope | Supervisor> {
+  const { settings, subscriptions, wireGroup } = yield* Member
+  const { background } = yield* Supervisor
+  const closed = yield* Effect.acquireRelease(Latch.make(false), Latch.open)
+  const { unwrap, wrap } = yield* Namespace
+  const remoting = yield* RemotingClient
+  const answer = yield* makeAnswer
 
   const consume = Effect.fnUntraced(function* (stored: StoredMessage | undefined, brokerName: string) {
     const subscription =
@@ -82,25 +112,6 @@ export const serve = Effect.fnUntraced(function* (
       .map(([queue, { commitOffset }]) => [queue, commitOffset] as const)
     return Effect.succeed({ body: { messageQueueTable: new Map(offsets) } })
   })
-
-  yield* answer(Requests.GetRunningInfo, () =>
-    Effect.map(routes.nameServers, (nameServers) => ({
-      body: {
-        properties: {
-          PROP_CLIENT_VERSION: "effect-rocketmq",
-          PROP_CONSUME_TYPE: membership.data.consumeType,
-          PROP_CONSUMEORDERLY: String(settings.ordered),
-          PROP_CONSUMER_START_TIMESTAMP: String(startedAt),
-          PROP_NAMESERVER_ADDR: nameServers.join(";"),
-          PROP_THREADPOOL_CORE_SIZE: String(settings.concurrency),
-          consumerGroup: wireGroup,
-          messageModel: membership.data.messageModel,
-        },
-        subscriptionSet: membership.data.subscriptionDataSet,
-        mqTable: source.progress(),
-      },
-    })),
-  )
 
   yield* answer(
     Requests.ConsumeDirectly,

@@ -10,7 +10,7 @@ import { failuresToReport, pauseAfter } from "../../runtime/backoff.ts"
 import type { Flag } from "../../runtime/problems.ts"
 import type { SupervisorService } from "../../runtime/supervisor.ts"
 
-/** A refusal that only a person can lift. */
+/** A refusal that an operator must fix. */
 export type Refusal = AccessDeniedError | BrokerError
 
 type RequestError = OffsetError | InvalidConfigError

@@ -11,69 +11,59 @@ import type {
   InvalidConfigError,
   UnsupportedFeatureError,
 } from "../../model/errors.ts"
-import { printable, quote } from "../../model/text.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import * as Filter from "../../protocol/Filter.ts"
-import { retryPrefix, retryTopic } from "../../protocol/names.ts"
-import type { Output } from "../../protocol/Request.ts"
-import { type ConsumerData, GetConsumerConnections } from "../../protocol/requests/membership.ts"
-import { makeCall } from "../../remoting/call.ts"
+import type { ConsumerData } from "../../protocol/requests/membership.ts"
 import type { RemotingClient } from "../../remoting/RemotingClient.ts"
+import { finishWithin } from "../../runtime/shutdown.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { Wakeup } from "../../runtime/wakeup.ts"
+import { differenceOf } from "./disagreement.ts"
 import { Member } from "./member.ts"
+import { type GroupView, Peers } from "./peers.ts"
 
 export type JoinError = AccessDeniedError | DuplicateGroupError | InvalidConfigError | UnsupportedFeatureError
 
-type Services = ClientConfig | Heartbeat | Member | Namespace | RemotingClient | RouteCache | Scope.Scope | Supervisor
+type Services =
+  | ClientConfig
+  | Heartbeat
+  | Member
+  | Namespace
+  | Peers
+  | RemotingClient
+  | RouteCache
+  | Scope.Scope
+  | Supervisor
 
 /** A consumer's place in its group. */
 export interface Membership {
   /** What its heartbeats say. */
   readonly data: Omit<ConsumerData, "groupName">
   readonly membersChanged: () => void
+  /** Checks that the consumer may read its topics, joins the group, and watches for what would leave messages unread. */
+  readonly join: Effect.Effect<void, JoinError, Services>
 }
-
-type GroupView = Output<typeof GetConsumerConnections>["body"]
 
 const checkMillis = 30_000
+// How long the other members get to hear of a POP member's filter, since a pop cannot be taken back.
+const noticeMillis = 1000
 
-/** How the subscriptions that a broker holds for the group, which are some member's, differ from ours. */
-const differenceOf = (
-  subscriptions: Member["Service"]["subscriptions"],
-  view: GroupView,
-  unwrap: (topic: string) => string,
-): string | undefined => {
-  const theirs = Object.values(view.subscriptionTable).filter(({ topic }) => !topic.startsWith(retryPrefix))
-  if (theirs.length === 0) return undefined
-  const extra = theirs.find(({ topic }) => !subscriptions.has(topic))
-  if (extra !== undefined) return `another member reads ${printable(unwrap(extra.topic))}, and this one does not`
-  for (const { filter, topic, wireTopic } of subscriptions.values()) {
-    const other = view.subscriptionTable[wireTopic]
-    if (other === undefined) return `this member reads ${topic}, and another does not`
-    if (Filter.isSame(filter, other)) continue
-    return `this member filters ${topic} by ${quote(filter.expression)}, and another by ${quote(other.subString)}`
-  }
-  return undefined
-}
-
-/** Checks that the consumer may read its topics, joins its group, and watches for what would leave messages unread. */
-export const join: Effect.Effect<Membership, JoinError, Services> = Effect.gen(function* () {
-  const { settings, subscriptions, wireGroup } = yield* Member
+export const make: Effect.Effect<Membership, never, Services> = Effect.gen(function* () {
+  const { filters, settings, subscriptions, wireGroup } = yield* Member
   const supervisor = yield* Supervisor
   const { background, problems } = supervisor
   const { clientId } = yield* ClientConfig
-  const heartbeat = yield* Heartbeat
   const { unwrap } = yield* Namespace
-  const routes = yield* RouteCache
-  const call = yield* makeCall
+  const [heartbeat, routes, peers] = yield* Effect.all([Heartbeat, RouteCache, Peers])
   const who = `group ${settings.group}`
   const mismatch = problems.flag("GroupMismatch", who)
   const wakeup = new Wakeup(background)
   const isBroadcast = settings.delivery === "broadcast"
-  let version = BigInt(background.epochMillis())
+  // A broker keeps the filter with the highest version, and uses it for Java's pulls. A broadcast member leaves it alone.
+  let version = isBroadcast ? 1n : BigInt(background.epochMillis())
   let others: ReadonlyArray<string> = []
-  let isMismatched = false
+  /** What the broker's table has shown since a member last left. */
+  let tableDifference: string | undefined
 
   const data: Membership["data"] = {
     consumeType: settings.delivery === "pop" ? "CONSUME_POP" : "CONSUME_PASSIVELY",
@@ -84,10 +74,7 @@ export const join: Effect.Effect<Membership, JoinError, Services> = Effect.gen(f
         : `CONSUME_FROM_${settings.from === "latest" ? "LAST" : "FIRST"}_OFFSET`,
     unitMode: false,
     get subscriptionDataSet() {
-      const own = [...subscriptions.values()].map(({ filter, wireTopic }) =>
-        Filter.toSubscriptionData(wireTopic, filter, version),
-      )
-      return isBroadcast ? own : [...own, Filter.toSubscriptionData(retryTopic(wireGroup), Filter.everything, version)]
+      return [...filters].map(([topic, filter]) => Filter.toSubscriptionData(topic, filter, version))
     },
   }
 
@@ -95,56 +82,83 @@ export const join: Effect.Effect<Membership, JoinError, Services> = Effect.gen(f
     ...new Set([...subscriptions.keys()].flatMap((topic) => [routes.peek(topic) ?? []].flat().flatMap(mastersOf))),
   ]
 
-  const look = (address: string): Effect.Effect<GroupView, unknown> =>
-    Effect.map(call(address, GetConsumerConnections, { consumerGroup: wireGroup }), ({ body }) => {
-      // A broker keeps the filter with the highest version, so ours must pass these to be seen.
-      for (const { subVersion } of Object.values(body.subscriptionTable)) {
-        if (subVersion >= version && differenceOf(subscriptions, body, unwrap)) version = BigInt(subVersion) + 1n
-      }
-      return body
-    })
+  /** How the table differs from our subscriptions. If it does, our next heartbeat has the version to replace it. */
+  const compareTable = (view: GroupView | undefined): string | undefined => {
+    const table = Object.values(view?.subscriptionTable ?? {})
+    const theirs = new Map(table.map((one) => [one.topic, Filter.fromSubscriptionData(one)]))
+    const difference = differenceOf(filters, theirs, unwrap)
+    if (difference === undefined || isBroadcast) return difference
+    for (const { subVersion } of table) if (subVersion >= version) version = BigInt(subVersion) + 1n
+    return difference
+  }
 
-  // The broker holds one member's subscriptions, and keeps them after it has gone. So a mismatch stands until a member
-  // leaves; then each puts its own forward again, and any that still differ see the other's.
+  const findMismatch = (view: GroupView): string | undefined => {
+    // Ours pull with their own filters, so they may differ in a broadcast. The other clients' pulls use the table.
+    const hasOthers = view.connectionSet.some(({ language }) => language !== "OTHER")
+    const profiles = peers.profiles().filter((profile) => !isBroadcast || (hasOthers && !profile?.isOurs))
+    if (!isBroadcast && profiles.some((profile) => profile?.isLitePull)) {
+      return `A member of ${who} is a lite pull consumer. It never reads its share of the retry topic, so retries can wait for ever. Give it a group of its own.`
+    }
+    const difference = profiles
+      .map((profile) => (profile ? differenceOf(filters, profile.filters, unwrap) : tableDifference))
+      .find((found) => found !== undefined)
+    if (difference === undefined) return undefined
+    const effect = profiles.every((profile) => profile?.isOurs)
+      ? "Until they agree, some messages are late, and some may come twice."
+      : "Each reads only its share of the queues, so messages are being missed."
+    return `The members of ${who} differ: ${difference}. ${effect} Give them the same subscriptions, or separate groups.`
+  }
+
+  // The table holds one member's subscriptions, and keeps them after it has gone. So a difference stands until a member
+  // leaves; then each member sends its subscriptions again, and any remaining difference shows.
   const compare = Effect.fnUntraced(function* (address: string, hasJoined: boolean) {
-    let view = yield* look(address)
+    peers.doubt("answers")
+    let view = yield* peers.look(address)
+    if (view === undefined) return
     const ids = view.connectionSet.map((connection) => connection.clientId).filter((id) => id !== clientId)
     const someoneLeft = others.some((id) => !ids.includes(id))
+    const isOurTable = compareTable(view) === undefined
     others = ids
-    if (someoneLeft || (ids.length === 0 && hasJoined && differenceOf(subscriptions, view, unwrap))) {
+    if (someoneLeft || (ids.length === 0 && hasJoined && !isOurTable)) {
       yield* heartbeat.ensure(address, { again: true })
-      view = yield* look(address)
-      isMismatched = false
+      peers.doubt("table")
+      tableDifference = undefined
+      view = (yield* peers.look(address)) ?? view
     }
-    const difference = ids.length > 0 ? differenceOf(subscriptions, view, unwrap) : undefined
-    if (difference === undefined) return isMismatched ? undefined : mismatch.lower()
-    mismatch.raise(
-      `The members of ${who} differ: ${difference}. Each reads only its share of the queues, so messages are being missed. Give them the same subscriptions, or separate groups.`,
-    )
-    const isNews = !isMismatched
-    isMismatched = true
-    if (isNews && hasJoined) yield* heartbeat.ensure(address, { again: true })
+    const isNews = tableDifference === undefined
+    tableDifference ??= ids.length > 0 ? compareTable(view) : undefined
+    mismatch.set(findMismatch(view))
+    if (isNews && tableDifference !== undefined && hasJoined) yield* heartbeat.ensure(address, { again: true })
   })
 
-  // Broadcast members each read everything with their own filter, so they may differ.
   const check = (hasJoined: boolean): Effect.Effect<void> =>
-    Effect.suspend(() => {
-      const [address] = masters()
-      return isBroadcast || address === undefined ? Effect.void : Effect.ignore(compare(address, hasJoined))
+    Effect.suspend(() => Effect.ignore(Effect.forEach(masters().slice(0, 1), (address) => compare(address, hasJoined))))
+
+  const join = Effect.gen(function* () {
+    yield* Effect.forEach(subscriptions.values(), ({ filter, wireTopic }) => admit(wireTopic, wireGroup, filter), {
+      concurrency: 8,
     })
-
-  yield* Effect.forEach(subscriptions.values(), ({ filter, wireTopic }) => admit(wireTopic, wireGroup, filter), {
-    concurrency: 8,
+    // Before our heartbeat replaces what the others have said.
+    yield* check(false)
+    yield* heartbeat.register({ role: "consumer", name: wireGroup, data })
+    yield* Effect.forEach(masters(), (address) => onlyDenial(heartbeat.ensure(address)), { concurrency: "unbounded" })
+    if (settings.delivery === "pop" && peers.state.hasWidened) yield* finishWithin(noticeMillis, Effect.never)
+    yield* supervisor.fork(
+      "the check of the subscriptions",
+      Effect.forever(Effect.andThen(wakeup.wait(checkMillis), check(true))),
+    )
+    yield* watchTopics
   })
-  // Before our heartbeat replaces what the others have said.
-  yield* check(false)
-  yield* heartbeat.register({ role: "consumer", name: wireGroup, data })
-  yield* Effect.forEach(masters(), (address) => onlyDenial(heartbeat.ensure(address)), { concurrency: "unbounded" })
-  yield* supervisor.fork(
-    "the check of the subscriptions",
-    Effect.forever(Effect.andThen(wakeup.wait(checkMillis), check(true))),
-  )
 
+  return { data, join, membersChanged: wakeup.ring }
+})
+
+/** Reports the topics that are missing, or that the group cannot read. */
+const watchTopics = Effect.gen(function* () {
+  const { settings, subscriptions, wireGroup } = yield* Member
+  const [supervisor, routes] = yield* Effect.all([Supervisor, RouteCache])
+  const { problems } = supervisor
+  const who = `group ${settings.group}`
   const filterChecks = yield* supervisor.makeLoops("the check of a filter")
   const context = yield* Effect.context<ClientConfig | RemotingClient | RouteCache>()
   for (const { filter, topic, wireTopic } of subscriptions.values()) {
@@ -162,6 +176,4 @@ export const join: Effect.Effect<Membership, JoinError, Services> = Effect.gen(f
       filterChecks.run(topic, checked)
     })
   }
-
-  return { data, membersChanged: wakeup.ring }
 })

@@ -2,7 +2,9 @@ import * as Cause from "effect/Cause"
 import * as Data from "effect/Data"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
+import { describe } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import { finished, type Role } from "../../runtime/userEffect.ts"
 
@@ -24,7 +26,7 @@ export class DeadLetter extends Data.TaggedError("DeadLetter")<{ readonly reason
 export const retryAfter = (delay: Duration.Input): Effect.Effect<never, RetryLater> =>
   new RetryLater({ delay: Duration.fromInputUnsafe(delay) })
 
-/** Ends a handler and moves its message to the group's dead-letter topic, with no more tries. The reason is logged. */
+/** Ends a handler and moves its message to the group's dead-letter topic, with no more tries. The reason is logged, and stored with it. */
 export const deadLetter = (reason: string): Effect.Effect<never, DeadLetter> => new DeadLetter({ reason })
 
 /** A handler may also return one of the two as its value, as an async function must. */
@@ -45,12 +47,25 @@ export interface Failure {
   readonly delayMillis: number | undefined
   /** No handler ran, so it uses no attempt. */
   readonly isOnlyWaiting?: boolean
+  /** It is for another member of the group. */
+  readonly isPassedOn?: boolean
+  /** To store with a dead letter. */
+  readonly reason?: string | undefined
+}
+
+// Not the error's message, which may quote the body.
+const reasonOf = (error: unknown): string | undefined => {
+  if (error instanceof DeadLetter) return describe(error.reason).slice(0, 200).toWellFormed() || "DeadLetter"
+  const name = Predicate.hasProperty(error, "_tag") ? error._tag : error instanceof Error ? error.name : undefined
+  return typeof name === "string" && /^[\w$./@-]{1,100}$/.test(name) ? name : undefined
 }
 
 export const failureOf = (cause: Cause.Cause<unknown>, lastAttempt: boolean): Failure => {
   const error = Cause.squash(cause)
+  const isOver = lastAttempt || error instanceof DeadLetter
   return {
-    deadLetter: lastAttempt || error instanceof DeadLetter,
+    deadLetter: isOver,
+    reason: isOver ? reasonOf(error) : undefined,
     delayMillis: error instanceof RetryLater ? Duration.toMillis(error.delay) : undefined,
   }
 }

@@ -3,23 +3,26 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import type * as Scope from "effect/Scope"
+import type { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { InvalidMessageError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import { printable, quote } from "../../model/text.ts"
-import { deadLetterTopic, retryTopic } from "../../protocol/names.ts"
+import { deadLetterTopic } from "../../protocol/names.ts"
 import { type Origin, receivedAsStored, toPlainReceived } from "../../protocol/Received.ts"
-import { waitLeft } from "../../protocol/RetryCopy.ts"
 import { pauseAfter } from "../../runtime/backoff.ts"
 import * as Metrics from "../../runtime/metrics.ts"
 import { redact, redactCause } from "../../runtime/redact.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { throttled } from "../../runtime/throttle.ts"
 import { Member } from "../group/member.ts"
-import type { Delivery, Job } from "./delivery.ts"
+import type { Peers } from "../group/peers.ts"
+import type { CheckedSubscription } from "../group/subscriptions.ts"
+import type { Delivery, Job, Outcome } from "./delivery.ts"
 import { bodiesOf, DeadLetter, failureOf, RetryLater, runHandler } from "./failure.ts"
 import * as Inflater from "./inflater.ts"
 import * as Telemetry from "./telemetry.ts"
+import * as Triage from "./triage.ts"
 
 /** A job while it runs. */
 export interface Run extends Inflater.Holder {
@@ -44,7 +47,7 @@ export class Processor extends Context.Service<
   }
 >()("effect-rocketmq/consumer/Processor") {}
 
-type Services = Member | Telemetry.Services | Scope.Scope
+type Services = Member | Peers | RouteCache | Telemetry.Services | Scope.Scope
 
 const describeMessage = ({ stored }: Delivery, origin: Origin): string => {
   const { messageId, queue, queueOffset, topic } = receivedAsStored(stored, origin)
@@ -55,13 +58,10 @@ const describeMessage = ({ stored }: Delivery, origin: Origin): string => {
 
 const none: ReadonlyArray<never> = []
 
-const notSubscribed = (): Effect.Effect<never, InvalidMessageError> =>
-  new InvalidMessageError({ field: "topic", reason: "it is a retry of a topic that this member does not subscribe to" })
-
 export const make: Effect.Effect<Processor["Service"], never, Services> = Effect.gen(function* () {
-  const { settings, wireGroup } = yield* Member
+  const { settings } = yield* Member
   const { background, report } = yield* Supervisor
-  const ownRetryTopic = retryTopic(wireGroup)
+  const triage = yield* Triage.make
   const { group } = settings
   const labels = { client: (yield* ClientConfig).clientId, group }
   const countHandled = yield* Metrics.count(Metrics.handled, labels)
@@ -92,12 +92,6 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
     for (const delivery of deliveries) delivery.settle(failureOf(cause, delivery.attempt >= settings.maxAttempts))
   }
 
-  const isStillWaiting = ({ hasWaited, stored }: Delivery): boolean =>
-    stored.topic === ownRetryTopic && !hasWaited && waitLeft(stored) > 0
-
-  const keepWaiting = (delivery: Delivery): void =>
-    delivery.settle({ deadLetter: false, delayMillis: waitLeft(delivery.stored), isOnlyWaiting: true })
-
   const decode = (
     { subscription }: Job,
     received: Effect.Effect<ReceivedMessage, InvalidMessageError>,
@@ -105,7 +99,8 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
     subscription?.decode === undefined ? received : Effect.flatMap(received, subscription.decode)
 
   const handle = (run: Run, messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<unknown, unknown, Scope.Scope> => {
-    const handler = run.job.subscription?.handle ?? notSubscribed
+    // Triage lets no message through without one.
+    const handler = (run.job.subscription as CheckedSubscription).handle
     run.messages = messages
     if (observe === undefined) return handler(messages)
     return observe(
@@ -122,18 +117,28 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
     return Effect.delay(Effect.interrupt, pauseAfter(1))
   }
 
-  // A message that cannot be decoded fails alone. In order, it and those after it wait for those before it.
+  // A message that cannot be handled is settled alone. In an ordered group, the messages before it go first.
   const runBatch = Effect.fnUntraced(function* (run: Run) {
-    const { deliveries, origin } = run.job
-    const opened = yield* Effect.catchDefect(inflater.open(run), (defect) => returnLater(run, defect))
-    const exits = yield* Effect.forEach(opened, (received) => Effect.exit(decode(run.job, Effect.fromResult(received))))
-    const firstBad = exits.findIndex(Exit.isFailure)
+    const { job } = run
+    const { deliveries, origin } = job
+    const isPlain = deliveries.every((delivery) => triage.isForHandler(job, delivery))
+    const [decided, opened] = yield* Effect.catchDefect(
+      Effect.all([isPlain ? Effect.succeed(none) : triage.decide(job), inflater.open(run)]),
+      (defect) => returnLater(run, defect),
+    )
+    type Result = Exit.Exit<ReceivedMessage, InvalidMessageError> | Outcome
+    const exits = yield* Effect.forEach(opened, (received, index): Effect.Effect<Result> => {
+      const instead = decided[index]
+      if (instead === undefined) return Effect.exit(decode(job, Effect.fromResult(received)))
+      return Effect.succeed(instead instanceof InvalidMessageError ? Exit.fail(instead) : instead)
+    })
+    const firstBad = exits.findIndex((exit) => !Exit.isExit(exit) || Exit.isFailure(exit))
     const count = settings.ordered && firstBad !== -1 ? Math.max(firstBad, 1) : exits.length
     const messages: Array<ReceivedMessage> = []
     run.deliveries = deliveries.filter((delivery, index) => {
       const exit = exits[index]
       if (exit === undefined || index >= count) delivery.settle("returned")
-      else if (isStillWaiting(delivery)) keepWaiting(delivery)
+      else if (!Exit.isExit(exit)) delivery.settle(exit)
       else if (Exit.isFailure(exit)) fail([delivery], origin, exit.cause)
       else return messages.push(exit.value) > 0
       return false
@@ -147,7 +152,7 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
       Effect.suspend(() => {
         const { subscription, deliveries, origin } = run.job
         const only = deliveries.length === 1 ? deliveries[0] : undefined
-        if (only === undefined || isStillWaiting(only)) return runBatch(run)
+        if (only === undefined || !triage.isForHandler(run.job, only)) return runBatch(run)
         let plain: ReceivedMessage | undefined
         try {
           plain = toPlainReceived(only.stored, origin, only.attempt)
@@ -167,7 +172,9 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
       } else if (cutShort === "returned") {
         for (const delivery of deliveries) delivery.settle("returned")
       } else if (cutShort === "timeout") {
-        const timeout = new Cause.TimeoutError(`the handler passed its handlerTimeout of ${settings.handlerTimeout} ms`)
+        const timeout = new Cause.TimeoutError(
+          `the handler ran longer than its handlerTimeout of ${settings.handlerTimeout} ms`,
+        )
         fail(deliveries, job.origin, Cause.fail(timeout))
       } else {
         fail(deliveries, job.origin, exit.cause, run.messages)

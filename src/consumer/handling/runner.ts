@@ -39,7 +39,7 @@ const sliceMillis = 5
 const sliceJobs = 4096
 // A job queue's messages lie together in memory, so it keeps its turn for this many handlers that end without waiting.
 const turnJobs = 64
-// Reading the clock is a tenth of the cost of a quick handler, so a run of them shares ever fewer readings.
+// Reading the clock is a tenth of the cost of a quick handler, so it is read less often while handlers are quick.
 const quickMillis = 0.1
 const longestStride = 16
 

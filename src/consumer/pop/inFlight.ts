@@ -2,14 +2,12 @@ import * as Effect from "effect/Effect"
 import type * as Latch from "effect/Latch"
 import * as Result from "effect/Result"
 import * as Semaphore from "effect/Semaphore"
-import { BrokerError, type CallError } from "../../model/errors.ts"
+import type { CallError } from "../../model/errors.ts"
 import { delayLevelMillis } from "../../protocol/delayLevels.ts"
 import { changed, type Popped, type ReceiptHandle, toAckBatch, toChange } from "../../protocol/ReceiptHandle.ts"
-import type { Origin } from "../../protocol/Received.ts"
+import { isWhole, type Origin } from "../../protocol/Received.ts"
 import { AckBatch, ChangeInvisibility } from "../../protocol/requests/pop.ts"
-import { Send } from "../../protocol/requests/send.ts"
-import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import { longestLevelMillis, type ReadFrom, toDeadLetter, toDelayedRetry } from "../../protocol/RetryCopy.ts"
+import { longestLevelMillis, type ReadFrom } from "../../protocol/RetryCopy.ts"
 import { sizeOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
 import { SysFlag } from "../../protocol/SysFlag.ts"
 import { makeCall } from "../../remoting/call.ts"
@@ -22,6 +20,7 @@ import { Member } from "../group/member.ts"
 import type { Delivery, Outcome } from "../handling/delivery.ts"
 import type { Failure } from "../handling/failure.ts"
 import { Processor } from "../handling/processor.ts"
+import { SendBack } from "../handling/sendBack.ts"
 
 /** The pop loop that the messages came from. */
 export interface Owner {
@@ -53,16 +52,19 @@ const maxAcks = 512
 const requestsAtOnce = 32
 // Inside the 3 days that a stock broker's timers reach.
 const longestHiding = 48 * 3_600_000
-// A broker tells checkpoints apart by their millisecond. A change made within that of the old one would be cancelled
+// A broker tells checkpoints apart by their millisecond. A change in the same millisecond as the old one is cancelled
 // along with it, and the message lost.
 const tickMillis = 2
 
 const isWholeBatch = ({ sysFlag }: StoredMessage): boolean => (sysFlag & SysFlag.InnerBatch) !== 0
 
-// A broker cannot bring back a batch that it stores whole, or hide a message for any length of time.
-const needsCopy = (stored: StoredMessage, outcome: Failure | "returned"): boolean =>
-  isWholeBatch(stored) ||
-  (outcome !== "returned" && (outcome.deadLetter || (outcome.delayMillis ?? 0) > longestLevelMillis))
+// A broker cannot bring back a batch that it stores whole, hide a message for very long, or choose who gets it next.
+// But a copy would give a damaged body a good checksum.
+const needsCopy = (stored: StoredMessage, outcome: Failure | "returned"): boolean => {
+  if (isWholeBatch(stored) || outcome === "returned") return isWholeBatch(stored)
+  const { deadLetter, delayMillis = 0, isPassedOn = false } = outcome
+  return deadLetter || ((isPassedOn || delayMillis > longestLevelMillis) && isWhole(stored))
+}
 
 const delayOf = ({ reconsumeTimes }: StoredMessage, outcome: Failure | "returned"): number =>
   outcome === "returned" ? 0 : (outcome.delayMillis ?? delayLevelMillis[reconsumeTimes + 2] ?? longestLevelMillis)
@@ -75,6 +77,7 @@ export const make = Effect.fnUntraced(function* ({ address, closing, from, onEnd
   const { group, invisibleFor } = (yield* Member).settings
   const { background, fork } = yield* Supervisor
   const [failures, budget, processor, call] = yield* Effect.all([Failures.key, ByteBudget.key, Processor, makeCall])
+  const sendBack = yield* SendBack
   const settleFailures = failures.count("settle messages on", from.brokerName)
   const copyFailures = failures.count("store a dead letter on", from.brokerName)
   const permits = Semaphore.makeUnsafe(requestsAtOnce)
@@ -144,7 +147,10 @@ export const make = Effect.fnUntraced(function* ({ address, closing, from, onEnd
   const settle = (hidden: Hidden, stored: StoredMessage, outcome: Outcome): void => {
     budget.release(sizeOf(stored))
     if (outcome !== "handled")
-      hidden.returns = { inMillis: delayOf(stored, outcome), isAttempt: outcome !== "returned" }
+      hidden.returns = {
+        inMillis: delayOf(stored, outcome),
+        isAttempt: outcome !== "returned" && !outcome.isOnlyWaiting,
+      }
     if (--hidden.unsettled > 0) end(1)
     finish(hidden)
   }
@@ -154,29 +160,29 @@ export const make = Effect.fnUntraced(function* ({ address, closing, from, onEnd
     delivery: Delivery,
     outcome: Failure | "returned",
   ): Effect.fn.Return<Outcome> {
-    const { attempt, stored } = delivery
-    const deadLetter = outcome !== "returned" && outcome.deadLetter
-    const delayMillis = deadLetter ? undefined : delayOf(stored, outcome)
-    const request =
-      delayMillis === undefined
-        ? toDeadLetter(stored, from)
-        : toDelayedRetry(stored, from, delayMillis, outcome === "returned" ? attempt - 1 : attempt)
+    const { stored } = delivery
+    const failure = outcome === "returned" ? { deadLetter: false, delayMillis: 0, isOnlyWaiting: true } : outcome
+    const send = (): ReturnType<typeof sendBack.send> =>
+      sendBack.inTurn(
+        from.brokerName,
+        Effect.suspend(() => sendBack.send({ ...from, address: address() }, delivery, failure)),
+      )
     copying++
     const giveUpAt = isWholeBatch(stored) ? Infinity : background.now() + invisibleFor
-    const reply = yield* retry(() => call(address(), Send, request), giveUpAt, copyFailures)
+    const result = yield* retry(send, giveUpAt, copyFailures)
     if (--copying === 0) copyFailures.drop()
-    if (reply?.code === ResponseCode.Success) {
-      if (deadLetter) processor.deadLettered(delivery, origin)
+    if (result === undefined)
+      return { ...failure, deadLetter: false, delayMillis: failure.deadLetter ? undefined : failure.delayMillis }
+    if (!failure.deadLetter) return "handled"
+    if (result === "stored") {
+      processor.deadLettered(delivery, origin)
       return "handled"
     }
     // Sending it again at once would only pile up copies that are no safer.
-    if (reply !== undefined) {
-      const { message } = new BrokerError({ address: address(), code: reply.code, remark: reply.remark })
-      yield* Effect.logWarning(
-        `Group ${group} stored a ${deadLetter ? "dead letter" : "retry"} that was not flushed or replicated, so its message will come again. ${message}`,
-      )
-    }
-    return { deadLetter: false, delayMillis }
+    yield* Effect.logWarning(
+      `Group ${group} stored a dead letter on ${from.brokerName} that was not flushed or replicated, so its message will come again.`,
+    )
+    return { deadLetter: false, delayMillis: undefined }
   })
 
   const extend = (hidden: Hidden): Effect.Effect<void> =>

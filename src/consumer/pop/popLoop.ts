@@ -1,9 +1,11 @@
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import * as Result from "effect/Result"
+import * as Offsets from "../../cluster/offsets.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { BrokerError, type CallError, ProtocolError } from "../../model/errors.ts"
+import type { MessageQueue } from "../../model/Message.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { accepts } from "../../protocol/Filter.ts"
 import { readPopped } from "../../protocol/ReceiptHandle.ts"
@@ -16,6 +18,7 @@ import { Fifo } from "../../runtime/fifo.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { Failures } from "../group/failures.ts"
 import { Member } from "../group/member.ts"
+import { Peers } from "../group/peers.ts"
 import type { CheckedSubscription } from "../group/subscriptions.ts"
 import type { Delivery, JobQueue } from "../handling/delivery.ts"
 import { Runner } from "../handling/runner.ts"
@@ -55,11 +58,12 @@ const popLifeMillis = 1000
  */
 export const make = Effect.fnUntraced(function* (owner: Owner, subscription: CheckedSubscription, brokerName: string) {
   const { requestTimeout } = yield* ClientConfig
-  const { settings, wireGroup } = yield* Member
+  const { labelOf, settings, wireGroup } = yield* Member
   const { background, fork } = yield* Supervisor
   const [routes, runner, budget, call] = yield* Effect.all([RouteCache, Runner.key, ByteBudget.key, makeCall])
   const popFailures = (yield* Failures.key).count("read from", brokerName)
-  const { batchSize, filter, wireTopic } = subscription
+  const [peers, offsets] = yield* Effect.all([Peers, Offsets.makeAs(wireGroup)])
+  const { batchSize, wireTopic } = subscription
   const from = { consumerGroup: wireGroup, topic: wireTopic, brokerName }
   const everyQueue = { ...from, queueId: -1, bornTime: 0 }
   const origin = { brokerName, unwrap: (yield* Namespace).unwrap, copiesBodies: true }
@@ -74,6 +78,7 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   /** The largest message of the last pop. Until there is one, a pop asks for a single message. */
   let largest = Infinity
   let emptyPops = 0
+  let mayHaveRestarted = true
   /** How far the broker's clock is ahead of `background.now`, as of its last reply. */
   let clockLead: number | undefined
 
@@ -102,6 +107,7 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   /** Succeeds with how many messages came, or with undefined if it is to be tried again. */
   const pop = Effect.fnUntraced(function* (maxMsgNums: number): Effect.fn.Return<number | undefined, CallError> {
     const askedAt = background.now()
+    const filter = peers.filterFor(wireTopic)
     const request = {
       ...everyQueue,
       maxMsgNums,
@@ -159,7 +165,23 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
       )
   })
 
+  // A broker that lost the end of its log would move the group to the new end, past whatever was sent since.
+  const rewindIfPastEnd = Effect.fnUntraced(function* (queue: MessageQueue) {
+    const [committed = 0, max] = yield* Effect.all([offsets.committed(wireGroup, queue), offsets.max(queue)])
+    if (committed <= max) return
+    const start = yield* offsets.min(queue)
+    yield* offsets.commit(wireGroup, queue, start)
+    yield* Effect.logWarning(
+      `Group ${settings.group} was at offset ${committed} of ${labelOf(queue)}, but the queue ends at ${max}. It goes on from ${start}.`,
+    )
+  })
+
   const popOrWait = Effect.gen(function* () {
+    if (mayHaveRestarted) {
+      const queues = routes.peek(wireTopic)?.readQueues.filter((queue) => queue.brokerName === brokerName) ?? []
+      yield* Effect.forEach(queues, rewindIfPastEnd, { concurrency: Offsets.queryConcurrency })
+      mayHaveRestarted = false
+    }
     const restBefore = rest
     const count = yield* popWithinBudget
     if (count === undefined) return
@@ -180,6 +202,7 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
       yield* room.await
     }
     if (Result.isSuccess(yield* popFailures.attempt(popOrWait))) return
+    mayHaveRestarted = true
     if (!isWanted()) return popFailures.drop()
     routes.suspect(address)
     yield* Effect.sleep(popFailures.pause)
@@ -193,6 +216,7 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
       address = master ?? address
       if (isListed) return offerRoom()
       rest = 0
+      mayHaveRestarted = true
       popFailures.drop()
     },
     activityChanged: () => {

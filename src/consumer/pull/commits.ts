@@ -10,7 +10,7 @@ import { OffsetStore, type SaveError } from "./offsetStore.ts"
 
 const commitMillis = 1000
 const refreshMillis = 10_000
-// How many commits may be made ahead of their time. Each earns its turn back in `commitMillis`.
+// The most immediate commits in a burst. One more is allowed every `commitMillis`.
 const earlyCommits = 100
 
 /** The queue that an offset belongs to. */
@@ -18,6 +18,8 @@ export interface Owner {
   readonly queue: MessageQueue
   /** Undefined while this member may not commit. */
   position(): number | undefined
+  /** `position`, after checks that it is safe to commit. `isUrgent` leaves out those that can be made later. */
+  confirm(isUrgent: boolean): Effect.Effect<number | undefined, SaveError>
   /** Whether someone else can change the stored offset without this member being told. */
   canMissReset(): boolean
   /** The store holds another offset than this member left there. */
@@ -118,8 +120,8 @@ export const make = Effect.gen(function* () {
       const found = yield* store.load(owner.queue)
       if (found !== undefined && found !== expected && offset.stored === expected) owner.onMoved(found)
     }
-    const position = owner.position()
-    if (position === undefined || !isNeeded()) return
+    const position = isNeeded() ? yield* owner.confirm(reason === "handOver") : undefined
+    if (position === undefined) return
     if (position !== offset.acknowledged) offset.advancedAt = background.epochMillis()
     offset.stored = undefined
     yield* store.save(owner.queue, position)

@@ -4,6 +4,7 @@ import * as Offsets from "../../cluster/offsets.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { type MessageQueue, queueKey } from "../../model/Message.ts"
 import { Namespace } from "../../naming/Namespace.ts"
+import { covers, everything, type Filter } from "../../protocol/Filter.ts"
 import { deadLetterPrefix, retryPrefix } from "../../protocol/names.ts"
 import { Property } from "../../protocol/Properties.ts"
 import type { Origin } from "../../protocol/Received.ts"
@@ -14,10 +15,12 @@ import { finishWithin } from "../../runtime/shutdown.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { type FailureCount, Failures } from "../group/failures.ts"
 import { Member } from "../group/member.ts"
+import { Peers } from "../group/peers.ts"
 import type { CheckedSubscription } from "../group/subscriptions.ts"
 import { Runner } from "../handling/runner.ts"
 import * as BrokerLocks from "./brokerLocks.ts"
 import * as Commits from "./commits.ts"
+import * as Continuity from "./continuity.ts"
 import { OffsetStore } from "./offsetStore.ts"
 import { type Owner as ProcessQueueOwner, ProcessQueue, type Shared } from "./processQueue.ts"
 import * as PullLoop from "./pullLoop.ts"
@@ -51,7 +54,11 @@ export const make = Effect.gen(function* () {
   const commits = yield* Commits.make
   const locks = isShared && ordered ? yield* BrokerLocks.make : undefined
   const makeRetries = yield* Retries.make
-  const pullLoop = yield* PullLoop.make(share)
+  const peers = yield* Peers
+  const continuity = yield* Continuity.make
+  /** What was known of each queue when it was handed over. A topic that is deleted leaves the route for a while. */
+  const leftAt = new Map<string, { readonly marks: Continuity.Marks; readonly position: number }>()
+  const pullLoop = yield* PullLoop.make(share, continuity)
   const pullLoops = yield* makeLoops("a pull loop")
   const handOvers = yield* makeLoops("a queue's hand-over")
 
@@ -65,6 +72,9 @@ export const make = Effect.gen(function* () {
     readonly prefetch: number
     readonly offset: Commits.QueueOffset
     readonly pullFailures: FailureCount
+    marks = new Continuity.Marks()
+    /** Its own, widened by those of the members that differ. */
+    filter: Filter
     lock: BrokerLocks.QueueLock | undefined
     /** The latest. Once it is dropped, only its running handlers matter. */
     processQueue: ProcessQueue | undefined
@@ -84,12 +94,25 @@ export const make = Effect.gen(function* () {
         [deadLetterPrefix, retryPrefix].some((prefix) => queue.topic.startsWith(prefix))
       this.origin = { brokerName: queue.brokerName, unwrap }
       this.prefetch = Math.max(prefetchCount, 2 * (this.subscription?.batchSize ?? 1))
+      this.filter = peers.filterFor(queue.topic)
       this.offset = commits.offsetOf(this)
       this.pullFailures = failures.count("read from", queue.brokerName)
     }
 
     position(): number | undefined {
-      return this.processQueue?.position
+      return this.processQueue?.position ?? this.resetTo
+    }
+
+    confirm(isUrgent: boolean): Effect.Effect<number | undefined, Offsets.OffsetError> {
+      return confirm(this, isUrgent)
+    }
+
+    /** Since the last commit, the narrower filter may have left out what a new member wants. */
+    followPeers(): void {
+      const before = this.filter
+      this.filter = peers.filterFor(this.queue.topic)
+      if (this.processQueue?.position === undefined || covers(before, this.filter)) return
+      this.restart(Math.min(this.offset.acknowledged ?? this.start.offset, this.processQueue.position))
     }
 
     /** Forgets what was pulled, and starts again: from this offset, or else from the committed one. */
@@ -139,7 +162,9 @@ export const make = Effect.gen(function* () {
     }
 
     onLockLost(): void {
-      const { processQueue } = this
+      const { marks, processQueue } = this
+      if (processQueue?.position !== undefined)
+        leftAt.set(queueKey(this.queue), { marks, position: processQueue.position })
       this.restart()
       if (processQueue !== undefined) runner.interrupt(processQueue)
     }
@@ -157,9 +182,35 @@ export const make = Effect.gen(function* () {
     }
   }
 
+  peers.onChange.add(() => owned.forEach((own) => own.followPeers()))
+
+  /** If it cannot be made now, the marks stay for the next one. */
+  const checkContinuity = Effect.fnUntraced(function* (own: OwnedQueue) {
+    const { marks, processQueue, queue } = own
+    if (processQueue?.position === undefined) return
+    const place = { next: processQueue.next, position: processQueue.position }
+    const movedTo = yield* Effect.orElseSucceed(continuity.check(queue, marks, place, false), () => undefined)
+    if (movedTo !== undefined && processQueue.position !== undefined) own.restart(movedTo)
+  })
+
+  const confirm = Effect.fnUntraced(function* (own: OwnedQueue, isUrgent: boolean) {
+    const { filter, processQueue, queue } = own
+    const position = processQueue?.position
+    if (position === undefined) return own.resetTo
+    if (!isUrgent && !own.isStopped && continuity.isDue(own.marks)) yield* checkContinuity(own)
+    // A member that is not listed now had not started when these messages were pulled.
+    if (isShared && position !== own.offset.acknowledged && !covers(own.subscription?.filter ?? filter, everything)) {
+      yield* peers.look(yield* offsets.addressOf(queue))
+      own.followPeers()
+    }
+    if (processQueue?.position === undefined) return own.resetTo
+    // What another SQL condition selects cannot be read here, so the offset stays for the member that can.
+    return peers.filtersOf(queue.topic).every((other) => covers(own.filter, other)) ? position : undefined
+  })
+
   const findStart = Effect.fnUntraced(function* ({ queue }: OwnedQueue) {
     const stored = yield* store.load(queue)
-    // RocketMQ 4 makes up a 0, and cannot reset a queue until it has a real one.
+    // RocketMQ 4 may answer 0 when no offset is stored, and cannot reset a queue until one is committed.
     if (stored !== undefined) return { offset: stored, source: stored > 0 ? "stored" : "chosen" } as const
     const isByTime = typeof from === "number" && subscriptions.has(queue.topic)
     return { offset: yield* isByTime ? offsets.at(queue, from) : offsets.min(queue), source: "chosen" } as const
@@ -176,6 +227,11 @@ export const make = Effect.gen(function* () {
       own.resetTo === undefined
         ? yield* own.pullFailures.retry(findStart(own))
         : { offset: own.resetTo, source: "reset" as const }
+    // Marks from an earlier time as owner count only if no member has read on since.
+    const left = leftAt.get(queueKey(own.queue))
+    leftAt.delete(queueKey(own.queue))
+    own.marks =
+      source === "stored" && left !== undefined && offset <= left.position ? left.marks : new Continuity.Marks()
     const processQueue = (own.processQueue = new ProcessQueue(shared, own, offset))
     own.resetTo = undefined
     own.start = { offset, at: background.now(), max: Infinity }
@@ -198,6 +254,11 @@ export const make = Effect.gen(function* () {
     const drained = own.stop()
     own.offset.flush()
     yield* ordered ? drained : Effect.timeoutOption(drained, handOverMillis)
+    const position = own.position()
+    if (position !== undefined && own.marks.last !== own.marks.checked)
+      yield* Effect.timeoutOption(checkContinuity(own), handOverMillis / 2)
+    if (position !== undefined && own.resetTo === undefined)
+      leftAt.set(queueKey(own.queue), { marks: own.marks, position })
     // With a lock there is time to keep trying: until it is lost, which leaves nothing to commit.
     const isCommitted = yield* commits
       .commitLast(own.offset, own.lock === undefined ? Effect.void : closing.await)
@@ -209,14 +270,14 @@ export const make = Effect.gen(function* () {
         ),
         Effect.isSuccess,
       )
-    own.processQueue?.drop()
+    own.restart()
     own.pullFailures.drop()
     if (locks !== undefined && own.lock !== undefined) yield* locks.release(own.lock, isCommitted)
   })
 
   const remove = (key: string, own: OwnedQueue): void => {
     owned.delete(key)
-    // One that still waits for its last hand-over has taken nothing, and must not interrupt that.
+    // If this queue's previous hand-over still runs, nothing new was pulled. Do not interrupt that hand-over.
     if (handOvers.has(key)) void own.stop()
     else handOvers.run(key, handOver(own))
   }

@@ -71,7 +71,6 @@ export class ProcessQueue implements JobQueue {
   bytes: number = 0
   /** The size of the last message that was pulled. */
   lastSize: number = 1024
-  lastStoredAt: number | undefined = undefined
   readonly #shared: Shared
   readonly #owner: Owner
   /** Those that were taken before and are due again. */
@@ -144,7 +143,6 @@ export class ProcessQueue implements JobQueue {
     this.#cursor ??= entry
     this.count++
     this.bytes += entry.size
-    this.lastStoredAt = entry.stored.storeTimestamp
   }
 
   /** Whether this many more bytes may wait here. One message always may. */

@@ -1,13 +1,13 @@
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
-import * as Offsets from "../../cluster/offsets.ts"
 import type { MessageQueue } from "../../model/Message.ts"
-import { everything } from "../../protocol/Filter.ts"
+import type { Filter } from "../../protocol/Filter.ts"
 import { ByteBudget } from "../../runtime/byteBudget.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import type { FailureCount } from "../group/failures.ts"
 import { Member } from "../group/member.ts"
 import type { QueueOffset } from "./commits.ts"
+import type { Continuity, Marks } from "./continuity.ts"
 import type { ProcessQueue } from "./processQueue.ts"
 import * as PullRequest from "./pullRequest.ts"
 
@@ -16,40 +16,34 @@ export interface Owner {
   readonly queue: MessageQueue
   readonly offset: QueueOffset
   readonly pullFailures: FailureCount
+  readonly marks: Marks
+  readonly filter: Filter
   onPulled(pulled: PullRequest.Pulled): void
 }
 
 const maxPullCount = 256
+// In less time than this, no broker restarts and no topic is made again.
+const gapMillis = 500
 
 /**
  * Makes the loop that keeps a process queue filled. The loop succeeds when the broker names another offset to start
  * again from. `share` is how many bytes may wait in one queue.
  */
-export const make = Effect.fnUntraced(function* (share: () => number) {
-  const { labelOf, settings, subscriptions, wireGroup } = yield* Member
+export const make = Effect.fnUntraced(function* (share: () => number, continuity: Continuity) {
+  const { labelOf, settings, wireGroup } = yield* Member
   const budget = yield* ByteBudget.key
-  const offsets = yield* Offsets.makeAs(wireGroup)
-  const makePuller = yield* PullRequest.make((yield* Supervisor).background)
+  const { background } = yield* Supervisor
+  const makePuller = yield* PullRequest.make(background)
 
   const warn = (queue: MessageQueue, offset: number, fact: string): Effect.Effect<void> =>
     Effect.logWarning(`Group ${settings.group} was at offset ${offset} of ${labelOf(queue)}, but ${fact}.`)
 
-  // The broker lost the end of its log, and newer messages may have taken those offsets.
-  const stepBack = Effect.fnUntraced(function* (
-    { pullFailures, queue }: Owner,
-    processQueue: ProcessQueue,
-    end: number,
-  ) {
-    const seen = processQueue.lastStoredAt
-    const unseen = seen === undefined ? end : yield* pullFailures.retry(offsets.at(queue, seen + 1))
-    const offset = Math.min(end, unseen, processQueue.position ?? end)
-    yield* warn(queue, processQueue.next, `the queue ends at ${end}. It goes on from ${offset}`)
-    return offset
-  })
-
   return (owner: Owner, processQueue: ProcessQueue): Effect.Effect<number> => {
-    const { offset, pullFailures, queue } = owner
-    const puller = makePuller(queue, wireGroup, subscriptions.get(queue.topic)?.filter ?? everything)
+    const { marks, offset, pullFailures, queue } = owner
+    const puller = makePuller(queue, wireGroup, owner.filter)
+    // Whether the broker may have restarted unseen. Marks that are there already come from an earlier time as owner.
+    let isInDoubt = marks.last !== undefined
+    let repliedAt = Infinity
     // Bytes that are taken from the budget for a message that did not fit, and is pulled again.
     let reserved = 0
 
@@ -59,25 +53,72 @@ export const make = Effect.fnUntraced(function* (share: () => number) {
       budget.release(bytes)
     }
 
-    /** Succeeds with the offset to start again from, if the broker names one. */
-    const receive = (result: Result.Result<PullRequest.Pulled, unknown>): Effect.Effect<number | void> => {
-      if (Result.isFailure(result)) {
-        refund()
-        offset.doubt()
-        return Effect.sleep(pullFailures.pause)
-      }
-      const { max, messages, moved, next } = result.success
+    const check = (mayHaveRestarted: boolean): ReturnType<Continuity["check"]> =>
+      continuity.check(
+        queue,
+        marks,
+        { next: processQueue.next, position: processQueue.position ?? 0 },
+        mayHaveRestarted,
+      )
+
+    /** If it cannot be checked, as while only a slave answers, the doubt stays for the next pull. */
+    const endDoubt = (): Effect.Effect<number | void> =>
+      Effect.match(check(true), {
+        onFailure: () => undefined,
+        onSuccess: (movedTo) => {
+          // The filter left out the messages after the last mark, and others may have taken their offsets.
+          if (isInDoubt) processQueue.next = Math.min(processQueue.next, (marks.last?.offset ?? Infinity) + 1)
+          isInDoubt = false
+          return movedTo
+        },
+      })
+
+    const afterPastEnd = Effect.fnUntraced(function* ({ max, next: first }: PullRequest.Pulled) {
+      const movedTo = marks.last && (yield* pullFailures.retry(Effect.suspend(() => check(true))))
+      if (movedTo !== undefined) return movedTo
+      const start =
+        marks.last === undefined ? first : Math.min(marks.last.offset + 1, processQueue.position ?? max, max)
+      yield* warn(queue, processQueue.next, `the queue ends at ${max}. It goes on from ${start}`)
+      return start
+    })
+
+    const take = ({ max, messages, moved, next }: PullRequest.Pulled): Effect.Effect<number | void> => {
       const before = processQueue.next
-      owner.onPulled(result.success)
-      if (moved === "reset" || moved === "elsewhere") return Effect.succeed(next)
-      if (moved === "pastEnd") return stepBack(owner, processQueue, next)
+      const newest = messages.at(-1)
+      if (newest !== undefined) marks.saw(newest)
       const hasBudget = processQueue.add(messages, next, max, reserved)
       refund()
       if (processQueue.next === before) offset.refreshIfOld()
       if (moved === "expired")
         return warn(queue, before, `the broker has deleted the messages before ${next} as too old`)
       const { lastSize } = processQueue
-      return hasBudget ? Effect.void : budget.take(lastSize, () => (reserved = lastSize))
+      if (!hasBudget) return budget.take(lastSize, () => (reserved = lastSize))
+      // A queue that is idle from the start needs a mark too.
+      const needsMark = marks.checked === undefined && marks.checkedAt === -Infinity && next > 0
+      return needsMark ? Effect.orElseSucceed(check(false), () => undefined) : Effect.void
+    }
+
+    /** Succeeds with the offset to start again from, if there is one. */
+    const receive = (result: Result.Result<PullRequest.Pulled, unknown>): Effect.Effect<number | void> => {
+      if (Result.isFailure(result)) {
+        refund()
+        offset.doubt()
+        isInDoubt = true
+        return Effect.sleep(pullFailures.pause)
+      }
+      const pulled = result.success
+      const hasWaited = background.now() - repliedAt >= gapMillis
+      repliedAt = background.now()
+      owner.onPulled(pulled)
+      if (pulled.moved === "reset" || pulled.moved === "elsewhere") return Effect.succeed(pulled.next)
+      if (pulled.moved === "pastEnd") return afterPastEnd(pulled)
+      // Other checks wait for the next commit. That is too late to keep order, or if the last mark is not yet checked.
+      const checksNow = hasWaited && pulled.messages.length > 0 && (settings.ordered || marks.last !== marks.checked)
+      if (marks.last === undefined || !(isInDoubt || (checksNow && continuity.isDue(marks)))) return take(pulled)
+      const from = processQueue.next
+      return Effect.flatMap(endDoubt(), (movedTo) =>
+        movedTo !== undefined || processQueue.next !== from ? Effect.succeed(movedTo) : take(pulled),
+      )
     }
 
     const pull = (): Effect.Effect<number | void> => {
@@ -85,6 +126,7 @@ export const make = Effect.fnUntraced(function* (share: () => number) {
         1,
         Math.min(reserved > 0 ? 1 : maxPullCount, Math.floor(share() / 2 / processQueue.lastSize)),
       )
+      puller.filter = owner.filter
       return Effect.flatMap(pullFailures.attempt(puller.pull(processQueue.next, count)), receive)
     }
 

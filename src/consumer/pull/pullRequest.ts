@@ -73,8 +73,10 @@ const interpret = (reply: Reply, offset: number, filter: Filter.Filter, fromSlav
   // A slave's ends are not the queue's: it may be behind, or have joined late.
   if (fromSlave) return nothing
   if (offset < reply.minOffset) return { ...nothing, next: reply.minOffset, moved: "expired" }
-  // RocketMQ 4.9.3 would send us back to 0.
-  return offset > max ? { ...nothing, next: max, moved: "pastEnd" } : { ...nothing, next, moved: "elsewhere" }
+  // The offset is from another queue of this name, and any of the messages here may be new.
+  return offset > max
+    ? { ...nothing, next: reply.minOffset, moved: "pastEnd" }
+    : { ...nothing, next, moved: "elsewhere" }
 }
 
 /** What the pullers of one consumer or reader share. */
@@ -89,10 +91,10 @@ interface Shared {
 
 /** Makes the pull requests of one queue, and chooses between its master and slaves. */
 export class Puller {
+  filter: Filter.Filter
   readonly #shared: Shared
   readonly #queue: MessageQueue
   readonly #group: string
-  readonly #filter: Filter.Filter
   #brokerId = 0
   #state: "behind" | "caughtUp" | "failing" = "behind"
   #quickEmptyReplies = 0
@@ -103,7 +105,7 @@ export class Puller {
     this.#shared = shared
     this.#queue = queue
     this.#group = group
-    this.#filter = filter
+    this.filter = filter
   }
 
   /** Reads up to `count` messages. Once it has caught up, a pull waits at the broker for the next message. */
@@ -166,6 +168,7 @@ export class Puller {
     // A static topic's messages carry other offsets than its pulls do, so they would be skipped.
     if (route.isStatic)
       return new BrokerError({ address, code: ResponseCode.NotSupported, remark: "it is a static topic" })
+    const { filter } = this
     const askedAt = background.now()
     // A poll held by a slave would miss the master's return, since a slave takes 5 seconds to reconnect to it.
     const waits = this.#state === "caughtUp" && id === 0
@@ -181,13 +184,13 @@ export class Puller {
       commitOffset: 0,
       suspendTimeoutMillis: waits ? longPollMillis : 0,
       subVersion: 0n,
-      subscription: this.#filter.expression,
-      expressionType: this.#filter.type,
+      subscription: filter.expression,
+      expressionType: filter.type,
     }
     const timeout = requestTimeout * 3 + (waits ? longPollMillis + sweepMillis : 0)
     return Effect.mapBoth(call(address, Pull, request, timeout), {
       onSuccess: (reply) => {
-        const pulled = interpret(reply, offset, this.#filter, id !== 0)
+        const pulled = interpret(reply, offset, filter, id !== 0)
         if (isAhead) return pulled
         const stood = pulled.next === offset
         this.#brokerId = stood ? 0 : reply.suggestWhichBrokerId

@@ -8,6 +8,7 @@ import { retryTopic } from "../../protocol/names.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import type { Allocation } from "../Allocation.ts"
 import { Member } from "../group/member.ts"
+import { Peers } from "../group/peers.ts"
 import { RebalanceService } from "../RebalanceService.ts"
 import { makeAssignments, type Source } from "../source.ts"
 import { inFile } from "./offsetFile.ts"
@@ -28,7 +29,7 @@ export const make = Effect.fnUntraced(
     const { unwrap, wrap } = yield* Namespace
     const supervisor = yield* Supervisor
     const rebalancer = yield* RebalanceService
-    const routes = yield* RouteCache
+    const [routes, peers] = yield* Effect.all([RouteCache, Peers])
     const isShared = settings.delivery !== "broadcast"
     const assignments = yield* makeAssignments
 
@@ -41,7 +42,12 @@ export const make = Effect.fnUntraced(
 
     const queuesOf = (topic: string): Stream.Stream<ReadonlyArray<MessageQueue>> =>
       isShared
-        ? rebalancer.assignments({ group: wireGroup, topic, allocation })
+        ? rebalancer.assignments({
+            group: wireGroup,
+            topic,
+            allocation,
+            readers: (ids, address) => peers.readers(topic, ids, address),
+          })
         : Stream.map(routes.changes(topic), (route) => route?.readQueues ?? [])
 
     yield* Effect.forEach(subscriptions.values(), prepareStart, { concurrency: 8 })

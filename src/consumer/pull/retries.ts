@@ -1,8 +1,12 @@
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
+import { masterOf } from "../../cluster/masterOf.ts"
 import * as Offsets from "../../cluster/offsets.ts"
+import { RouteCache } from "../../cluster/RouteCache.ts"
+import { BrokerError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import { isWhole, type Origin } from "../../protocol/Received.ts"
+import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { StoredMessage } from "../../protocol/StoredMessage.ts"
 import type { Flag } from "../../runtime/problems.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
@@ -11,7 +15,7 @@ import { Member } from "../group/member.ts"
 import type { Delivery } from "../handling/delivery.ts"
 import type { Failure } from "../handling/failure.ts"
 import { Processor } from "../handling/processor.ts"
-import * as SendBack from "../handling/sendBack.ts"
+import { SendBack } from "../handling/sendBack.ts"
 
 /** What becomes of one queue's failed messages. */
 export interface Retries {
@@ -25,6 +29,7 @@ export interface Retries {
 type Restorable = Omit<Delivery, "stored"> & { stored: StoredMessage }
 
 const attemptsToReport = 5
+const notDurable = "it stored the dead letter, but could not flush or replicate it in time"
 
 const inPlaceDelay = (attempt: number): number => Math.min(1000 * 2 ** (attempt - 1), 30_000)
 
@@ -35,7 +40,8 @@ export const make = Effect.gen(function* () {
   const { deadLettered } = yield* Processor
   const failures = yield* Failures.key
   const offsets = yield* Offsets.makeAs(wireGroup)
-  const sendBack = yield* SendBack.make
+  const sendBack = yield* SendBack
+  const routes = yield* RouteCache
 
   return (queue: MessageQueue, origin: Origin, isInPlace: boolean): Retries => {
     const sendBacks = failures.count("send failed messages back to", queue.brokerName)
@@ -61,7 +67,7 @@ export const make = Effect.gen(function* () {
           Effect.sync(() => {
             blocked ??= problems.flag("HandlerStuck", `group ${settings.group} on ${labelOf(queue)}`)
             blocked.raise(
-              `Group ${settings.group} has failed ${attempt} times at offset ${stored.queueOffset} of ${labelOf(queue)}, and cannot pass it.`,
+              `Group ${settings.group} has failed ${attempt} times at offset ${stored.queueOffset} of ${labelOf(queue)}, and cannot commit beyond that message.`,
             )
           }),
         )
@@ -69,15 +75,24 @@ export const make = Effect.gen(function* () {
       return failure.delayMillis ?? inPlaceDelay(attempt)
     }
 
+    /** Succeeds with whether the broker has it. */
+    const giveBack = Effect.fnUntraced(function* (delivery: Restorable, failure: Failure) {
+      if (!isOpen) return false
+      yield* restore(delivery)
+      // A copy would give a damaged body a good checksum.
+      if (!failure.deadLetter && (isInPlace || !isWhole(delivery.stored))) return false
+      const address = yield* masterOf(routes.peek(queue.topic), queue.brokerName)
+      const result = yield* sendBack.send({ ...queue, address }, delivery, failure)
+      // To keep a retry here as well would double it at each failure, for as long as a slave is down.
+      if (result === "stored" || !failure.deadLetter) return true
+      return yield* new BrokerError({ address, code: ResponseCode.FlushDiskTimeout, remark: notDurable })
+    })
+
     return {
       failed: Effect.fnUntraced(function* (delivery, failure) {
-        const staysHere = isInPlace && !failure.deadLetter
-        const request = Effect.flatMap(restore(delivery), () =>
-          staysHere ? Effect.void : sendBack(queue, delivery.stored, failure),
-        )
-        const result = yield* sendBacks.attempt(request)
+        const result = yield* sendBacks.attempt(sendBack.inTurn(queue.brokerName, giveBack(delivery, failure)))
         if (!isOpen) sendBacks.drop()
-        if (staysHere || Result.isFailure(result)) return keep(delivery, failure)
+        if (Result.isFailure(result) || !result.success) return keep(delivery, failure)
         if (failure.deadLetter) deadLettered(delivery, origin)
         return undefined
       }),

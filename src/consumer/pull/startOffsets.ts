@@ -56,7 +56,7 @@ export const prepareStart = Effect.fnUntraced(function* ({ topic, wireTopic }: C
   })
   yield* Effect.catch(Effect.retry(commitStart, { times: 1 }), ({ message }) =>
     Effect.logWarning(
-      `Group ${group} could not fix where it starts in ${topic}, so it may get older messages than "from" asks. ${message}`,
+      `Group ${group} could not save its start offsets in ${topic}, so it may get older messages than "from" asks. ${message}`,
     ),
   )
 })

@@ -130,7 +130,7 @@ export class AsyncBuffer {
     resume(Effect.succeed({ fiber, markSeen, await: outcome }))
   }
 
-  // Those that wait for room are behind a failed message just as those that have it are.
+  // A failed ordered message also fails the later ones that still wait for room in the buffer.
   #failWaiters(sequence: string): void {
     const reason = "a message before it in the same order failed"
     for (const waiter of this.#waitersBySequence.get(sequence) ?? []) {

@@ -21,7 +21,7 @@ export class Batch {
   constructor(target: Target, first: PendingMessage) {
     this.target = target
     this.first = first
-    // Not a literal: V8 would take to making those in its old generation, where even dead ones keep their messages alive.
+    // Not `[first]`: V8 would allocate that in its old generation, where an unused array keeps its messages alive.
     this.messages = Array.of(first)
     this.bytes = first.size
   }
@@ -41,7 +41,7 @@ export class Batch {
     )
   }
 
-  /** Holds back the messages from the first whose kind the broker has not stored alone. The very first always goes. */
+  /** Cuts the batch at the first message whose kind has no MergeProof. Message 0 is always sent. */
   keepProven(now: number): void {
     const unproven = this.messages.findIndex(({ kind }) => !this.target.mergeProof.has(kind, now))
     if (unproven !== -1) this.heldBack = this.messages.splice(Math.max(unproven, 1))

@@ -13,7 +13,7 @@ import type { Target } from "./publishRoute.ts"
 export type BrokerProbe = (target: Target, latency: number, error?: CallError) => void
 
 const probePause = "1 second"
-// After this the selector lets a message find out, which starts the probes again.
+// After this many, a real message tests the broker. If it fails, the probes start again.
 const maxProbes = 120
 
 /** Tells the QueueSelector how brokers are doing, and probes a silent one so that no message has to. */
@@ -39,7 +39,7 @@ export const make = Effect.gen(function* () {
     }
   })
 
-  const watch: BrokerProbe = (target, latency, error) => {
+  const reportTry: BrokerProbe = (target, latency, error) => {
     const { address, queue } = target
     if (error === undefined) return report({ queue, latency, outcome: "Stored" })
     if (!isRetryable(error, retryCodes)) return
@@ -48,5 +48,5 @@ export const make = Effect.gen(function* () {
     if (error._tag !== "BrokerError" && !probes.has(queue.brokerName))
       probes.run(queue.brokerName, probeUntilBack(target))
   }
-  return watch
+  return reportTry
 })

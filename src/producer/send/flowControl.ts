@@ -20,7 +20,7 @@ const worthARequest = 16
 // Answers that come at once or in microtasks, as from a fake, would otherwise fill the stack or starve the event loop.
 const flushesPerTurn = 16
 
-/** Decides when each line sends: once per tick, and only while its broker has room. */
+/** Decides when each Sendable sends: once per tick, and only while its broker has room. */
 export class FlowControl {
   readonly #background: Background
   readonly #windows = new Map<string, Window>()
@@ -32,15 +32,15 @@ export class FlowControl {
     this.#background = background
   }
 
-  /** Pumps a line after the fibers that are runnable now have had their turn to add to it. */
-  wake(line: Sendable): void {
+  /** Pumps a sendable after the fibers that are runnable now have had their turn to add to it. */
+  wake(sendable: Sendable): void {
     if (!this.#isTurnDue) this.#background.soon(this.#turn)
     this.#isTurnDue = true
-    this.#due.add(line)
+    this.#due.add(sendable)
   }
 
   /**
-   * A reply has let this many callers send again. They go at once if they fill a request or are all that there is, so
+   * A reply has let this many callers send again. Send now if they fill a request or nothing is in flight, so
    * that the broker works on them while the other replies are read.
    */
   flushNow(callers: number): void {
@@ -57,14 +57,14 @@ export class FlowControl {
   #pumpDue(): void {
     const due = this.#due
     this.#due = new Set()
-    for (const line of due) line.pump()
+    for (const sendable of due) sendable.pump()
   }
 
-  /** If the broker has no room, the line is woken when it has. */
-  hasRoom(address: string, line: Sendable): boolean {
+  /** If the broker has no room, the sendable is woken when it has. */
+  hasRoom(address: string, sendable: Sendable): boolean {
     const window = this.#windows.get(address)
     if (window === undefined || (window.requests < maxRequests && window.bytes < maxBytes)) return true
-    window.waiting.add(line)
+    window.waiting.add(sendable)
     return false
   }
 
@@ -82,10 +82,10 @@ export class FlowControl {
     window.bytes -= bytes
     // A few at a time, or every reply would cost a pump of every waiting topic.
     let turns = window.requests === 0 ? Infinity : 2
-    for (const line of window.waiting) {
+    for (const sendable of window.waiting) {
       if (turns-- === 0) break
-      window.waiting.delete(line)
-      this.wake(line)
+      window.waiting.delete(sendable)
+      this.wake(sendable)
     }
     if (window.requests === 0) this.#windows.delete(address)
   }

@@ -48,7 +48,7 @@ export interface OrderedQueue extends Sendable {
 export interface SendQueue {
   readonly route: PublishRoute
   /** A message that was held is ready, or one that was waiting has ended. */
-  resume(message: PendingMessage): void
+  requeueOrWake(message: PendingMessage): void
 }
 
 /** How a send ended. A Oneway message that was only written has no result. */
@@ -68,7 +68,7 @@ export const sequenceOf = ({ orderKey, queue, topic }: Message): string | undefi
 /**
  * One message on its way, from the call to its outcome. Only its own methods change its state:
  *
- *     Ready --dispatch--> InFlight --hold--> Held --release--> Ready
+ *     Ready --markInFlight--> InFlight --hold--> Held --release--> Ready
  *
  * It is also held while it is compressed. `finish` makes any state Done, which is final.
  */
@@ -147,7 +147,7 @@ export class PendingMessage {
     this.sequence = sequenceOf(message)
     this.body = typeof body === "string" ? Buffer.from(body) : body
     this.sysFlag = plan.special?.kind === "transaction" ? SysFlag.TransactionPrepared : 0
-    // Nobody would hear that a broker refused a one-way batch, which it may do where it would take each message.
+    // A broker may refuse a batch of messages that it accepts singly, and a one-way send would not see that.
     this.mergeable =
       (settings.merge || plan.batch !== undefined) &&
       !alone &&
@@ -160,7 +160,7 @@ export class PendingMessage {
   }
 
   /** It is in a request. */
-  dispatch(): void {
+  markInFlight(): void {
     if (this.#state !== "Done") this.#state = "InFlight"
   }
 
@@ -173,7 +173,7 @@ export class PendingMessage {
   release(): void {
     if (this.#state === "Done") return
     this.#state = "Ready"
-    this.sendQueue.resume(this)
+    this.sendQueue.requeueOrWake(this)
   }
 
   /** For PendingMessages. Returns false if it had already ended. */
@@ -183,7 +183,7 @@ export class PendingMessage {
     return wasOpen
   }
 
-  /** Even a one-way message does, if it has an order to keep. */
+  /** Whether it waits for the broker's reply. A one-way message waits only if it is ordered. */
   get awaitsReply(): boolean {
     return this.plan.mode !== "Oneway" || this.sequence !== undefined
   }

@@ -11,11 +11,11 @@ import type { Outcome, PendingMessage, SendQueue } from "./pendingMessage.ts"
 // Deadlines of waiting messages are checked no more often than this, however many there are.
 const sweepMillis = 50
 
-/** Every message that has not ended. It ends each exactly once, on time, and with those that must not pass it. */
+/** Every message that has not ended. Each ends once, on time. A failure also fails the later ones in its order. */
 export class PendingMessages {
   readonly #background: Background
   readonly #onEnd: (message: PendingMessage, outcome: Outcome) => void
-  /** In no order: each knows its `slot`. A Map that turns over this fast costs more than the rest of a send. */
+  /** In no order: each knows its `slot`. Adding to and deleting from a Map would cost more than the rest of a send. */
   readonly #open: Array<PendingMessage> = []
   /** The last open message of each sequence. */
   readonly #tails = new Map<string, PendingMessage>()
@@ -46,7 +46,7 @@ export class PendingMessages {
   }
 
   /** Makes sure that a message that is not in flight ends by its deadline. */
-  watch(message: PendingMessage): void {
+  startClock(message: PendingMessage): void {
     message.deadline = Math.min(message.deadline, this.#background.now() + message.plan.timeout)
     this.#alarm.setFor(message.deadline)
   }
@@ -67,7 +67,7 @@ export class PendingMessages {
     // All leave before any caller hears, since a caller may send again at once.
     for (const ended of [message, ...followers]) {
       this.#remove(ended)
-      ended.sendQueue.resume(ended)
+      ended.sendQueue.requeueOrWake(ended)
     }
     this.#tell(message, Exit.failCause(this.#truthful(message, cause)))
     const shared = Cause.squash(cause)
@@ -85,7 +85,7 @@ export class PendingMessages {
     for (const message of [...this.#open]) this.giveUp(message, "the producer closed first")
   }
 
-  // Any other error says that the message is not stored, which an earlier try may have made untrue.
+  // All errors but SendError and NotDurableError mean "not stored", yet an earlier try may have stored it.
   #truthful(message: PendingMessage, cause: Cause.Cause<SendFailure>): Cause.Cause<SendFailure> {
     if (!message.mayBeStored) return cause
     return Cause.map(cause, (error) =>

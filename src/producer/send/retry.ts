@@ -67,7 +67,7 @@ export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessage
       message.attempts = [...message.attempts.slice(-maxAttemptsKept), attempt]
       message.failedBrokers = new Set(message.failedBrokers).add(brokerName)
       message.mayBeStored ||= index < sent && mayHaveStored(cause)
-      pendingMessages.watch(message)
+      pendingMessages.startClock(message)
     }
     for (const message of messages) {
       if (message.state === "Done") continue

@@ -24,7 +24,7 @@ export interface SendQueueOwner {
   /** Counts a try as failed because the route has no such writable broker. */
   readonly noBroker: (message: PendingMessage, brokerName: string) => void
   readonly fail: (message: PendingMessage, cause: Cause.Cause<SendFailure>) => void
-  /** Starts the time of a message that waits on something other than healthy traffic. */
+  /** Starts the timeout of a message that waits for a route, or behind failing sends. */
   readonly startClock: (message: PendingMessage) => void
 }
 
@@ -44,6 +44,7 @@ export class TopicSendQueue implements SendQueue, Sendable {
   readonly #arrivals = new Fifo<PendingMessage>()
   readonly #orderedQueues = new Map<string, OrderedQueue>()
   readonly #stalled = new WeakSet<Sendable>()
+  readonly #waitedForRoute = new Set<OrderedQueue>()
   #unorderedInFlight = 0
   #lookingUp = false
   /** The last lookup's answer, for a swapped RouteCache whose `peek` has none. */
@@ -61,12 +62,12 @@ export class TopicSendQueue implements SendQueue, Sendable {
     this.#owner.flowControl.wake(this)
   }
 
-  resume(message: PendingMessage): void {
+  requeueOrWake(message: PendingMessage): void {
     if (message.sequence === undefined) this.add(message)
     else this.#owner.flowControl.wake(message.orderedQueue ?? this)
   }
 
-  /** A fault holds up this ordered queue, or else all other messages. From now on their timeouts count. */
+  /** After a fault, starts the timeouts of this ordered queue, or else of the messages in no ordered queue. */
   startClocks(orderedQueue: OrderedQueue | undefined): void {
     this.#stalled.add(orderedQueue ?? this)
     for (const line of this.#linesOf(orderedQueue)) {
@@ -79,7 +80,7 @@ export class TopicSendQueue implements SendQueue, Sendable {
     }
   }
 
-  /** The fault has passed, and a long queue of healthy traffic must not use up the time of those with no try yet. */
+  /** The fault is over. Clears the timeouts of untried messages, which now wait only behind successful sends. */
   stopClocks(orderedQueue: OrderedQueue | undefined): void {
     if (!this.#stalled.delete(orderedQueue ?? this)) return
     for (const line of this.#linesOf(orderedQueue)) {
@@ -101,12 +102,13 @@ export class TopicSendQueue implements SendQueue, Sendable {
     if (this.#retries.size === 0) this.#sendUnordered(this.#unordered, targets)
   }
 
-  #targets(): Targets | undefined {
+  #targets(waiting?: OrderedQueue): Targets | undefined {
     const targets = this.route.peek() ?? this.#lookedUp
     if (targets !== undefined) return targets
     const lines = this.#linesOf(undefined)
     if (this.#orderedQueues.size === 0 && lines.every((line) => line.size === 0)) return undefined
-    this.startClocks(undefined)
+    if (waiting !== undefined && !this.#stalled.has(waiting)) this.#waitedForRoute.add(waiting)
+    this.startClocks(waiting)
     if (this.#lookingUp) return undefined
     this.#lookingUp = true
     this.#owner.lookups.run(
@@ -121,12 +123,14 @@ export class TopicSendQueue implements SendQueue, Sendable {
     const lines = this.#linesOf(undefined)
     this.#lookingUp = false
     if (Result.isSuccess(result)) {
-      this.stopClocks(undefined)
+      for (const waited of [undefined, ...this.#waitedForRoute]) this.stopClocks(waited)
+      this.#waitedForRoute.clear()
       this.#lookedUp = result.success
       for (const sendable of [this, ...orderedQueues]) sendable.pump()
       this.#lookedUp = undefined
       return
     }
+    this.#waitedForRoute.clear()
     const waiting = [...orderedQueues.map(({ messages }) => messages), ...lines].flatMap((line) => [...line])
     for (const line of lines) while (line.shift());
     for (const message of waiting)
@@ -177,7 +181,7 @@ export class TopicSendQueue implements SendQueue, Sendable {
     while (messages.at(0)?.state === "Done") messages.shift()
     const first = messages.at(0)
     if (first === undefined && this.#orderedQueues.get(key) === orderedQueue) this.#orderedQueues.delete(key)
-    const targets = first?.state === "Ready" ? this.#targets() : undefined
+    const targets = first?.state === "Ready" ? this.#targets(orderedQueue) : undefined
     if (first === undefined || targets === undefined || first.state !== "Ready") return
     const target = targetOf(targets, queue)
     if (target === undefined) {
@@ -202,7 +206,7 @@ export class TopicSendQueue implements SendQueue, Sendable {
   #sendUnordered(line: Fifo<PendingMessage>, targets: Targets): void {
     if (line.size === 0) return
     const { selector, flowControl } = this.#owner
-    // Those in flight count too, or each reply's senders would be split again, down to runs of one.
+    // Count the messages in flight too. Otherwise batches would shrink after each reply, down to one message.
     const load = line.size + this.#unorderedInFlight
     const runs = Math.min(this.#unorderedInFlight > 0 ? steadySpread : burstSpread, targets.queues.length)
     const runLength = selector.anyQueue ? Math.ceil(load / runs) : 0
@@ -233,7 +237,7 @@ export class TopicSendQueue implements SendQueue, Sendable {
           open.set(target, (last = new Batch(target, message)))
           batches.push(last)
         }
-        message.dispatch()
+        message.markInFlight()
         flowControl.take(target.address, merges ? 0 : 1, message.size)
       }
       line.shift()

@@ -73,7 +73,7 @@ export const make = Effect.gen(function* () {
       sysFlag: first.sysFlag,
       bornTimestamp: Math.floor(first.bornAt),
       flag: isBatch ? 0 : first.flag,
-      // RocketMQ 4 lays a batch's header properties over every item's own.
+      // RocketMQ 4 overwrites each message's properties with those in the batch's header.
       properties: isBatch ? wait : first.properties + wait,
       batch: isBatch,
       brokerName: target.queue.brokerName,

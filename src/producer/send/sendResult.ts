@@ -29,7 +29,7 @@ export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessage
   const settings = yield* Settings
   const { background, report } = yield* Supervisor
   const { onRequest } = yield* SendObserver
-  const watch = yield* BrokerProbe.make
+  const reportTry = yield* BrokerProbe.make
 
   const onStored = ({ first, messages, target }: Batch, { offsetIds, reply }: Stored): void => {
     const { address, plainQueue } = target
@@ -54,7 +54,7 @@ export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessage
     })
   }
 
-  // Merging was our idea, so this try does not count for them.
+  // The client chose to merge these messages, so this try does not count as one of their attempts.
   const sendAgain = (messages: ReadonlyArray<PendingMessage>, isAlone: boolean): void => {
     for (const message of messages) {
       if (message.state === "Done") continue
@@ -64,7 +64,7 @@ export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessage
       }
       if (isAlone) message.mergeable = false
       if (message.attempts.length === 0) message.deadline = Infinity
-      else pendingMessages.watch(message)
+      else pendingMessages.startClock(message)
       message.release()
     }
   }
@@ -97,15 +97,15 @@ export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessage
     if (Exit.isFailure(exit)) {
       const error = errorOf(batch, exit.cause)
       if (error._tag === "UnsupportedFeatureError") return pendingMessages.fail(first, Cause.fail(error))
-      watch(target, latency, error)
+      reportTry(target, latency, error)
       return onFailed(batch, sendQueue, error)
     }
     if (exit.value === undefined) return pendingMessages.succeed(first, undefined)
     onRequest(latency)
-    watch(target, latency)
+    reportTry(target, latency)
     sendQueue.stopClocks(first.orderedQueue)
     onStored(batch, exit.value)
-    // A lone message that proves nothing shows a broker that must get no batches.
+    // If a message stored alone gave no MergeProof, this broker damages batches: send the rest singly.
     if (heldBack.length > 0)
       sendAgain(heldBack, messages.length === 1 && !target.mergeProof.has(first.kind, background.now()))
   }

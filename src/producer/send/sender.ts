@@ -72,7 +72,7 @@ export const make = Effect.gen(function* () {
     lookups,
     flowControl,
     selector: yield* QueueSelector,
-    startClock: (message) => pendingMessages.watch(message),
+    startClock: (message) => pendingMessages.startClock(message),
     fail: (message, cause) => pendingMessages.fail(message, cause),
     noBroker: (message, brokerName) => {
       const cause = "the topic's route has no master there that takes writes"
@@ -83,20 +83,20 @@ export const make = Effect.gen(function* () {
       const started = background.now()
       let deadline = Retry.hasOtherBroker(first, target.queue.brokerName) ? started + settings.tryTimeout : Infinity
       for (const message of messages) {
-        message.dispatch()
+        message.markInFlight()
         message.deadline = Math.min(message.deadline, started + message.plan.timeout)
         deadline = Math.min(deadline, message.deadline)
       }
       if (messages.length > 1) batch.keepProven(started)
       const attempt = Effect.suspend(() => sendRequest(batch, deadline - started))
-      // Not as the fiber's result or by an observer: V8 lets what those refer to outlive the fiber.
+      // Settle inside the fiber: V8 keeps what a result or an observer refers to after the fiber ends.
       background.fork(
         Effect.map(Effect.exit(attempt), (exit) => {
           flowControl.release(target.address, batch.bytes)
           try {
             settle(batch, from, background.now() - started, exit)
           } catch (defect) {
-            // From a swapped service. Nothing else would ever end these.
+            // A swapped service threw. Fail these messages, or they would wait for ever.
             for (const message of [...messages, ...batch.heldBack]) pendingMessages.fail(message, Cause.die(defect))
           } finally {
             done()

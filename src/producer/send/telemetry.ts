@@ -87,7 +87,7 @@ export const makeObserver = Effect.gen(function* () {
     onEnd: (pending, outcome) => {
       if (Exit.isSuccess(outcome)) {
         countSent(1)
-        if (problems.hasPassing) problems.recover("SendsFailing", subjectOf(pending))
+        if (problems.hasTemporary) problems.recover("SendsFailing", subjectOf(pending))
         if (trace.enabled && outcome.value !== undefined) record(pending, outcome.value, true)
         return
       }

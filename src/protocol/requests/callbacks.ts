@@ -75,3 +75,24 @@ export const ConsumeDirectly = Request.make(
     ),
   },
 )
+
+/** `GetRunningInfo` as a client asks it of a broker, which passes it on. It reads only what every language's answer has. */
+export const AskMember = Request.make(
+  "AskMember",
+  GetRunningInfo.code,
+  { header: { consumerGroup: string, clientId: string, jstackEnable: boolean } },
+  {
+    body: Body.json(
+      Schema.Struct({
+        properties: Schema.Record(Schema.String, Schema.Unknown),
+        subscriptionSet: Schema.Array(
+          Schema.Struct({
+            expressionType: Schema.optional(Schema.String),
+            subString: Schema.optional(Schema.String),
+            topic: Schema.String,
+          }),
+        ),
+      }),
+    ),
+  },
+)

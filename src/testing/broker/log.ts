@@ -23,6 +23,10 @@ export class Log<A> {
     this.#items.push(item)
   }
 
+  pop(): A | undefined {
+    return this.#items.pop()
+  }
+
   shift(): A | undefined {
     if (this.#items.size > 0) this.#start++
     return this.#items.shift()

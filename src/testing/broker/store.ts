@@ -27,7 +27,7 @@ const entryOverhead = 400
 export class Store {
   /** Each is called with every message that is stored. */
   readonly onAppend = new Set<(entry: Entry) => void>()
-  /** Each is called with every message that is dropped for room. */
+  /** Each is called with every message that is dropped, for room or by `cutTail`. */
   readonly onDrop = new Set<(entry: Entry) => void>()
   readonly #world: World
   readonly #log = new Log<Entry>()
@@ -70,6 +70,18 @@ export class Store {
   /** Forgets a topic's queues. Its messages stay in the log, as on a real broker. */
   deleteTopic(topic: string): void {
     this.#queues.delete(topic)
+  }
+
+  /** Loses the newest messages of all topics. Later ones take their offsets. */
+  cutTail(count: number): void {
+    for (let left = Math.min(count, this.#log.end - this.#log.start); left > 0; left--) {
+      const newest = this.#log.pop() as Entry
+      this.#nextOffset = newest.commitLogOffset
+      this.#bytes -= newest.size + entryOverhead
+      const queue = this.#queues.get(newest.topic)?.get(newest.queueId)
+      if (queue?.at(queue.end - 1) === newest) queue.pop()
+      for (const listener of this.onDrop) listener(newest)
+    }
   }
 
   append(draft: Draft, storeHost: Uint8Array, storeTimestamp: number): Entry {

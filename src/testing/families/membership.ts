@@ -1,4 +1,5 @@
 import { retryTopic } from "../../protocol/names.ts"
+import { AskMember } from "../../protocol/requests/callbacks.ts"
 import {
   CheckFilter,
   GetConsumerConnections,
@@ -56,6 +57,21 @@ export const membership: Family<Broker> = (broker) => [
     return GetConsumerConnections.encodeReply({
       body: { connectionSet, consumeFromWhere, consumeType, messageModel, subscriptionTable },
     })
+  }),
+
+  handle(AskMember, ({ clientId, consumerGroup }, { finish, frame }) => {
+    const members = broker.members.consumers.get(consumerGroup)?.members.values() ?? []
+    const member = [...members].find((one) => one.clientId === clientId)
+    if (member === undefined) {
+      throw new Refusal(ResponseCode.SystemError, `The Consumer <${consumerGroup}> <${clientId}> not online`)
+    }
+    member.session.push(frame, (reply) =>
+      finish(() => {
+        if (reply === undefined) throw new Refusal(ResponseCode.SystemError, `consumer <${clientId}> Timeout`)
+        return reply
+      }),
+    )
+    return undefined
   }),
 
   handle(CheckFilter, ({ body }) => {

@@ -130,6 +130,7 @@ export const sendOne = (broker: Broker, sent: Draft, maxReconsumeTimes?: number)
       [Property.Id]: id,
       [Property.Cluster]: clusterName,
       ...(broker.is5 ? { [Property.Region]: region, [Property.TraceOn]: "true" } : {}),
+      ...(broker.is5 && level > 0 ? { [Property.DeliverAt]: undefined } : {}),
       ...(broker.is5 && isHalf ? { __transactionId__: id } : {}),
       // 4.x strips it from what goes straight to its queue.
       ...(broker.is5 || isHalf || level > 0 ? {} : { [Property.Wait]: undefined }),
@@ -143,6 +144,8 @@ export const sendOne = (broker: Broker, sent: Draft, maxReconsumeTimes?: number)
   const extra = { transactionId: broker.is5 ? id : undefined }
   const group = exhaustedGroup(broker, draft, maxReconsumeTimes)
   if (group !== undefined) {
+    // With its delay level gone, 5.x looks at its timer.
+    if (broker.is5) timerOf(properties, broker.now())
     const undelayed = broker.is5 ? withProperties(draft, { [Property.DelayLevel]: "-1" }) : draft
     return storedReply(broker, 0, [deadLetter(broker, undelayed, group)], extra)
   }

@@ -116,8 +116,8 @@ it.effect("a broker that refused is used again on time, although the wall clock 
 describe("a transaction", () => {
   const fast = { transactionTimeout: 1000, transactionCheckInterval: 1000 }
   const always = (decision: Transaction.Decision) => [Transaction.check(topic, () => Effect.succeed(decision))]
-  const ends = FakeCluster.use(({ requests }) =>
-    Effect.map(requests(Requests.EndTransaction), (all) =>
+  const ends = FakeCluster.use(({ requests, settle }) =>
+    Effect.map(Effect.andThen(settle, requests(Requests.EndTransaction)), (all) =>
       all.map(({ input }) => (input.commitOrRollback === 8 ? "commit" : "rollback")),
     ),
   )

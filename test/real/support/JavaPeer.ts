@@ -132,6 +132,7 @@ export const startJavaPeer = async (options: JavaPeerOptions): Promise<JavaPeer>
       return { ...reply, ...bodyOf(reply) }
     },
     consume,
+    joinLitePull: (member) => call("joinLitePull", member),
     compress: codec("compress"),
     decompress: codec("decompress"),
     stop,

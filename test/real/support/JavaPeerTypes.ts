@@ -69,6 +69,7 @@ export interface JavaConsumerOptions {
   /** Default `earliest`. */
   readonly from?: "earliest" | "latest"
   readonly orderly?: boolean
+  readonly broadcast?: boolean
   /** Default `averagely`. */
   readonly allocation?: "averagely" | "byCircle" | "consistentHash"
   /** How long the handler takes. */
@@ -113,6 +114,8 @@ export interface JavaPeer {
   readonly request: (message: JavaMessage, timeoutMillis?: number) => Promise<JavaReceived>
   /** Starts a push consumer, as a client of its own. */
   readonly consume: (options: JavaConsumerOptions) => Promise<JavaConsumer>
+  /** Starts a lite pull consumer, which takes its share of the queues and is never polled. */
+  readonly joinLitePull: (options: { readonly group: string; readonly topic: string }) => Promise<void>
   /** Runs the client's own codec. */
   readonly compress: (type: JavaCompression, body: Uint8Array) => Promise<Buffer>
   readonly decompress: (type: JavaCompression, body: Uint8Array) => Promise<Buffer>

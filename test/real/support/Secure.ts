@@ -28,7 +28,7 @@ const redact = ({ accessKey, secretKey }: typeof admin): Credentials => ({
 const accounts = JSON.stringify({
   accounts: [
     { ...admin, admin: true },
-    { ...limited, defaultTopicPerm: "DENY", defaultGroupPerm: "PUB|SUB", topicPerms: [`${permittedTopic}=PUB|SUB`] },
+    { ...limited, defaultTopicPerm: "DENY", defaultGroupPerm: "SUB", topicPerms: [`${permittedTopic}=PUB|SUB`] },
   ],
 })
 
@@ -73,7 +73,7 @@ const createLimitedUser = (address: string) =>
     const subject = `User:${username}`
     const entries = [`Topic:${permittedTopic}`, "Group:*"].map((resource) => ({
       resource,
-      actions: ["Pub", "Sub"],
+      actions: resource.startsWith("Group") ? ["Sub"] : ["Pub", "Sub"],
       decision: "Allow",
     }))
     yield* ask(3001, { username }, { username, password: limited.secretKey, userType: "Normal" })

@@ -27,6 +27,7 @@ final class Command {
   String sql;
   String from = "earliest";
   boolean orderly;
+  boolean broadcast;
   String allocation = "averagely";
   long delayMillis;
   int failFirst;

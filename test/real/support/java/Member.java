@@ -32,6 +32,7 @@ final class Member {
     consumer.setConsumeFromWhere(options.from.equals("latest")
         ? ConsumeFromWhere.CONSUME_FROM_LAST_OFFSET
         : ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
+    if (options.broadcast) setBroadcast();
     consumer.setMaxReconsumeTimes(options.maxReconsumeTimes);
     consumer.setConsumeThreadMin(options.threads);
     consumer.setConsumeThreadMax(options.threads);
@@ -50,6 +51,12 @@ final class Member {
               : ConsumeConcurrentlyStatus.RECONSUME_LATER);
     }
     consumer.start();
+  }
+
+  // The two versions have this enum in different packages.
+  private void setBroadcast() throws Exception {
+    Class<?> model = consumer.getMessageModel().getClass();
+    consumer.getClass().getMethod("setMessageModel", model).invoke(consumer, model.getField("BROADCASTING").get(null));
   }
 
   Object assignments() {

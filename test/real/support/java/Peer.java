@@ -68,6 +68,13 @@ public final class Peer {
         members.put(command.id, member);
         yield member.consumer.buildMQClientId();
       }
+      case "joinLitePull" -> {
+        var consumer = new org.apache.rocketmq.client.consumer.DefaultLitePullConsumer(command.group, settings.hook());
+        settings.apply(consumer);
+        consumer.subscribe(command.topic, command.tags);
+        consumer.start();
+        yield true;
+      }
       case "assignments" -> members.get(command.consumer).assignments();
       case "stopConsumer" -> {
         members.get(command.consumer).consumer.shutdown();
