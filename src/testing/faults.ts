@@ -25,6 +25,8 @@ export interface Faults {
   readonly freezeBroker: (name: string) => Effect.Effect<void>
   /** Starts a stopped broker, or lets a frozen one go on with the requests that it was sent meanwhile. */
   readonly startBroker: (name: string) => Effect.Effect<void>
+  /** Deletes a topic and its messages everywhere, by its wire name, as `mqadmin` does. RocketMQ 4 keeps its offsets. */
+  readonly deleteTopic: (topic: string) => Effect.Effect<void>
   /** Without a name, these three act on every NameServer. */
   readonly stopNameServer: (name?: string) => Effect.Effect<void>
   readonly freezeNameServer: (name?: string) => Effect.Effect<void>
@@ -65,6 +67,11 @@ export const makeFaults = ({ all, brokers, nameServers, world }: Servers, networ
       }),
     freezeBroker: each(brokers, (broker) => broker.freeze()),
     startBroker: each(brokers, (broker) => broker.start()),
+    deleteTopic: (topic) =>
+      Effect.sync(() => {
+        for (const broker of brokers) broker.deleteTopic(topic)
+        for (const nameServer of nameServers) nameServer.topics.delete(topic)
+      }),
     stopNameServer: each(nameServers, (nameServer) => nameServer.stop()),
     freezeNameServer: each(nameServers, (nameServer) => nameServer.freeze()),
     startNameServer: (name) =>

@@ -14,6 +14,10 @@ export interface Stage {
 
 export interface Fault {
   readonly name: string
+  /** Clients learn of it from their routes or a long poll, so the time to resume is not judged. */
+  readonly isOperators?: boolean
+  /** The topic whose messages it destroys. */
+  readonly deletes?: string
   /** Gives what heals it, which resolves once the cluster serves again. */
   readonly begin: (stage: Stage) => Promise<() => unknown>
 }

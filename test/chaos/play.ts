@@ -96,20 +96,6 @@ export const play = Effect.fnUntraced(function* (stage: Stage, plan: Plan) {
     yield* Effect.forkScoped(sendBursts(process, producer, options))
   }
 
-  const end = performance.now() + plan.millis
-  for (let turn = 0; performance.now() < end; turn++) {
-    const { begin, name } = plan.faults[turn % plan.faults.length]!
-    yield* plan.calm
-    record({ type: "fault", text: name })
-    const heal = yield* Effect.promise(() => begin(stage))
-    yield* Effect.sleep(dice.between(1000, plan.longestFault))
-    yield* Effect.promise(async () => heal())
-    record({ type: "fault", text: `healed: ${name}` })
-    plan.onRecovery(name, yield* plan.probes.measure(producers))
-  }
-  workload.isSending = false
-  yield* Effect.sleep(checkBackMillis)
-
   const observe = Effect.gen(function* () {
     const deadLetters: Record<string, Array<number>> = {}
     const stored = yield* read(topic)
@@ -118,10 +104,42 @@ export const play = Effect.fnUntraced(function* (stage: Stage, plan: Plan) {
     return { events: plan.events(), groups, stored, deadLetters, members: {}, steadyProducers } satisfies History
   }).pipe(Effect.provide(direct))
 
-  const deadline = performance.now() + settleMillis
-  while (true) {
-    const history = yield* observe
-    if ([...calls(history), ...delivery(history)].length === 0 || performance.now() > deadline) return history
-    yield* Effect.sleep(3000)
+  /** Waits until all that was sent is handled, or until it is clear that it never will be. */
+  const settle = Effect.gen(function* () {
+    yield* Effect.sleep(checkBackMillis)
+    const deadline = performance.now() + settleMillis
+    while (true) {
+      const history = yield* observe
+      const isSettled = [...calls(history), ...delivery(history)].length === 0
+      if (isSettled || performance.now() > deadline) return { history, isSettled }
+      yield* Effect.sleep(3000)
+    }
+  })
+
+  const end = performance.now() + plan.millis
+  for (let turn = 0; performance.now() < end; turn++) {
+    const { begin, deletes, isOperators, name } = plan.faults[turn % plan.faults.length]!
+    yield* plan.calm
+    if (deletes !== undefined) {
+      workload.isPaused = true
+      const { history, isSettled } = yield* settle
+      if (!isSettled) return history
+      // An empty range: no new message that takes an old offset is excused.
+      const reused = cluster.brokers.flatMap(({ name: broker }) =>
+        Array.from({ length: queuesPerBroker }, (_, queueId) => [`${broker}/${deletes}/${queueId}`, [0, 0]] as const),
+      )
+      const destroyed = deletes === topic ? history.stored.map(({ id }) => id) : []
+      record({ type: "cut", destroyed, reused: Object.fromEntries(reused) })
+    }
+    record({ type: "fault", text: name })
+    const heal = yield* Effect.promise(() => begin(stage))
+    workload.isPaused = false
+    yield* Effect.sleep(dice.between(1000, plan.longestFault))
+    yield* Effect.promise(async () => heal())
+    record({ type: "fault", text: `healed: ${name}` })
+    const recovery = yield* plan.probes.measure(producers)
+    if (!isOperators) plan.onRecovery(name, recovery)
   }
+  workload.isSending = false
+  return (yield* settle).history
 }, Effect.scoped)

@@ -11,6 +11,7 @@ import { makeWatch, makeWorkload, topic } from "../simulation/Workload.ts"
 import { chaosFaults, soakFaults } from "./faults.ts"
 import { judgeGrowth, type Sample, sample } from "./growth.ts"
 import { openJournal } from "./Journal.ts"
+import { operatorFaults } from "./operators.ts"
 import { play, queuesPerBroker } from "./play.ts"
 import { makeProbes, type Recovery } from "../simulation/Probes.ts"
 import { makeRelays } from "./Relay.ts"
@@ -38,6 +39,11 @@ const brokerConfig = {
   transactionCheckInterval: 3000,
   transactionCheckMax: 300,
 }
+
+const withOperators = chaosFaults.flatMap((fault, index) => [
+  fault,
+  ...operatorFaults(queuesPerBroker).slice(index, index + 1),
+])
 
 export const runRound = async ({ isLate, kind, minutes, onRecovery, version }: Round) => {
   const isChaos = kind === "chaos"
@@ -79,7 +85,7 @@ export const runRound = async ({ isLate, kind, minutes, onRecovery, version }: R
           onRecovery?.(fault, recovery)
         },
         ...(isChaos
-          ? { faults: chaosFaults, calm: Effect.sleep(1000), longestPause: 600, relayed: true }
+          ? { faults: withOperators, calm: Effect.sleep(1000), longestPause: 600, relayed: true }
           : { faults: soakFaults, calm: sampling, longestPause: 200, relayed: false }),
         longestFault: isChaos && minutes > 1 ? 15_000 : 4000,
       },

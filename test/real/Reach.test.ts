@@ -53,9 +53,9 @@ const roundTrip = Effect.fnUntraced(function* (topic: string, group: string = un
 })
 
 const recorder = () => {
-  const requests: Array<{ readonly address: string; readonly code: number }> = []
+  const requests: Array<{ readonly address: string; readonly code: number; readonly topic: string | undefined }> = []
   const requestHook: ClientOptions["requestHook"] = (address, command, next) => {
-    requests.push({ address, code: command.code })
+    requests.push({ address, code: command.code, topic: command.extFields.b })
     return next(command)
   }
   return { requestHook, requests }
@@ -117,7 +117,7 @@ behaviour("variables set a list from a URL with a dead entry, the VIP port and a
       expect(JSON.stringify(yield* (yield* Admin).members(group))).toContain(clientId)
     }).pipe(Effect.scoped, Effect.provide(Layer.provideMerge(Admin.layer, RocketMQ.layer({ ...options, requestHook }))))
     const sentTo = requests
-      .filter(({ code }) => code === Send.code)
+      .filter(({ code, topic }) => code === Send.code && !topic?.startsWith("%RETRY%"))
       .map(({ address }) => Address.split(address).port + 2)
     expect(new Set(sentTo)).toEqual(new Set((yield* masters).map((address) => Address.split(address).port)))
   }),

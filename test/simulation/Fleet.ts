@@ -1,3 +1,4 @@
+import * as Clock from "effect/Clock"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
@@ -13,6 +14,8 @@ import { Process, type Workload } from "./Workload.ts"
 /** What a process does. `start` runs again if it fails, as a supervisor would have it. */
 export interface Role {
   readonly name: string
+  /** What its members become in a deploy. */
+  readonly next?: Role
   readonly start: (process: Process) => Effect.Effect<unknown, unknown, RocketMQ.Services | Scope.Scope>
 }
 
@@ -38,6 +41,10 @@ export const makeFleet = (cluster: FakeClusterService, loop: Loop, workload: Wor
       { nameServers: cluster.nameServers, instanceName: process.name, requestHook: process.requestHook },
       { Transport: Layer.succeed(Transport, wire.over(cluster.transport(process.name))) },
     )
+    const trueClock = yield* Clock.Clock
+    const millis = () => trueClock.currentTimeMillisUnsafe() + process.skew
+    const clock = { ...trueClock, currentTimeMillisUnsafe: millis, currentTimeMillis: Effect.sync(millis) }
+    if (workload.dice.chance(0.1)) process.skew = workload.dice.between(-600_000, 600_000)
     const fiber = yield* role
       .start(process)
       .pipe(
@@ -46,6 +53,7 @@ export const makeFleet = (cluster: FakeClusterService, loop: Loop, workload: Wor
         Effect.scoped,
         Effect.provide(client),
         Effect.retry(Schedule.spaced(2000)),
+        Effect.provideService(Clock.Clock, clock),
         Effect.annotateLogs({ process: process.name }),
         Effect.forkDetach,
       )

@@ -12,11 +12,27 @@ export type Fact =
   | { readonly type: "sentBack"; readonly group: string; readonly place: string }
   | { readonly type: "commit"; readonly group: string; readonly queue: string; readonly offset: number }
   | { readonly type: "crash"; readonly process: string }
+  | Cut
+  /** A queue was pulled by another process than the last time. */
+  | { readonly type: "takeOver"; readonly group: string; readonly queue: string; readonly isPastEnd: boolean }
+  /** A member that also wants the tag `refunded` has started. Until then, `tags` holds only `paid`. */
+  | { readonly type: "deploy"; readonly group: string }
+  /** A member that wants only `paid` asked a broker for the members, and was not told of one that wants more. */
+  | { readonly type: "unseen"; readonly group: string; readonly broker: string }
   /** A broker started, and so has no locks. */
   | { readonly type: "brokerStart"; readonly broker: string }
   /** A fiber ended with a defect, or a promise was rejected with nobody to hear it. */
   | { readonly type: "defect"; readonly text: string }
   | { readonly type: "fault" | "log"; readonly text: string }
+
+/** An operator deleted a topic, or a broker lost the end of its log. */
+export interface Cut {
+  readonly type: "cut"
+  /** The messages of which a copy was destroyed. */
+  readonly destroyed: ReadonlyArray<number>
+  /** For each queue that became shorter, the offsets that new messages take again. */
+  readonly reused: Readonly<Record<string, readonly [from: number, to: number]>>
+}
 
 export interface Call {
   readonly type: "call"
@@ -41,14 +57,17 @@ export interface Copy {
   /** `broker/topic/queueId`. */
   readonly queue: string
   readonly offset: number
-  /** `broker/commitLogOffset`. */
+  /** `broker/messageId`. */
   readonly place: string
+  readonly tag?: string | undefined
 }
 
 export interface Group {
   readonly name: string
   readonly delivery: "cluster" | "broadcast" | "pop"
   readonly ordered: boolean
+  /** What its first members subscribe to. Default: everything. */
+  readonly tags?: ReadonlyArray<string> | undefined
 }
 
 /** A run's events, and what the cluster held at its end. */
@@ -57,6 +76,8 @@ export interface History {
   readonly groups: ReadonlyArray<Group>
   /** The topic's messages, each queue's in order. */
   readonly stored: ReadonlyArray<Copy>
+  /** The messages in the groups' retry topics. */
+  readonly retries?: ReadonlyArray<Copy>
   /** The ids in each group's dead-letter topic. */
   readonly deadLetters: Readonly<Record<string, ReadonlyArray<number>>>
   /** The members of each group that were running at the end. */

@@ -40,6 +40,28 @@ it("passes duplicates, dead letters, and an overlap after a broker's restart", (
   expect(rulesBroken([...both, { type: "brokerStart", broker: "broker-a" }, ...overlapping])).toEqual([])
 })
 
+it("excuses only what an operator destroyed, and what a new owner could not know to be new", () => {
+  const queue = "broker-a/orders/0"
+  const cut: Fact = { type: "cut", destroyed: [7], reused: { [queue]: [0, 1] } }
+  const takeOver = (isPastEnd: boolean): Fact => ({ type: "takeOver", group: "g", queue, isPastEnd })
+  const rules = (facts: Array<Fact>) => rulesBroken([...sent(7), ...both, ...facts, start(1), end(1)])
+  expect(rules([cut, takeOver(false)])).toEqual([])
+  expect(rules([cut])).toEqual(["never handled"])
+  expect(rules([cut, takeOver(true)])).toEqual(["never handled"])
+  expect(rules([takeOver(false), cut])).toEqual(["never handled"])
+  expect(rules([start(0), end(0)])).toEqual(["lost"])
+})
+
+it("owes a new tag from a deploy on, unless its broker did not list the new member", () => {
+  const groups = [{ name: "g", delivery: "cluster", ordered: false, tags: ["paid"] }] as const
+  const deploy: Fact = { type: "deploy", group: "g" }
+  const rules = (facts: Array<Fact>) => rulesBroken(facts, { groups, stored: [{ ...copy(0), tag: "refunded" }] })
+  expect(rules([...sent(0), deploy])).toEqual([])
+  expect(rules([deploy, ...sent(0)])).toEqual(["never handled"])
+  expect(rules([deploy, ...sent(0), { type: "unseen", group: "g", broker: "broker-a" }])).toEqual([])
+  expect(rules([deploy, ...sent(0), { type: "unseen", group: "g", broker: "broker-b" }])).toEqual(["never handled"])
+})
+
 it("passes a gap in an ordered batch only where the message is dead-lettered", () => {
   const batch = (run: number, ids: Array<number>) => ({ ...start(run), copies: ids.map((id) => copy(id)) })
   const rules = (between: Array<Fact>) =>

@@ -1,4 +1,5 @@
 /** The promises of docs/guarantees.md, judged from a history alone. */
+import { destroyedIn, excused } from "./excuses.ts"
 import type { Call, Copy, Event, Group, History, Start } from "./History.ts"
 
 export interface Violation {
@@ -34,17 +35,22 @@ const promisesOf = ({ events }: History) => new Map(ofType(events, "promise").ma
 export function* delivery(history: History): Generator<Violation> {
   const { deadLetters, events, groups, members } = history
   const stored = new Set(history.stored.map(({ id }) => id))
+  const destroyed = destroyedIn(history)
   for (const [id, promised] of promisesOf(history)) {
-    if (promised && !stored.has(id)) yield { rule: "lost", text: `message ${id} was acknowledged, and is not stored` }
+    if (promised && !stored.has(id) && !destroyed.has(id))
+      yield { rule: "lost", text: `message ${id} was acknowledged, and is not stored` }
   }
   const succeeded = new Set(ofType(events, "end").flatMap(({ handled, run }) => (handled ? [run] : [])))
   const runs = ofType(events, "start").filter(({ run }) => succeeded.has(run))
-  for (const { delivery: mode, name } of groups) {
+  for (const owner of groups) {
+    const { delivery: mode, name } = owner
+    const mayMiss = excused(history, owner)
     for (const member of mode === "broadcast" ? (members[name] ?? []) : [undefined]) {
       const own = runs.filter(({ group, process }) => group === name && process === (member ?? process))
       const done = new Set([...own.flatMap(({ copies }) => copies.map(({ id }) => id)), ...(deadLetters[name] ?? [])])
       for (const id of stored) {
-        if (!done.has(id)) yield { rule: "never handled", text: `message ${id}, by ${member ?? name}` }
+        if (!done.has(id) && !mayMiss.has(id))
+          yield { rule: "never handled", text: `message ${id}, by ${member ?? name}` }
       }
     }
   }
@@ -73,10 +79,11 @@ function* sendOrder(history: History): Generator<Violation> {
   const promises = promisesOf(history)
   const returnedAt = new Map(ofType(history.events, "return").map(({ at, id }) => [id, at]))
   const firstCopies = new Map(history.stored.toReversed().map((copy) => [copy.id, copy]))
+  const destroyed = destroyedIn(history)
   const latest = new Map<string, Copy>()
   const refused = new Map<string, Timed<Call>>()
   for (const call of ofType(history.events, "call")) {
-    if (call.key === undefined) continue
+    if (call.key === undefined || destroyed.has(call.id)) continue
     const sequence = `${call.process} ${call.key}`
     // A batch returns only when its last message has ended.
     if (promises.get(call.id) === false && call.mode !== "batch") refused.set(sequence, call)
@@ -98,10 +105,17 @@ function* sendOrder(history: History): Generator<Violation> {
 }
 
 /** No commit passes unfinished work. In an ordered group no handler does, and a queue has one handler at a time. */
-function* progress({ events }: History, group: Group): Generator<Violation> {
+function* progress({ events, stored }: History, group: Group): Generator<Violation> {
   const running = new Map<number, Timed<Start>>()
-  const byPlace = new Map<string, Copy>()
-  const finished = new Set<string>()
+  const byPlace = new Map<string, Set<string>>()
+  // What the first members filter out is passed without a handler. `delivery` judges whether that was right.
+  const filteredOut = stored.filter(({ tag = "" }) => group.tags?.includes(tag) === false)
+  const finished = new Set(filteredOut.map(({ offset, queue }) => `${queue} ${offset}`))
+  /** The queues whose offsets no longer name one message each. */
+  const renumbered = new Set<string>()
+  const isJudged = (queue: string) => !renumbered.has(queue) && !(group.tags && queue.includes("%RETRY%"))
+  for (const event of events)
+    if (event.type === "cut" && group.tags) for (const queue in event.reused) renumbered.add(queue)
   const floors = new Map<string, number>()
   const brokerStarts = new Map<string, number>()
   // Broadcast members each read every queue for themselves.
@@ -116,11 +130,11 @@ function* progress({ events }: History, group: Group): Generator<Violation> {
   for (const event of events) {
     if ("group" in event && event.group !== group.name) continue
     if (event.type === "brokerStart") brokerStarts.set(event.broker, event.at)
+    else if (event.type === "cut") for (const queue in event.reused) renumbered.add(queue)
     else if (event.type === "crash") {
       for (const [run, { process }] of running) if (process === event.process) running.delete(run)
     } else if (event.type === "sentBack") {
-      const copy = byPlace.get(event.place)
-      if (copy !== undefined) finished.add(`${copy.queue} ${copy.offset}`)
+      for (const position of byPlace.get(event.place) ?? []) finished.add(position)
     } else if (event.type === "end") {
       const start = running.get(event.run)
       running.delete(event.run)
@@ -128,12 +142,14 @@ function* progress({ events }: History, group: Group): Generator<Violation> {
       for (const { offset, queue } of start.copies) finished.add(`${laneOf(queue, start.process)} ${offset}`)
     } else if (event.type === "commit") {
       const floor = firstUnfinished(event.queue)
-      if (event.offset > floor) {
+      if (event.offset > floor && isJudged(event.queue)) {
         const text = `${group.name} committed ${event.offset} in ${event.queue} at ${event.at} ms, with ${floor} unfinished`
         yield { rule: "early commit", text }
       }
     } else if (event.type === "start") {
-      for (const copy of event.copies) byPlace.set(copy.place, copy)
+      for (const { offset, place, queue } of event.copies) {
+        byPlace.set(place, (byPlace.get(place) ?? new Set<string>()).add(`${queue} ${offset}`))
+      }
       const [first] = event.copies
       if (group.ordered && first !== undefined) {
         const lane = laneOf(first.queue, event.process)
@@ -145,7 +161,7 @@ function* progress({ events }: History, group: Group): Generator<Violation> {
           while (expected < offset && finished.has(`${lane} ${expected}`)) expected++
           return offset === expected
         }
-        if (first.offset > floor || !event.copies.every(follows)) {
+        if (isJudged(first.queue) && (first.offset > floor || !event.copies.every(follows))) {
           yield { rule: "handled out of order", text: `${where}, with ${floor} unfinished` }
         }
         const restartedAt = brokerStarts.get(first.queue.split("/")[0] ?? "") ?? -Infinity

@@ -4,17 +4,23 @@ import * as Fiber from "effect/Fiber"
 import type { InvalidConfigError } from "../../src/index.ts"
 import { type FakeClusterService, type InterceptOptions, type Request, Requests } from "../../src/testing/index.ts"
 import type { Fleet } from "./Fleet.ts"
+import type { Group } from "./History.ts"
 import { topic, type Workload } from "./Workload.ts"
 
 export interface Stage {
   readonly cluster: FakeClusterService
   readonly fleet: Fleet
   readonly workload: Workload
+  readonly groups: ReadonlyArray<Group>
+  /** What may happen only once in a run, and has. */
+  readonly done: Set<"cut" | "deploy">
   /** The most queues that the topic has had on a broker, and whether that was ever changed. */
   readonly layout: { queues: number; hasChanged: boolean }
 }
 
-type Fault = (stage: Stage) => Effect.Effect<readonly [text: string, heal: Effect.Effect<unknown>], InvalidConfigError>
+export type Fault = (
+  stage: Stage,
+) => Effect.Effect<readonly [text: string, heal: Effect.Effect<unknown>], InvalidConfigError>
 
 /** No intercepted request or reply is held for longer. */
 export const longestDelay = 12_000
@@ -22,7 +28,7 @@ export const longestDelay = 12_000
 const servers = ({ cluster }: Stage, prefix = "") =>
   Object.keys(cluster.addresses).filter((name) => name.startsWith(prefix))
 
-const victim = ({ fleet, workload }: Stage) => workload.dice.pick([...fleet.running])
+export const victim = ({ fleet, workload }: Stage) => workload.dice.pick([...fleet.running])
 
 const broker =
   (verb: "stop" | "freeze"): Fault =>
@@ -54,7 +60,7 @@ const partition: Fault = (stage) => {
   return Effect.map(stage.cluster.partition(between), ({ heal }) => [`partition ${JSON.stringify(between)}`, heal])
 }
 
-const reset: Fault = (stage) => {
+export const reset: Fault = (stage) => {
   const between = somePath(stage)
   return Effect.as(stage.cluster.dropConnections(between), [`reset ${JSON.stringify(between)}`, Effect.void])
 }
@@ -73,8 +79,9 @@ const interceptable = [
   sends,
   [Requests.EndTransaction],
   [Requests.Pull],
-  [Requests.SendBack],
-  [Requests.SendBack],
+  [Requests.Send],
+  [Requests.GetConsumerConnections],
+  [Requests.AskMember],
   [Requests.CommitOffset],
   [Requests.QueryOffset],
   [Requests.LockQueues],
@@ -96,7 +103,7 @@ const intercept: Fault = ({ cluster, workload: { dice } }) => {
     { disconnect: true },
     { delay: dice.between(1, longestDelay) },
     { delayReply: dice.between(1, longestDelay) },
-    { code: dice.pick(requests === sends ? [1, 2, 10, 14] : [1, 2]) },
+    { code: dice.pick(requests[0] === Requests.Send ? [1, 2, 10, 14] : [1, 2]) },
   ])
   const share = dice.pick([0.3, 1])
   const rules = Effect.forEach(requests, (request) =>

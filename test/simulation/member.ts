@@ -12,6 +12,9 @@ export interface Habits {
   readonly millis: () => number
   /** The share of handlers that fail. */
   readonly failing: number
+  /** The share of handlers that overwrite the body that they were given. */
+  readonly editing?: number
+  readonly tags?: ReadonlyArray<string> | undefined
   readonly options: Partial<Consumer.Options>
 }
 
@@ -31,6 +34,7 @@ const handle = (process: Process, group: Group, habits: Habits, messages: Readon
     const millis = has("probe") ? 0 : habits.millis()
     const outcome = fails ? dice.pick(failures) : Effect.void
     process.record({ type: "start", run, group: group.name, process: process.name, copies: messages.map(copyOf) })
+    if (habits.editing && dice.chance(habits.editing)) for (const { body } of messages) body.fill(120)
     return Effect.onExit(millis === 0 ? outcome : Effect.delay(outcome, millis), (exit) =>
       Effect.sync(() => process.record({ type: "end", run, handled: Exit.isSuccess(exit) })),
     )
@@ -41,9 +45,10 @@ export const openMember = (process: Process, group: Group, habits: Habits) => {
   const { delivery, name, ordered } = group
   const limit = delivery === "broadcast" ? {} : { maxAttempts: 3 }
   const options = { group: name, delivery, ordered, from: "earliest" as const, ...limit, ...habits.options }
+  const { tags } = habits
   const run = (messages: ReadonlyArray<ReceivedMessage>) => handle(process, group, habits, messages)
   if (habits.style === "stream") {
-    return Consumer.stream({ ...options, topic }).pipe(
+    return Consumer.stream({ ...options, topic, tags }).pipe(
       Stream.mapEffect(
         ({ ack, message, nack }) =>
           Effect.matchCauseEffect(run([message]), { onSuccess: () => ack, onFailure: () => nack }),
@@ -57,7 +62,7 @@ export const openMember = (process: Process, group: Group, habits: Habits) => {
   }
   const subscription =
     habits.style === "batch"
-      ? Subscription.batch(topic, run, { size: 3 })
-      : Subscription.make(topic, (message) => run([message]))
+      ? Subscription.batch(topic, run, { size: 3, tags })
+      : Subscription.make(topic, (message) => run([message]), { tags })
   return Effect.asVoid(Consumer.make(options, subscription))
 }

@@ -33,7 +33,11 @@ export const begin = (process: Process, mode: string, note: string, fields: Part
   const id = process.workload.next()
   process.record({ type: "call", id, process: process.name, mode, key: fields.orderKey })
   // Not enumerable, because a send refuses a field that it does not know.
-  return Object.defineProperty({ ...fields, topic, body: `${id} ${note}` }, "id", { value: id }) as Numbered
+  return Object.defineProperty(
+    { ...fields, topic, tag: id % 3 === 0 ? "refunded" : "paid", body: `${id} ${note}` },
+    "id",
+    { value: id },
+  ) as Numbered
 }
 
 const outcomeOf = (exit: Exit.Exit<unknown, unknown>): string =>
@@ -123,7 +127,7 @@ export const sendBursts = Effect.fnUntraced(function* (process: Process, produce
   const { workload } = process
   while (workload.isSending) {
     const key = workload.dice.pick([undefined, undefined, "a", "b", "c", "d"])
-    for (let left = workload.dice.between(1, 3); left > 0; left--) {
+    for (let left = workload.isPaused ? 0 : workload.dice.between(1, 3); left > 0; left--) {
       const effect: Effect.Effect<unknown, unknown> = call(process, producer, key, traffic)
       yield* Effect.forkDetach(Effect.ignore(effect), { startImmediately: true })
     }

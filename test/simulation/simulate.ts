@@ -6,13 +6,14 @@ import { RouteCache } from "../../src/index.ts"
 import { FakeCluster } from "../../src/testing/index.ts"
 import { calls, check, delivery, type Violation } from "./check.ts"
 import { type Dice, makeDice } from "./Dice.ts"
-import { faults, longestDelay, type Stage } from "./faults.ts"
+import { type Fault, faults, longestDelay, type Stage } from "./faults.ts"
 import { makeFleet, type Role } from "./Fleet.ts"
 import type { Event, Fact, Group, History } from "./History.ts"
 import { Loop } from "./Loop.ts"
 import { openMember } from "./member.ts"
+import { deploy, operatorFaults } from "./operators.ts"
 import { openProducer, sendBursts } from "./producer.ts"
-import { copyOf, idOf, makeWatch, makeWorkload, topic, type Workload } from "./Workload.ts"
+import { copyOf, idOf, makeWatch, makeWorkload, topic, wideMark, type Workload } from "./Workload.ts"
 
 export interface Run {
   readonly history: History
@@ -25,7 +26,7 @@ const recoveryMillis = 300_000
 // By then the broker has asked about the last transaction.
 const checkBackMillis = 17_000
 
-const memberRole = (dice: Dice, group: Group, isLong: boolean): Role => {
+const memberRole = (dice: Dice, group: Group, isLong: boolean, mayStartLatest: boolean): Role => {
   // A stream's reader cannot be interrupted from outside, so it could overlap with the next owner of its queue.
   const style = dice.pick(group.ordered ? ["single", "batch"] : ["single", "batch", "stream"])
   const handlerTimeout = isLong ? 90_000 : 6000
@@ -33,6 +34,7 @@ const memberRole = (dice: Dice, group: Group, isLong: boolean): Role => {
   const habits = {
     style,
     failing: dice.pick([0, 0.05, 0.2]),
+    editing: dice.pick([0, 0, 0.3]),
     millis: () => (dice.chance(0.005) ? handlerTimeout + 1 : dice.chance(slow) ? dice.between(1, 2500) : 0),
     options: {
       handlerTimeout,
@@ -40,10 +42,23 @@ const memberRole = (dice: Dice, group: Group, isLong: boolean): Role => {
       concurrency: dice.pick([2, 20]),
       maxBufferedBytes: dice.pick([2048, 1 << 20]),
       // The first members start before the first send, so even from the latest they are owed everything.
-      from: group.delivery !== "broadcast" && style !== "stream" && dice.chance(0.3) ? "latest" : "earliest",
+      from:
+        mayStartLatest && group.delivery !== "broadcast" && style !== "stream" && dice.chance(0.3)
+          ? "latest"
+          : "earliest",
     },
   } as const
-  return { name: group.name, start: (process) => openMember(process, group, habits) }
+  const start: Role["start"] = (process) => openMember(process, group, habits)
+  if (group.tags === undefined) return { name: group.name, start }
+  const { tags } = group
+  return {
+    name: group.name,
+    start: (process) => openMember(Object.assign(process, { narrowIn: group.name }), group, { ...habits, tags }),
+    next: {
+      name: `${group.name}-${wideMark}`,
+      start: (process) => openMember(process, group, { ...habits, tags: [...tags, "refunded"] }),
+    },
+  }
 }
 
 const producerRole = (dice: Dice, longestPause: number): Role => {
@@ -78,13 +93,19 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
   })
   const latency = dice.pick([0, 2, 40])
   const fleet = makeFleet(cluster, loop, workload, () => dice.between(0, latency))
-  const stage: Stage = { cluster, fleet, workload, layout }
   const kinds: Array<Group> = [
     { name: "clustered", delivery: "cluster", ordered: false },
     { name: "ordered", delivery: "cluster", ordered: true },
   ]
   if (version === "5.5.1") kinds.push({ name: "popping", delivery: "pop", ordered: false })
-  const groups = [dice.pick(kinds)]
+  const kind = dice.pick(kinds)
+  // A pop cannot be taken back, so under faults a POP group can miss a new member's first messages.
+  const deploys = kind.delivery !== "pop" && dice.chance(0.2)
+  const groups: Array<Group> = [{ ...kind, tags: deploys ? ["paid"] : undefined }]
+  const stage: Stage = { cluster, fleet, workload, layout, groups, done: new Set() }
+  // RocketMQ 5 deletes the offsets with a topic, after which a member that starts from the latest rightly skips.
+  const hasOperator = dice.chance(0.5)
+  const drawn = hasOperator ? [...faults, ...operatorFaults, ...operatorFaults] : faults
   if (dice.chance(0.1)) groups.push({ name: "broadcast", delivery: "broadcast", ordered: dice.chance(0.5) })
   record({ type: "log", text: JSON.stringify({ version, ...shape, ...layout, isLong, latency, groups }) })
 
@@ -93,14 +114,14 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
     yield* Effect.forEach(launched, ({ health }) => health)
     return launched.map(({ process }) => process.name)
   })
-  for (const group of groups) yield* launchSome(memberRole(dice, group, isLong), dice.between(1, 3))
+  for (const group of groups) yield* launchSome(memberRole(dice, group, isLong, !hasOperator), dice.between(1, 3))
   const producers = dice.between(1, 2)
   const firstProducers = yield* launchSome(producerRole(dice, producers * (isLong ? 3000 : 900)), producers)
 
-  const strike = Effect.gen(function* () {
+  const strike = Effect.fnUntraced(function* (fault: Fault) {
     const length = dice.between(1, isLong ? dice.pick([10_000, 70_000, 140_000]) : dice.pick([1000, 8000]))
     yield* Effect.sleep(dice.between(0, stormMillis))
-    const [text, heal] = yield* dice.pick(faults)(stage)
+    const [text, heal] = yield* fault(stage)
     record({ type: "fault", text })
     yield* Effect.sleep(length)
     record({ type: "fault", text: `healed: ${text}` })
@@ -109,7 +130,10 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
   const sending = Effect.map(Effect.sleep(stormMillis * (isLong ? 5 : 1) + 2000), () => {
     workload.isSending = false
   })
-  yield* Effect.all([sending, ...Effect.replicate(strike, dice.between(2, 8))], { concurrency: "unbounded" })
+  const chosen = [...Array.from({ length: dice.between(2, 8) }, () => dice.pick(drawn)), ...(deploys ? [deploy] : [])]
+  yield* Effect.all([sending, ...chosen.map(strike)], { concurrency: "unbounded" })
+  // Another fault may have brought an old member back.
+  for (const instance of fleet.running) if (instance.role.next && stage.done.has("deploy")) yield* fleet.stop(instance)
   yield* Effect.sleep(Math.max(longestDelay, checkBackMillis + checkInterval))
 
   const observe = Effect.gen(function* () {
@@ -121,7 +145,8 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
     }
     const stored = (yield* cluster.messages(topic)).map(copyOf)
     const steadyProducers = layout.hasChanged ? [] : firstProducers
-    return { events, groups, stored, deadLetters, members, steadyProducers } satisfies History
+    const retries = (yield* cluster.messages(`%RETRY%${kind.name}`)).map(copyOf)
+    return { events, groups, stored, retries, deadLetters, members, steadyProducers } satisfies History
   })
 
   /** Why the run cannot end yet. */

@@ -20,7 +20,7 @@ import { Supervisor } from "../../runtime/supervisor.ts"
 import { Wakeup } from "../../runtime/wakeup.ts"
 import { differenceOf } from "./disagreement.ts"
 import { Member } from "./member.ts"
-import { type GroupView, Peers } from "./peers.ts"
+import { type GroupView, lingerMillis, Peers } from "./peers.ts"
 
 export type JoinError = AccessDeniedError | DuplicateGroupError | InvalidConfigError | UnsupportedFeatureError
 
@@ -95,7 +95,7 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
   const findMismatch = (view: GroupView): string | undefined => {
     // Ours pull with their own filters, so they may differ in a broadcast. The other clients' pulls use the table.
     const hasOthers = view.connectionSet.some(({ language }) => language !== "OTHER")
-    const profiles = peers.profiles().filter((profile) => !isBroadcast || (hasOthers && !profile?.isOurs))
+    const profiles = peers.profiles(view).filter((profile) => !isBroadcast || (hasOthers && !profile?.isOurs))
     if (!isBroadcast && profiles.some((profile) => profile?.isLitePull)) {
       return `A member of ${who} is a lite pull consumer. It never reads its share of the retry topic, so retries can wait for ever. Give it a group of its own.`
     }
@@ -128,11 +128,17 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
     const isNews = tableDifference === undefined
     tableDifference ??= ids.length > 0 ? compareTable(view) : undefined
     mismatch.set(findMismatch(view))
+    // A member is forgotten only some seconds after it left.
+    if (someoneLeft) wakeup.ringAt(background.now() + lingerMillis + 1000)
     if (isNews && tableDifference !== undefined && hasJoined) yield* heartbeat.ensure(address, { again: true })
   })
 
   const check = (hasJoined: boolean): Effect.Effect<void> =>
-    Effect.suspend(() => Effect.ignore(Effect.forEach(masters().slice(0, 1), (address) => compare(address, hasJoined))))
+    Effect.forEach(
+      hasJoined ? masters() : masters().slice(0, 1),
+      (address, index) => Effect.ignore(index === 0 ? compare(address, hasJoined) : peers.look(address)),
+      { concurrency: "unbounded", discard: true },
+    )
 
   const join = Effect.gen(function* () {
     yield* Effect.forEach(subscriptions.values(), ({ filter, wireTopic }) => admit(wireTopic, wireGroup, filter), {
@@ -145,7 +151,7 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
     if (settings.delivery === "pop" && peers.state.hasWidened) yield* finishWithin(noticeMillis, Effect.never)
     yield* supervisor.fork(
       "the check of the subscriptions",
-      Effect.forever(Effect.andThen(wakeup.wait(checkMillis), check(true))),
+      Effect.forever(Effect.flatMap(wakeup.wait(checkMillis), () => check(true))),
     )
     yield* watchTopics
   })

@@ -24,8 +24,10 @@ export class Peers extends Context.Service<
     readonly own: Profile
     /** Asks a broker for the members, and each new member for its subscriptions. Undefined if the broker will not say. */
     readonly look: (address: string) => Effect.Effect<GroupView | undefined, CallError>
-    /** Undefined for a member that has not answered. */
-    readonly profiles: () => ReadonlyArray<Profile | undefined>
+    /** Of the other members in a view. Undefined for one that has not answered. */
+    readonly profiles: (view: GroupView) => ReadonlyArray<Profile | undefined>
+    /** Whether a member has joined whose subscriptions are not known yet, and may still become known. */
+    readonly isLearning: () => boolean
     /** Forgets what may be out of date, so that the next `look` learns it again. */
     readonly doubt: (what: "answers" | "table") => void
     /** The others' filters for a topic, where they differ from ours. */
@@ -47,18 +49,29 @@ export class Peers extends Context.Service<
 
 interface Peer {
   profile: Profile | undefined
-  /** When to ask it next. */
+  /** When to ask it next, and for how long its answer is waited for. */
   askAt: number
+  awaitedUntil: number
   failures: number
+  /** When each broker that lists it last did so. */
+  readonly listedAt: Map<string, number>
   missingSince: number
 }
 
-// A member that has vanished must not hold up commits and rebalancing for long.
+// A member that has vanished must not hold up rebalancing for long.
 const askMillis = 1000
+// By then a broker has dropped a member that vanished.
+const awaitMillis = 150_000
 // A broker that has just restarted does not list every member yet.
-const lingerMillis = 5000
+export const lingerMillis = 5000
+// Longer than the time between two looks at a broker that is in use.
+const staleMillis = 90_000
 const refusedMillis = 60_000
 const none: ReadonlyArray<never> = []
+
+/** A proxy lacks these requests, and ACL 2.0 wants `Get` on the group for them. */
+const isRefused = (error: CallError): boolean =>
+  error._tag === "AccessDeniedError" || (error._tag === "BrokerError" && error.code === ResponseCode.NotSupported)
 
 const toFilters = (data: Output<typeof AskMember>["body"]["subscriptionSet"]): Filters =>
   new Map(data.map((one) => [one.topic, Filter.fromSubscriptionData(one)]))
@@ -101,14 +114,39 @@ export const make = Effect.gen(function* () {
     Effect.suspend(() => {
       peer.askAt = background.now() + Math.min(askMillis * 2 ** ++peer.failures, refusedMillis)
       const request = call(address, AskMember, { consumerGroup, clientId: id, jstackEnable: false }, askMillis)
-      return Effect.ignore(
-        Effect.map(request, ({ body: { properties, subscriptionSet } }) => {
+      return Effect.match(request, {
+        onSuccess: ({ body: { properties, subscriptionSet } }) => {
           const isLitePull = properties.PROP_CONSUME_TYPE === "CONSUME_ACTIVELY"
           peer.profile = { filters: toFilters(subscriptionSet), isOurs: sharesProperty in properties, isLitePull }
-          Object.assign(peer, { askAt: Infinity, failures: 0 })
-        }),
-      )
+          Object.assign(peer, { askAt: Infinity, awaitedUntil: 0, failures: 0 })
+        },
+        onFailure: (error) => {
+          if (isRefused(error) || error._tag === "ProtocolError") peer.awaitedUntil = 0
+        },
+      })
     })
+
+  const noteMembers = (address: string, ids: ReadonlySet<string>): void => {
+    const now = background.now()
+    for (const id of ids) {
+      const known = peers.get(id)
+      const fresh = {
+        profile: undefined,
+        askAt: 0,
+        awaitedUntil: now + awaitMillis,
+        failures: 0,
+        missingSince: Infinity,
+      }
+      peers.set(id, known ?? { ...fresh, listedAt: new Map() })
+      peers.get(id)?.listedAt.set(address, now)
+    }
+    for (const [id, peer] of peers) {
+      if (!ids.has(id)) peer.listedAt.delete(address)
+      for (const [other, at] of peer.listedAt) if (now > at + staleMillis) peer.listedAt.delete(other)
+      peer.missingSince = peer.listedAt.size > 0 ? Infinity : Math.min(peer.missingSince, now)
+      if (now >= peer.missingSince + lingerMillis) peers.delete(id)
+    }
+  }
 
   const noteTable = ({ subscriptionTable }: GroupView): void => {
     for (const [topic, filter] of toFilters(Object.values(subscriptionTable))) {
@@ -132,7 +170,7 @@ export const make = Effect.gen(function* () {
       Effect.catch((error) => {
         const code = error._tag === "BrokerError" ? error.code : undefined
         if (code === ResponseCode.ConsumerNotOnline) return Effect.succeed({ connectionSet: [], subscriptionTable: {} })
-        if (code !== ResponseCode.NotSupported && error._tag !== "AccessDeniedError") return Effect.fail(error)
+        if (!isRefused(error)) return Effect.fail(error)
         refusedUntil = background.now() + refusedMillis
         return Effect.undefined
       }),
@@ -140,12 +178,7 @@ export const make = Effect.gen(function* () {
     if (view === undefined) return undefined
     const now = background.now()
     const ids = new Set(view.connectionSet.map((connection) => connection.clientId).filter((id) => id !== clientId))
-    for (const id of ids)
-      if (!peers.has(id)) peers.set(id, { profile: undefined, askAt: 0, failures: 0, missingSince: 0 })
-    for (const [id, peer] of peers) {
-      peer.missingSince = ids.has(id) ? Infinity : Math.min(peer.missingSince, now)
-      if (now >= peer.missingSince + lingerMillis) peers.delete(id)
-    }
+    noteMembers(address, ids)
     noteTable(view)
     const due = [...peers].filter(([id, { askAt }]) => ids.has(id) && now >= askAt)
     const asked = Effect.forEach(due, ([id, peer]) => ask(address, id, peer), { concurrency: 8 })
@@ -167,9 +200,11 @@ export const make = Effect.gen(function* () {
     state,
     onChange,
     filterFor,
+    isLearning: () =>
+      [...peers.values()].some(({ awaitedUntil, listedAt }) => listedAt.size > 0 && background.now() < awaitedUntil),
     filtersOf: (topic) => differing.get(topic) ?? none,
-    profiles: () =>
-      [...peers.values()].flatMap(({ missingSince, profile }) => (missingSince === Infinity ? [profile] : [])),
+    profiles: ({ connectionSet }) =>
+      connectionSet.flatMap(({ clientId: id }) => (id === clientId ? [] : [peers.get(id)?.profile])),
     doubt: (what) => {
       if (what === "table") tabled.clear()
       else if (differing.size > 0) for (const peer of peers.values()) if (peer.failures === 0) peer.askAt = 0

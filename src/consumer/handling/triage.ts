@@ -45,7 +45,7 @@ export const make = Effect.gen(function* () {
     const isForPeer = (delivery: Delivery): boolean =>
       peers.filtersOf(topicOf(delivery)).some((filter) => accepts(filter, delivery.stored))
     const isStray = (delivery: Delivery): boolean => !isWanted(job, delivery) && !isForPeer(delivery)
-    const isSure = !job.deliveries.some(isStray) || (yield* lookAgain)
+    const isSure = !job.deliveries.some(isStray) || ((yield* lookAgain) && !peers.isLearning())
 
     return job.deliveries.map((delivery): Outcome | InvalidMessageError | undefined => {
       const { stored } = delivery

@@ -107,11 +107,18 @@ export const make = Effect.gen(function* () {
       return confirm(this, isUrgent)
     }
 
+    /** For the next process queue of this queue. */
+    keepMarks(): void {
+      const position = this.processQueue?.position
+      if (position !== undefined) leftAt.set(queueKey(this.queue), { marks: this.marks, position })
+    }
+
     /** Since the last commit, the narrower filter may have left out what a new member wants. */
     followPeers(): void {
       const before = this.filter
       this.filter = peers.filterFor(this.queue.topic)
       if (this.processQueue?.position === undefined || covers(before, this.filter)) return
+      this.keepMarks()
       this.restart(Math.min(this.offset.acknowledged ?? this.start.offset, this.processQueue.position))
     }
 
@@ -162,9 +169,8 @@ export const make = Effect.gen(function* () {
     }
 
     onLockLost(): void {
-      const { marks, processQueue } = this
-      if (processQueue?.position !== undefined)
-        leftAt.set(queueKey(this.queue), { marks, position: processQueue.position })
+      const { processQueue } = this
+      this.keepMarks()
       this.restart()
       if (processQueue !== undefined) runner.interrupt(processQueue)
     }
@@ -202,6 +208,7 @@ export const make = Effect.gen(function* () {
     if (isShared && position !== own.offset.acknowledged && !covers(own.subscription?.filter ?? filter, everything)) {
       yield* peers.look(yield* offsets.addressOf(queue))
       own.followPeers()
+      if (peers.isLearning()) return undefined
     }
     if (processQueue?.position === undefined) return own.resetTo
     // What another SQL condition selects cannot be read here, so the offset stays for the member that can.
@@ -230,8 +237,7 @@ export const make = Effect.gen(function* () {
     // Marks from an earlier time as owner count only if no member has read on since.
     const left = leftAt.get(queueKey(own.queue))
     leftAt.delete(queueKey(own.queue))
-    own.marks =
-      source === "stored" && left !== undefined && offset <= left.position ? left.marks : new Continuity.Marks()
+    own.marks = left !== undefined && offset <= left.position ? left.marks : new Continuity.Marks()
     const processQueue = (own.processQueue = new ProcessQueue(shared, own, offset))
     own.resetTo = undefined
     own.start = { offset, at: background.now(), max: Infinity }
@@ -254,11 +260,8 @@ export const make = Effect.gen(function* () {
     const drained = own.stop()
     own.offset.flush()
     yield* ordered ? drained : Effect.timeoutOption(drained, handOverMillis)
-    const position = own.position()
-    if (position !== undefined && own.marks.last !== own.marks.checked)
-      yield* Effect.timeoutOption(checkContinuity(own), handOverMillis / 2)
-    if (position !== undefined && own.resetTo === undefined)
-      leftAt.set(queueKey(own.queue), { marks: own.marks, position })
+    if (own.marks.last !== own.marks.checked) yield* Effect.timeoutOption(checkContinuity(own), handOverMillis / 2)
+    own.keepMarks()
     // With a lock there is time to keep trying: until it is lost, which leaves nothing to commit.
     const isCommitted = yield* commits
       .commitLast(own.offset, own.lock === undefined ? Effect.void : closing.await)

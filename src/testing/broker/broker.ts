@@ -122,6 +122,12 @@ export class Broker extends Server {
     return config
   }
 
+  deleteTopic(topic: string): void {
+    this.topics.delete(topic)
+    this.store.deleteTopic(topic)
+    if (this.is5) for (const group of this.groups.values()) group.offsets.byTopic.delete(topic)
+  }
+
   ensureTopic(topic: string, queues: number): TopicConfig {
     return this.topics.get(topic) ?? this.setTopic(topic, topicConfig(queues))
   }

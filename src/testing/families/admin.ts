@@ -23,9 +23,7 @@ const topicAdmin: Family<Broker> = (broker) => [
     if (isSystemName(topic)) {
       throw new Refusal(broker.invalidParameter, `The topic[${topic}] is conflict with system topic.`)
     }
-    broker.topics.delete(topic)
-    broker.store.deleteTopic(topic)
-    if (broker.is5) for (const group of broker.groups.values()) group.offsets.byTopic.delete(topic)
+    broker.deleteTopic(topic)
     return DeleteTopic.encodeReply({})
   }),
 
