@@ -2,7 +2,7 @@
 import { assert, describe, expect, it } from "@effect/vitest"
 import { Deferred, Effect, Exit, Fiber, Layer, Schema, Scope } from "effect"
 import { TestClock } from "effect/testing"
-import { Producer, RocketMQ, Topic, Transaction, Validators } from "../../../src/index.ts"
+import { Producer, RocketMQ, RouteCache, Topic, Transaction, Validators } from "../../../src/index.ts"
 import { FakeCluster, Requests, TestRocketMQ } from "../../../src/testing/index.ts"
 import { withWallClock } from "../../support/clock.ts"
 import { message, open, test, texts, together, topic } from "../onFake.ts"
@@ -220,4 +220,43 @@ describe("a transaction", () => {
       }),
     fast,
   )
+})
+
+test(
+  "a broker that has failed gets a lone message before the next batch, since it may be another release now",
+  () =>
+    Effect.gen(function* () {
+      const [producer, cluster] = yield* open()
+      yield* producer.send(message)
+      yield* cluster.intercept(Requests.Send, { code: 14, times: 1 })
+      const sending = yield* Effect.forkChild(producer.sendBatch(range(5).map(() => message)))
+      yield* TestClock.adjust("5 seconds")
+      yield* Fiber.join(sending)
+      const batches = (yield* cluster.requests(Requests.Send)).map(({ input }) => input.batch === true)
+      expect(batches.slice(0, 3)).toEqual([false, true, false])
+    }),
+  { brokers: 1, topics: { [topic]: { queues: 1 } } },
+)
+
+it.effect("an ordered send that waits for a route ends at its timeout", () => {
+  let isBroken = false
+  const routes = Layer.effect(
+    RouteCache,
+    Effect.map(RouteCache, (real) => ({
+      ...real,
+      peek: (name: string) => (isBroken ? undefined : real.peek(name)),
+      get: (name: string) => (isBroken ? Effect.never : real.get(name)),
+      refresh: (name: string) => (isBroken ? Effect.never : real.refresh(name)),
+    })),
+  ).pipe(Layer.provide(RouteCache.layer))
+  return Effect.gen(function* () {
+    const [producer, cluster] = yield* open({ timeout: 300, merge: false })
+    yield* cluster.intercept(Requests.Send, { delayReply: 100, times: 1 })
+    const both = range(2).map(() => Effect.result(producer.send({ ...message, orderKey: "k" })))
+    const sending = yield* Effect.forkChild(Effect.all(both, together))
+    yield* cluster.settle
+    isBroken = true
+    yield* TestClock.adjust(1000)
+    expect(sending.pollUnsafe()).toMatchObject({ value: [{ _tag: "Success" }, { failure: { _tag: "SendError" } }] })
+  }).pipe(Effect.scoped, Effect.provide(TestRocketMQ.layer({ topics: { [topic]: {} } }, { RouteCache: routes })))
 })
