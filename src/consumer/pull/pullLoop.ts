@@ -116,9 +116,10 @@ export const make = Effect.fnUntraced(function* (share: () => number, continuity
       const checksNow = hasWaited && pulled.messages.length > 0 && (settings.ordered || marks.last !== marks.checked)
       if (marks.last === undefined || !(isInDoubt || (checksNow && continuity.isDue(marks)))) return take(pulled)
       const from = processQueue.next
-      return Effect.flatMap(endDoubt(), (movedTo) =>
-        movedTo !== undefined || processQueue.next !== from ? Effect.succeed(movedTo) : take(pulled),
-      )
+      return Effect.flatMap(endDoubt(), (movedTo) => {
+        if (movedTo !== undefined) return Effect.succeed(movedTo)
+        return processQueue.next === from ? take(pulled) : Effect.void
+      })
     }
 
     const pull = (): Effect.Effect<number | void> => {
