@@ -9,6 +9,7 @@ import { makeBody } from "./clients/protocol.ts"
 import type { Addresses } from "./Worker.ts"
 
 export interface Broker extends Addresses {
+  readonly address: string
   readonly createTopics: (count: number, queues: number) => Promise<ReadonlyArray<string>>
   readonly fill: (topic: string, count: number, size: number) => Promise<void>
   /** Fails unless the topics hold exactly this many messages. */
@@ -69,6 +70,7 @@ export const startBroker = async (withProxy: boolean): Promise<Broker> => {
   }
 
   return {
+    address,
     nameServer: cluster.nameServer,
     grpc: proxy?.grpcAddress ?? "",
     expectStored,

@@ -4,6 +4,8 @@ import { parseArgs } from "node:util"
 import { proxyJars } from "../test/real/support/Jars.ts"
 import { isIsolated, isolate } from "../test/real/support/Network.ts"
 import { startBroker } from "./Broker.ts"
+import { startLink } from "./link.ts"
+import { busyTable, linkTable } from "./links.ts"
 import { measure } from "./measure.ts"
 import { chart, type Result, table } from "./present.ts"
 import { buildClients, clientLabels, type ClientName, launcher } from "./Worker.ts"
@@ -32,7 +34,8 @@ const choose = <Name extends string>(
 process.setMaxListeners(50)
 
 const clients = choose<ClientName>(values.clients.split(","), clientLabels)
-const chosen = choose(positionals.length > 0 ? positionals : Object.keys(workloads), workloads)
+const known = { ...workloads, links: true, busy: true }
+const chosen = choose<string>(positionals.length > 0 ? positionals : Object.keys(known), known)
 const plan = { clients, rounds: Number(values.rounds), scale: Number(values.scale) }
 
 if (!isIsolated) {
@@ -42,7 +45,8 @@ if (!isIsolated) {
 await isolate()
 
 const broker = await startBroker(clients.includes("grpc"))
-const start = await launcher(broker)
+const link = await startLink(broker.nameServer, broker.address)
+const [start, startFar] = [await launcher(broker), await launcher({ ...broker, nameServer: link.nameServer })]
 // Warms the broker's own code.
 const [warmUpTopic = ""] = await broker.createTopics(1, 8)
 await broker.fill(warmUpTopic, 300_000 * plan.scale, 1024)
@@ -50,15 +54,21 @@ await broker.fill(warmUpTopic, 300_000 * plan.scale, 1024)
 const results = new Map<string, Result>()
 for (const [name, workload] of Object.entries(workloads)) {
   if (!chosen.includes(name)) continue
-  const result = { workload, samples: await measure(workload, plan, broker, start) }
+  link.roundTrip = workload.roundTrip ?? 0
+  const result = { workload, samples: await measure(workload, plan, broker, link.roundTrip > 0 ? startFar : start) }
   results.set(name, result)
   console.log(table(result))
 }
+const others: Array<string> = []
+if (chosen.includes("links")) others.push(await linkTable(broker, link, plan.scale))
+link.close()
 await broker.stop()
+if (chosen.includes("busy")) others.push(await busyTable(plan.scale))
+console.log(others.join("\n"))
 
 if (values.write) {
   const page = new URL("../docs/performance.md", import.meta.url)
-  const tables = [...results.values()].map(table).join("\n")
+  const tables = [...[...results.values()].map(table), ...others].join("\n")
   writeFileSync(page, readFileSync(page, "utf8").replace(/(?<=\n## Results\n).*/s, `\n${tables}`))
   const drawn = ["concurrent", "single", "batch", "consume"].flatMap((name) => results.get(name) ?? [])
   writeFileSync(new URL("../docs/performance.svg", import.meta.url), chart(drawn))

@@ -15,6 +15,8 @@ export interface Workload {
   /** Default: one topic of 8 queues. */
   readonly topics?: number
   readonly queues?: number
+  /** Clients reach the broker through a relay that adds this many milliseconds. */
+  readonly roundTrip?: number
 }
 
 const k = 1000
@@ -57,6 +59,14 @@ export const workloads: Readonly<Record<string, Workload>> = {
     kind: "consume",
     warmUp: long,
     counts: { ours: 384 * k, java: 384 * k, binary: 384 * k, go: 256 * k, grpc: 4 * k },
+  },
+  distant: {
+    title: "Consume a backlog in 4 queues, with a round trip of 10 ms",
+    kind: "consume",
+    queues: 4,
+    roundTrip: 10,
+    warmUp: 300 * k,
+    counts: { ours: 160 * k, java: 32 * k },
   },
   latency: {
     title: "Send to handler, 1,000 a second",

@@ -5,7 +5,8 @@ import { RouteCache } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { isVersion5 } from "../model/Command.ts"
 import type { AccessDeniedError, RemotingError } from "../model/errors.ts"
-import { refusalOf } from "../remoting/call.ts"
+import { GetBrokerStats } from "../protocol/requests/topics.ts"
+import { makeCall, refusalOf } from "../remoting/call.ts"
 import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
 import { monotonicClock } from "../runtime/background.ts"
 
@@ -18,6 +19,8 @@ export interface BrokerCheck {
   /** Undefined when it did not answer. */
   readonly majorVersion: 4 | 5 | undefined
   readonly millis: number
+  /** How much of the disk that holds its log is used, from 0 to 1. Undefined when it does not say. */
+  readonly diskUsed: number | undefined
   readonly error: RemotingError | AccessDeniedError | undefined
 }
 
@@ -35,6 +38,7 @@ export const make = Effect.gen(function* () {
   const { requestTimeout: timeout } = yield* ClientConfig
   const remoting = yield* RemotingClient
   const routes = yield* RouteCache
+  const call = yield* makeCall
 
   const check = Effect.fnUntraced(function* (brokerName: string, brokerId: number, address: string) {
     const elapsed = yield* monotonicClock
@@ -47,7 +51,12 @@ export const make = Effect.gen(function* () {
         return { majorVersion, error: denied ? refusal : undefined }
       },
     })
-    return { brokerName, brokerId, address, millis: Math.round(elapsed()), ...verdict }
+    const millis = Math.round(elapsed())
+    const stats = verdict.error
+      ? undefined
+      : yield* Effect.orElseSucceed(call(address, GetBrokerStats, {}), () => undefined)
+    const ratio = Number(stats?.body.table.commitLogDiskRatio)
+    return { brokerName, brokerId, address, millis, diskUsed: ratio >= 0 ? ratio : undefined, ...verdict }
   })
 
   return {

@@ -31,7 +31,8 @@ import * as Filter from "./filter.ts"
 import { Failures, isLasting } from "./group/failures.ts"
 import { topicOption } from "./group/subscriptions.ts"
 import type { From } from "./options.ts"
-import * as PullRequest from "./pull/pullRequest.ts"
+import * as Puller from "./pull/puller.ts"
+import type { Pulled } from "./pull/pullRequest.ts"
 
 /** One queue to read. */
 export interface QueueStart {
@@ -73,8 +74,8 @@ interface Range {
   readonly end: number
 }
 
-// Each queue that is being read holds one reply, so with many queues the replies are smaller.
-const bufferedMessages = 2048
+// Shared by the queues that are being read.
+const bufferedBytes = 16 * 1024 * 1024
 const queuesAtOnce = 16
 const fewRetries = {
   schedule: Schedule.spaced(500),
@@ -127,7 +128,7 @@ const open = Effect.fnUntraced(function* (given: unknown) {
 
   const supervisor = yield* Supervisor.make(`the reader of ${name}`)
   const failures = new Failures(`reader of ${name}`, supervisor)
-  const makePuller = yield* PullRequest.make(supervisor.background)
+  const makePuller = yield* Puller.make(supervisor.background)
   const route = yield* routes.refresh(topic).pipe(Effect.mapError((error) => withPlainName(error, name)))
   const unreadable = unreadableError(
     route,
@@ -156,14 +157,14 @@ const open = Effect.fnUntraced(function* (given: unknown) {
   })
   const chosen = new Map((options.queues ?? route.readQueues).map((queue) => [queueKey({ ...queue, topic }), queue]))
   const ranges = yield* Effect.forEach(chosen.values(), rangeOf, { concurrency: Offsets.queryConcurrency })
-  const count = follows ? Math.max(1, Math.min(32, Math.floor(bufferedMessages / chosen.size))) : 32
+  const maxBytes = bufferedBytes / Math.min(chosen.size, follows ? Infinity : queuesAtOnce)
 
   const read = ({ end, queue, start }: Range): Stream.Stream<readonly [StoredMessage, string], Offsets.OffsetError> => {
     const puller = makePuller(queue, group, filter)
     // A reset of the group is not meant for a reader. Its members find it in their stored offset.
-    const pull = (offset: number): Effect.Effect<PullRequest.Pulled, Offsets.OffsetError> =>
+    const pull = (offset: number): Effect.Effect<Pulled, Offsets.OffsetError> =>
       Effect.repeat(
-        Effect.suspend(() => puller.pull(offset, count)),
+        Effect.suspend(() => puller.pull(offset, maxBytes)),
         { while: ({ moved }) => moved === "reset" },
       )
     const pullFailures = failures.count("read from", queue.brokerName)

@@ -55,7 +55,7 @@ const assemble = Effect.fnUntraced(function* <R>(
 ) {
   const config = yield* ClientConfig
   const settings = yield* Settings
-  const buffer = new AsyncBuffer(settings)
+  const buffer = new AsyncBuffer(settings, (yield* Supervisor).background.now)
   yield* Effect.addFinalizer(() => buffer.interrupt)
   yield* Metrics.observe(
     Metrics.sendBufferedBytes,

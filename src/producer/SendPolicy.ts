@@ -1,8 +1,11 @@
+import * as Cause from "effect/Cause"
+import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Random from "effect/Random"
 import * as Schedule from "effect/Schedule"
 import type { Attempt, CallError } from "../model/errors.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
-import { isPermanent } from "../protocol/SendRefusal.ts"
+import { isBusy, isPermanent } from "../protocol/SendRefusal.ts"
 
 /** Whether the caller waits for the broker, collects the outcome later, or wants none. */
 export type CommunicationMode = "Sync" | "Async" | "Oneway"
@@ -26,6 +29,7 @@ export const retryCodes: ReadonlyArray<number> = [
   ResponseCode.TopicNotExist,
   ResponseCode.NoBuyerId,
   ResponseCode.NotInCurrentUnit,
+  ResponseCode.FlowControl,
   ResponseCode.GoAway,
 ]
 
@@ -38,12 +42,27 @@ export const isRetryable = (error: CallError, codes: ReadonlyArray<number> = ret
     ? codes.includes(error.code) && !isPermanent(error)
     : error._tag !== "AccessDeniedError" && error._tag !== "ClientClosedError"
 
+export { isBusy }
+
 /**
  * Three tries for Sync and Async, and one for Oneway. Another broker is tried at once; going back to one that has
- * failed waits 250 ms before a second try and 500 ms before a third. No try starts after the send's `timeout`.
+ * failed waits 250 ms before a second try and 500 ms before a third. A try that a busy broker did not run is not one of
+ * the three: the next waits up to 50 ms, doubling to a second. No try starts after the send's `timeout`.
  */
 export const schedule = (mode: CommunicationMode): RetrySchedule =>
-  Schedule.recurs(mode === "Oneway" ? 0 : 2).pipe(
-    Schedule.setInputType<FailedTry>(),
-    Schedule.addDelay(({ attempt, input }) => Effect.succeed(input.hasOtherBroker ? 0 : attempt * 250)),
+  Schedule.fromStep(
+    Effect.sync(() => {
+      const count = { failed: 0, busy: 0 }
+      return (_now: number, { cause, hasOtherBroker }: FailedTry) => {
+        const wasBusy = isBusy(cause)
+        const tries = wasBusy ? ++count.busy : ++count.failed
+        if (mode === "Oneway" || count.failed >= 3) return Cause.done(tries)
+        const pause = wasBusy ? Random.nextBetween(0.5, 1) : Effect.succeed(1)
+        const longest = hasOtherBroker ? 0 : wasBusy ? Math.min(25 * 2 ** tries, 1000) : tries * 250
+        return Effect.map(pause, (share): [number, Duration.Duration] => [
+          tries,
+          Duration.millis(Math.round(share * longest)),
+        ])
+      }
+    }),
   )

@@ -189,6 +189,11 @@ export class FrameDecoder {
   #partial: Buffer | undefined
   #filled = 0
 
+  /** Whether part of a frame has come, and the rest has not. */
+  get isMidFrame(): boolean {
+    return this.#partial !== undefined || this.#rest.length > 0
+  }
+
   push(chunk: Uint8Array): Array<Frame> {
     const frames: Array<Frame> = []
     const buffer = this.#rest.length === 0 ? asBuffer(chunk) : this.#continued(chunk)

@@ -37,7 +37,9 @@ const maxWriteSize = 1024 * 1024
 // Requests wait a turn to share one write, unless they are alone or this large.
 const ownWriteSize = 16 * 1024
 // The silence timeout grows by the time that a slow link needs to carry the bytes written.
-const slowLinkBytesPerMilli = 200
+const [slowLinkBytesPerMilli, provenLinkBytesPerMilli] = [80, 200]
+// While a reply arrives with no longer pause than this, those behind it are on their way.
+const stallMillis = 1000
 const probeAfter = 0.4
 // A broker does not limit the size of these replies.
 const hasLargeReply = (code: number): boolean => code === Pop.code || code === QueryMessages.code
@@ -60,6 +62,11 @@ export class Connection {
   #silentSince = Infinity
   #bytesSinceHeard = 0
   #probed = false
+  #isProvenFast = false
+  /** When the last bytes came, if they ended in the middle of a frame. */
+  #midFrameAt = -Infinity
+  /** When the latest request that has been answered was made. */
+  #answeredUpTo = -Infinity
 
   constructor(address: string, owner: ConnectionOwner) {
     this.address = address
@@ -164,6 +171,7 @@ export class Connection {
         for (const chunk of call.bytes) {
           chunks.push(chunk)
           size += chunk.length
+          call.size += chunk.length
         }
         call.bytes = call.place = undefined
         if (!call.awaitsReply) finished.push(call)
@@ -189,12 +197,22 @@ export class Connection {
     this.#silentSince = Infinity
     this.#bytesSinceHeard = 0
     this.#probed = false
+    this.#midFrameAt = this.#decoder.isMidFrame ? this.#owner.background.now() : -Infinity
     for (const frame of frames.success) {
       const call = this.#calls.get(frame.opaque)
       if (!(frame.flag & FrameFlag.Reply)) this.#owner.onRequest(this, frame)
-      else if (call !== undefined && call.bytes === undefined) this.#settle(call, Effect.succeed(frame))
+      else if (call !== undefined && call.bytes === undefined) this.#answer(call, frame)
     }
     if (this.#calls.size > this.#unsent.size) this.#expectSound()
+  }
+
+  #answer(call: OpenRequest, frame: Frame): void {
+    const askedAt = call.deadline - call.timeout
+    this.#answeredUpTo = Math.max(this.#answeredUpTo, askedAt)
+    if (call.size >= ownWriteSize) {
+      this.#isProvenFast ||= call.size >= 2 * provenLinkBytesPerMilli * (this.#owner.background.now() - askedAt)
+    }
+    this.#settle(call, Effect.succeed(frame))
   }
 
   #expectSound(): void {
@@ -208,9 +226,13 @@ export class Connection {
     const now = background.now()
     const expired: Array<OpenRequest> = []
     let next = Infinity
+    const isReceiving = now < this.#midFrameAt + stallMillis
     for (const call of this.#calls.toArray()) {
-      if (call.deadline <= now) expired.push(call)
-      else next = Math.min(next, call.deadline)
+      if (call.deadline > now) next = Math.min(next, call.deadline)
+      // Its reply may be behind the one that is arriving, until a request made after its deadline is answered.
+      else if (isReceiving && call.bytes === undefined && this.#answeredUpTo < call.deadline)
+        next = Math.min(next, now + stallMillis / 4)
+      else expired.push(call)
     }
     for (const call of expired) {
       const notSent = call.bytes !== undefined
@@ -218,7 +240,11 @@ export class Connection {
     }
     if (this.#closed) return
 
-    const excuse = Math.min(Math.floor(this.#bytesSinceHeard / slowLinkBytesPerMilli / 1000) * 1000, silenceTimeout * 5)
+    const rate = this.#isProvenFast ? provenLinkBytesPerMilli : slowLinkBytesPerMilli
+    const excuse = Math.min(
+      Math.floor(this.#bytesSinceHeard / rate / 1000) * 1000,
+      silenceTimeout * (this.#isProvenFast ? 5 : 15),
+    )
     if (!this.#probed && now >= this.#silentSince + silenceTimeout * probeAfter) {
       // Counting from the probe gives it its full time, however late this process woke.
       this.#silentSince = now - silenceTimeout * probeAfter

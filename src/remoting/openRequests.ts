@@ -15,6 +15,7 @@ export class OpenRequest {
   /** Until it is written: its bytes, and its place among those that wait. */
   bytes: ReadonlyArray<Uint8Array> | undefined = undefined
   place: Place<OpenRequest> | undefined = undefined
+  size: number = 0
 
   constructor(id: number, timeout: number, deadline: number, awaitsReply: boolean, resume: Resume) {
     this.id = id

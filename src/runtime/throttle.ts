@@ -4,25 +4,32 @@ import type { Background } from "./background.ts"
 const windowMillis = 10_000
 const linesPerWindow = 10
 
-/** Logs at most ten lines in ten seconds, and says in the next line how many it left out. */
+/** Allows ten log lines in ten seconds. For a line that may be logged, it returns a note of how many were left out. */
+export const makeThrottle = (now: () => number): (() => string | undefined) => {
+  let windowEnd = 0
+  let lines = 0
+  let skipped = 0
+  return () => {
+    if (now() >= windowEnd) {
+      windowEnd = now() + windowMillis
+      lines = 0
+    }
+    if (++lines > linesPerWindow) return void skipped++
+    const more = skipped > 0 ? ` (${skipped} more like it were not logged)` : ""
+    skipped = 0
+    return more
+  }
+}
+
+/** Logs in the background, as far as a throttle of its own allows. */
 export const throttled = (
   background: Background,
   log: (...message: ReadonlyArray<unknown>) => Effect.Effect<void>,
 ): ((line: () => readonly [string, ...ReadonlyArray<unknown>]) => void) => {
-  let windowEnd = 0
-  let lines = 0
-  let skipped = 0
+  const allow = makeThrottle(background.now)
   return (line) => {
-    if (background.now() >= windowEnd) {
-      windowEnd = background.now() + windowMillis
-      lines = 0
-    }
-    if (++lines > linesPerWindow) {
-      skipped++
-      return
-    }
-    const more = skipped > 0 ? ` (${skipped} more like it were not logged)` : ""
-    background.fork(Effect.flatMap(Effect.sync(line), ([text, ...rest]) => log(text + more, ...rest)))
-    skipped = 0
+    const more = allow()
+    if (more !== undefined)
+      background.fork(Effect.flatMap(Effect.sync(line), ([text, ...rest]) => log(text + more, ...rest)))
   }
 }

@@ -3,6 +3,7 @@ import * as Schema from "effect/Schema"
 import type { InvalidConfigError } from "../model/errors.ts"
 import * as Opt from "../model/options.ts"
 import type { Request } from "../protocol/Request.ts"
+import * as Link from "./link.ts"
 import { type Between, isBetween, type Network } from "./network.ts"
 import { type InterceptOptions, Options } from "./server/interceptions.ts"
 import type { Server } from "./server/server.ts"
@@ -34,6 +35,10 @@ export interface Faults {
   readonly startNameServer: (name?: string) => Effect.Effect<void>
   /** Silently holds up all traffic between in-memory clients and servers, until `heal`. */
   readonly partition: (between?: Between) => Effect.Effect<{ readonly heal: Effect.Effect<void> }, InvalidConfigError>
+  /** Puts a slow or distant link between in-memory clients and servers, until `heal`. */
+  readonly slowLink: (
+    options: Link.LinkOptions & Between,
+  ) => Effect.Effect<{ readonly heal: Effect.Effect<void> }, InvalidConfigError>
   /** Closes connections from the servers' side. */
   readonly dropConnections: (between?: Between) => Effect.Effect<void, InvalidConfigError>
   /** Delays, loses or refuses requests of one kind. A broker's own requests can be delayed or lost. */
@@ -88,6 +93,11 @@ export const makeFaults = ({ all, brokers, nameServers, world }: Servers, networ
       const between = yield* Opt.check(Parties, given)
       yield* select(all, between.server)
       return { heal: Effect.sync(network.partition(between)) }
+    }),
+    slowLink: Effect.fnUntraced(function* (given) {
+      const options = yield* Opt.check(Schema.Struct({ ...Parties.fields, ...Link.fields }), given)
+      yield* select(all, options.server)
+      return { heal: Effect.sync(network.shape({ ...options, busyUntil: { up: 0, down: 0 } })) }
     }),
     dropConnections: Effect.fnUntraced(function* (given) {
       const between = yield* Opt.check(Parties, given)

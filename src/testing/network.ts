@@ -2,6 +2,7 @@ import * as Effect from "effect/Effect"
 import * as Address from "../model/address.ts"
 import { ConnectionError } from "../model/errors.ts"
 import type { Link, LinkListener, TransportService } from "../remoting/Transport.ts"
+import { Direction, type Shape } from "./link.ts"
 import type { Server } from "./server/server.ts"
 import type { Servers } from "./servers.ts"
 
@@ -24,6 +25,7 @@ const vipAddress = (address: string): string => {
 
 // What a client's kernel would take while nothing is acknowledged.
 const sendBufferSize = 4 * 1024 * 1024
+const noBytes = new Uint8Array()
 
 /**
  * Connections in memory. A request runs within the client's write, and what the server writes arrives through Effect's
@@ -32,6 +34,7 @@ const sendBufferSize = 4 * 1024 * 1024
 export class Network {
   readonly #servers: Servers
   readonly #partitions = new Set<Between>()
+  readonly #shapes: Array<Between & Shape> = []
   /** Each moves what a partition has held up, if it now can. */
   readonly #onHeal = new Set<() => void>()
 
@@ -47,6 +50,12 @@ export class Network {
       this.#partitions.delete(partition)
       for (const resume of this.#onHeal) resume()
     }
+  }
+
+  /** Slows traffic until the result is called. Where two apply, the newer counts. */
+  shape(shape: Between & Shape): () => void {
+    this.#shapes.push(shape)
+    return () => void (this.#shapes.includes(shape) && this.#shapes.splice(this.#shapes.indexOf(shape), 1))
   }
 
   transport(client: string): TransportService {
@@ -87,7 +96,10 @@ export class Network {
   }
 
   #open(client: string, server: Server, listener: LinkListener): (Link & { readonly close: () => void }) | undefined {
-    const { background, next } = this.#servers.world
+    const { world } = this.#servers
+    const { background, next } = world
+    const shapeNow = (): Shape | undefined => this.#shapes.findLast((shape) => isBetween(shape, client, server.name))
+    const [up, down] = [new Direction(world, "up", shapeNow), new Direction(world, "down", shapeNow)]
     let toServer: Array<Uint8Array> = []
     let toServerSize = 0
     let toClient: Array<Uint8Array> = []
@@ -117,19 +129,21 @@ export class Network {
       client,
       address: `127.0.0.1:${40_000 + (next() % 20_000)}`,
       overTcp: false,
-      write: (bytes) => {
-        if (!clientClosed) toClient.push(bytes)
-        deliverSoon()
-      },
+      write: (bytes) =>
+        down.carry(bytes, (piece) => {
+          if (!clientClosed) toClient.push(piece)
+          deliverSoon()
+        }),
       drain: () => {
         drained = true
         deliverSoon()
       },
-      close: () => {
-        serverClosed = true
-        if (clientClosed) this.#onHeal.delete(resume)
-        deliverSoon()
-      },
+      close: () =>
+        down.carry(noBytes, () => {
+          serverClosed = true
+          if (clientClosed) this.#onHeal.delete(resume)
+          deliverSoon()
+        }),
     })
     if (session === undefined) return undefined
 
@@ -147,18 +161,26 @@ export class Network {
     }
     this.#onHeal.add(resume)
 
+    const arrive = (bytes: Uint8Array): boolean => {
+      if (!this.#isCut(client, server)) return session.receive(bytes)
+      toServer.push(bytes)
+      return (toServerSize += bytes.length) < sendBufferSize
+    }
+
     return {
       write: (chunks) => {
         const bytes = Buffer.concat(chunks)
-        if (!this.#isCut(client, server)) return session.receive(bytes)
-        toServer.push(bytes)
-        return (toServerSize += bytes.length) < sendBufferSize
+        if (up.isImmediate) return arrive(bytes)
+        up.carry(bytes, arrive)
+        return true
       },
       close: () => {
         clientClosed = true
-        toServer = []
         toClient = []
-        resume()
+        up.carry(noBytes, () => {
+          toServer = []
+          resume()
+        })
       },
     }
   }

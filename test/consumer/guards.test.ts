@@ -62,7 +62,7 @@ const shortPage: ClientOptions["requestHook"] = (_, command, next) =>
   )
 
 onFake(
-  "a page that was asked for ahead is dropped if the one before it is short",
+  "a short page leaves no gap before the one that was asked for ahead",
   { client: { requestHook: shortPage } },
   function* (cluster) {
     yield* send(topic, numbers(200), toQueue(topic))

@@ -90,10 +90,10 @@ export const changes: ReadonlyArray<Change> = [
     "consumer/guards",
   ),
   change(
-    "takes a second page that does not follow the first",
-    "consumer/pull/pullRequest",
-    "|| first.success.next !== secondOffset",
-    "",
+    "takes a short page for the whole of its segment",
+    "consumer/pull/puller",
+    "if (page.next > to)",
+    "if (page.next > from)",
     "consumer/guards",
   ),
   change(

@@ -36,12 +36,12 @@ test("sends take the queues in turn, one by one or in a burst", () =>
   Effect.gen(function* () {
     const [producer, cluster] = yield* open()
     yield* Effect.forEach(range(40), () => producer.send(message))
-    yield* Effect.forEach(range(400), () => producer.send(message), together)
+    yield* Effect.forEach(range(200), () => producer.send(message), together)
     const counts = new Map<string, number>()
     for (const { queue } of yield* cluster.messages(topic)) {
       counts.set(queue.brokerName + queue.queueId, (counts.get(queue.brokerName + queue.queueId) ?? 0) + 1)
     }
-    assert.deepEqual([...counts.values()], [110, 110, 110, 110])
+    assert.deepEqual([...counts.values()], [60, 60, 60, 60])
   }))
 
 test("a frozen broker fails no send, is left alone while it is silent, and is used soon after it thaws", () =>

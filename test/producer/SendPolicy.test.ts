@@ -60,12 +60,33 @@ describe("tries", () => {
 
   it.effect("a sole broker is tried again after a pause", () =>
     Effect.gen(function* () {
-      const script = scripted(() => refuse(2), ["a"])
+      const script = scripted(() => refuse(14), ["a"])
       yield* failureOf(script)
       assert.deepEqual(
         script.sends.map(({ at }) => at),
         [0, 250, 750],
       )
+    }),
+  )
+
+  it.effect("a busy broker is tried for as long as the timeout allows, after pauses that grow and vary", () =>
+    Effect.gen(function* () {
+      const script = scripted(() => refuse(2, "[TIMEOUT_CLEAN_QUEUE]broker busy"), ["a"])
+      const { at, error } = yield* failureOf(script)
+      const pauses = script.sends.slice(1).map((send, index) => send.at - script.sends[index]!.at)
+      assert.deepInclude(error, { _tag: "SendError", mayBeStored: false })
+      assert.isTrue(at > 9000 && at <= 10_000 && pauses[0]! <= 50 && Math.max(...pauses) <= 1000)
+      assert.isAbove(new Set(pauses.slice(5)).size, 3)
+    }),
+  )
+
+  it.effect("a busy reply that may have stored the message keeps to three tries, and Oneway to one", () =>
+    Effect.gen(function* () {
+      const doubtful = scripted(() => refuse(2, "[PC_SYNCHRONIZED]broker busy"), ["a"])
+      yield* failureOf(doubtful)
+      const oneway = scripted(() => refuse(2), ["a"])
+      yield* failureOf(oneway, (producer) => producer.sendOneway({ ...message, orderKey: "k" }))
+      assert.deepEqual([doubtful.sends.length, oneway.sends.length], [3, 1])
     }),
   )
 

@@ -43,7 +43,10 @@ export const makeFleet = (cluster: FakeClusterService, loop: Loop, workload: Wor
     )
     const trueClock = yield* Clock.Clock
     const millis = () => trueClock.currentTimeMillisUnsafe() + process.skew
-    const clock: Clock.Clock = Object.create(trueClock, {currentTimeMillisUnsafe: { value: millis }, currentTimeMillis: { value: Effect.sync(millis) } })
+    const clock: Clock.Clock = Object.create(trueClock, {
+      currentTimeMillisUnsafe: { value: millis },
+      currentTimeMillis: { value: Effect.sync(millis) },
+    })
     if (workload.dice.chance(0.1)) process.skew = workload.dice.between(-600_000, 600_000)
     const fiber = yield* role
       .start(process)

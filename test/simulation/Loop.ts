@@ -72,10 +72,10 @@ export class Loop {
   }
 
   /** Runs until `isDone`, or until nothing is due by the limit. */
-  run(isDone: () => boolean, limit: number): void {
+  run(isDone: () => boolean, limit: number, mostTurns = maxTurns): void {
     for (let turns = 0; ;) {
       while (this.#ready.length > 0) {
-        if (++turns > maxTurns) throw new Error(`Something spins at ${this.now} ms.`)
+        if (++turns > mostTurns) throw new Error(`Something spins at ${this.now} ms.`)
         const ready = this.#ready
         this.#ready = []
         for (const turn of ready) turn.task?.()

@@ -65,6 +65,12 @@ export const reset: Fault = (stage) => {
   return Effect.as(stage.cluster.dropConnections(between), [`reset ${JSON.stringify(between)}`, Effect.void])
 }
 
+const slowLink: Fault = (stage) => {
+  const { dice } = stage.workload
+  const link = { ...somePath(stage), roundTrip: dice.pick([1, 200, 900]), bytesPerSecond: dice.pick([5000, 100_000]) }
+  return Effect.map(stage.cluster.slowLink(link), ({ heal }) => [`slow link ${JSON.stringify(link)}`, heal])
+}
+
 const swallow: Fault = (stage) =>
   Effect.sync(() => {
     const [instance, server] = [victim(stage), stage.workload.dice.pick(servers(stage))]
@@ -154,6 +160,8 @@ export const faults: ReadonlyArray<Fault> = [
   ...Array<Fault>(3).fill(partition),
   reset,
   swallow,
+  slowLink,
+  slowLink,
   ...Array<Fault>(6).fill(intercept),
   resize,
   ...Array<Fault>(2).fill(depart("stop")),

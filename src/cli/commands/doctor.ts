@@ -13,6 +13,9 @@ type Finding = { readonly check: string } & (
   | ({ readonly ok: false } & Diagnosis)
 )
 
+// RocketMQ's diskSpaceWarningLevelRatio.
+const fullDisk = 0.9
+
 const listNameServers = Effect.fnUntraced(function* (options: ClientOptions) {
   const { nameServers } = yield* Effect.provide(ClientConfig, ClientConfig.layer(options))
   if (!(nameServers instanceof URL)) return nameServers
@@ -54,10 +57,13 @@ const examine = Effect.fnUntraced(function* (options: ClientOptions) {
       advice: "Start the brokers, and name every NameServer in their namesrvAddr. They register every 30 seconds.",
     }
   })
-  for (const { address, brokerId, brokerName, error, majorVersion, millis } of brokers) {
+  for (const { address, brokerId, brokerName, diskUsed = 0, error, majorVersion, millis } of brokers) {
     const check = `${brokerName}${brokerId === 0 ? "" : " (slave)"} ${address}`
     if (error !== undefined) findings.push({ check, ok: false, ...diagnose("broker", error, options) })
-    else if (brokers.some((other) => other.brokerName === brokerName && other.brokerId === 0)) {
+    else if (diskUsed >= fullDisk) {
+      const problem = `its disk is ${Math.floor(diskUsed * 100)}% full, and a stock broker takes no messages from 90%`
+      findings.push({ check, ok: false, problem, advice: "Free some space, add disk, or lower fileReservedTime." })
+    } else if (brokers.some((other) => other.brokerName === brokerName && other.brokerId === 0)) {
       findings.push({ check, ok: true, detail: `RocketMQ ${majorVersion}, answered in ${millis} ms` })
     } else findings.push({ check, ok: false, problem: "its master is down", advice: "Start the master." })
   }

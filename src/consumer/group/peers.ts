@@ -1,5 +1,7 @@
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
+import * as Semaphore from "effect/Semaphore"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import type { CallError } from "../../model/errors.ts"
 import * as Filter from "../../protocol/Filter.ts"
@@ -56,6 +58,7 @@ interface Peer {
   /** When each broker that lists it last did so. */
   readonly listedAt: Map<string, number>
   missingSince: number
+  asking?: Fiber.Fiber<void> | undefined
 }
 
 // A member that has vanished must not hold up rebalancing for long.
@@ -89,7 +92,10 @@ export const make = Effect.gen(function* () {
   /** Filters that were seen in a broker's table. They stand in for the members that do not answer. */
   const tabled = new Map<string, readonly [topic: string, Filter.Filter]>()
   let differing = new Map<string, Array<Filter.Filter>>()
+  const asks = Semaphore.makeUnsafe(8)
   let refusedUntil = 0
+  /** The highest in any broker's table. Undefined until the first look. */
+  let version: bigint | undefined
 
   const filterFor = (topic: string): Filter.Filter =>
     (differing.get(topic) ?? none).reduce(Filter.widen, filters.get(topic) ?? Filter.everything)
@@ -112,8 +118,7 @@ export const make = Effect.gen(function* () {
 
   const ask = (address: string, id: string, peer: Peer): Effect.Effect<void> =>
     Effect.suspend(() => {
-      peer.askAt = background.now() + Math.min(askMillis * 2 ** ++peer.failures, refusedMillis)
-      const request = call(address, AskMember, { consumerGroup, clientId: id, jstackEnable: false }, askMillis)
+      const request = call(address, AskMember, { consumerGroup, clientId: id, jstackEnable: false })
       return Effect.match(request, {
         onSuccess: ({ body: { properties, subscriptionSet } }) => {
           const isLitePull = properties.PROP_CONSUME_TYPE === "CONSUME_ACTIVELY"
@@ -126,41 +131,38 @@ export const make = Effect.gen(function* () {
       })
     })
 
-  const noteMembers = (address: string, ids: ReadonlySet<string>): void => {
+  /** Returns whether any is new. One that comes back may have opened its consumer again, with other subscriptions. */
+  const noteMembers = (address: string, ids: ReadonlySet<string>): boolean => {
     const now = background.now()
-    for (const id of ids) {
-      const known = peers.get(id)
-      const fresh = {
-        profile: undefined,
-        askAt: 0,
-        awaitedUntil: now + awaitMillis,
-        failures: 0,
-        missingSince: Infinity,
-      }
-      peers.set(id, known ?? { ...fresh, listedAt: new Map() })
-      peers.get(id)?.listedAt.set(address, now)
+    // For those that were there before this member, the table that it first sees will do.
+    const awaitedUntil = version === undefined ? 0 : now + awaitMillis
+    const added = [...ids].filter((id) => !peers.get(id)?.listedAt.size)
+    for (const id of added) {
+      const { profile } = peers.get(id) ?? {}
+      peers.set(id, { profile, askAt: 0, awaitedUntil, failures: 0, missingSince: Infinity, listedAt: new Map() })
     }
+    for (const id of ids) peers.get(id)?.listedAt.set(address, now)
     for (const [id, peer] of peers) {
       if (!ids.has(id)) peer.listedAt.delete(address)
       for (const [other, at] of peer.listedAt) if (now > at + staleMillis) peer.listedAt.delete(other)
       peer.missingSince = peer.listedAt.size > 0 ? Infinity : Math.min(peer.missingSince, now)
       if (now >= peer.missingSince + lingerMillis) peers.delete(id)
     }
+    return added.length > 0
   }
 
-  const noteTable = ({ subscriptionTable }: GroupView): void => {
-    for (const [topic, filter] of toFilters(Object.values(subscriptionTable))) {
-      const key = `${topic} ${filter.expression}`
-      if (tabled.has(key)) continue
-      tabled.set(key, [topic, filter])
-      const has = (profile?: Profile): boolean => {
-        const other = profile?.filters.get(topic)
-        return other !== undefined && Filter.isSame(other, filter)
-      }
-      // A member may have opened its consumer again, under the same id and with other subscriptions.
-      if (has(own) || [...peers.values()].some(({ profile }) => profile === undefined || has(profile))) continue
-      for (const peer of peers.values()) peer.askAt = 0
+  const noteTable = ({ subscriptionTable }: GroupView, hasNewMember: boolean): void => {
+    const table = Object.values(subscriptionTable)
+    for (const [topic, filter] of toFilters(table)) tabled.set(`${topic} ${filter.expression}`, [topic, filter])
+    const highest = table.reduce(
+      (most, { subVersion }) => (subVersion > most ? BigInt(subVersion) : most),
+      version ?? 0n,
+    )
+    // A consumer that is opened again at once never leaves the list, but its subscriptions have a newer version.
+    if (version !== undefined && highest > version && !hasNewMember) {
+      for (const peer of peers.values()) if (peer.profile?.isOurs) peer.askAt = 0
     }
+    version = highest
   }
 
   const lookAt = Effect.fnUntraced(function* (address: string) {
@@ -178,11 +180,16 @@ export const make = Effect.gen(function* () {
     if (view === undefined) return undefined
     const now = background.now()
     const ids = new Set(view.connectionSet.map((connection) => connection.clientId).filter((id) => id !== clientId))
-    noteMembers(address, ids)
-    noteTable(view)
-    const due = [...peers].filter(([id, { askAt }]) => ids.has(id) && now >= askAt)
-    const asked = Effect.forEach(due, ([id, peer]) => ask(address, id, peer), { concurrency: 8 })
-    if (due.length > 0) yield* Effect.timeoutOption(asked, askMillis)
+    noteTable(view, noteMembers(address, ids))
+    for (const [id, peer] of peers) {
+      if (!ids.has(id) || now < peer.askAt) continue
+      peer.askAt = now + Math.min(askMillis * 2 ** ++peer.failures, refusedMillis)
+      peer.asking = background.fork(Effect.map(asks.withPermit(ask(address, id, peer)), update))
+    }
+    const awaited = [...peers.values()].flatMap(({ asking, failures }) =>
+      asking && failures === 1 && !asking.pollUnsafe() ? [asking] : [],
+    )
+    if (awaited.length > 0) yield* Effect.timeoutOption(Fiber.awaitAll(awaited), askMillis)
     update()
     return view
   })
@@ -210,7 +217,8 @@ export const make = Effect.gen(function* () {
       else if (differing.size > 0) for (const peer of peers.values()) if (peer.failures === 0) peer.askAt = 0
     },
     readers: Effect.fnUntraced(function* (topic, ids, address) {
-      const isDue = (id: string): boolean => id !== clientId && background.now() >= (peers.get(id)?.askAt ?? 0)
+      const isDue = (id: string): boolean =>
+        id !== clientId && (!peers.get(id)?.listedAt.size || background.now() >= (peers.get(id)?.askAt ?? 0))
       if (ids.some(isDue)) yield* Effect.ignore(look(address))
       const profileOf = (id: string): Profile | undefined => (id === clientId ? own : peers.get(id)?.profile)
       return readersOf(topic, ids, profileOf, settings.ordered, background.epochMillis())

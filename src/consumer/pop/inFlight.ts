@@ -48,7 +48,7 @@ interface Hidden {
   isExtending: boolean
 }
 
-const maxAcks = 512
+const [worthAnAck, maxAcks] = [128, 512]
 const requestsAtOnce = 32
 // Inside the 3 days that a stock broker's timers reach.
 const longestHiding = 48 * 3_600_000
@@ -92,6 +92,7 @@ export const make = Effect.fnUntraced(function* ({ address, closing, from, onEnd
     isCutShort: false,
   }
   let copying = 0
+  let acking = 0
   let last: Hidden | undefined
 
   const end = (count: number): void => {
@@ -141,7 +142,7 @@ export const make = Effect.fnUntraced(function* ({ address, closing, from, onEnd
     if (returns !== undefined) {
       const until = background.now() + Math.min(returns.inMillis, longestHiding)
       background.fork(hide(hidden, until, !returns.isAttempt)).addObserver(() => end(1))
-    } else if (toAck.push(hidden) === 1) background.soon(ackDue.ring)
+    } else if ([1, worthAnAck].includes(toAck.push(hidden))) background.soon(ackDue.ring)
   }
 
   const settle = (hidden: Hidden, stored: StoredMessage, outcome: Outcome): void => {
@@ -203,19 +204,22 @@ export const make = Effect.fnUntraced(function* ({ address, closing, from, onEnd
     yield* Effect.forEach(due, extend, { concurrency: "unbounded" })
   })
 
-  // One request is in flight, and what is handled meanwhile goes in the next.
+  // What is handled while a request is in flight goes in the next, unless it is enough for one of its own.
   const ackLoop = Effect.suspend(() => {
+    if (toAck.length < (acking === 0 ? 1 : worthAnAck)) return ackDue.wait()
     const acked = toAck.splice(0, maxAcks)
-    if (acked.length === 0) return ackDue.wait()
     const batch = toAckBatch(
       acked.map(({ handle }) => handle),
       from,
     )
     const until = Math.max(...acked.map(({ expiresAt }) => expiresAt))
-    return Effect.ensuring(
-      retry(() => call(address(), AckBatch, batch), until),
-      Effect.sync(() => end(acked.length)),
-    )
+    acking++
+    background.fork(retry(() => call(address(), AckBatch, batch), until)).addObserver(() => {
+      acking--
+      end(acked.length)
+      ackDue.ring()
+    })
+    return Effect.void
   })
 
   yield* fork("the extending of popped messages", Effect.forever(extendLoop))

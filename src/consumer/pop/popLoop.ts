@@ -1,4 +1,5 @@
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import * as Latch from "effect/Latch"
 import * as Result from "effect/Result"
 import * as Offsets from "../../cluster/offsets.ts"
@@ -22,6 +23,7 @@ import { Peers } from "../group/peers.ts"
 import type { CheckedSubscription } from "../group/subscriptions.ts"
 import type { Delivery, JobQueue } from "../handling/delivery.ts"
 import { Runner } from "../handling/runner.ts"
+import type { ReceiveWindow } from "../receiveWindow.ts"
 import * as InFlight from "./inFlight.ts"
 
 /** The POP consumer that a loop belongs to. */
@@ -31,6 +33,7 @@ export interface Owner {
   /** False while the consumer is paused, and once it is stopped. */
   readonly isActive: () => boolean
   readonly closing: Latch.Latch
+  readonly windowOf: (broker: string) => ReceiveWindow
 }
 
 /** One topic on one broker. */
@@ -38,6 +41,8 @@ export interface PopLoop {
   readonly lag: () => number
   /** Undefined while the broker has no master or no readable queue. */
   readonly setMaster: (address: string | undefined) => void
+  /** A broker can restart while no pop is in flight to fail. */
+  readonly connectionClosed: (address: string) => void
   /** Follows `isActive`: pops again, or gives back the messages that no handler has started. */
   readonly activityChanged: () => void
   /** Waits until no pop and no message is in flight, and succeeds with whether the broker heard of them all. */
@@ -48,6 +53,10 @@ export interface PopLoop {
 const pollMillis = 3000
 const pauseMillis = 50
 const maxSettling = 1024
+// While no message has waited this long for a handler, the handlers could take more.
+const promptMillis = 50
+// One more pop may be in flight for each of these in the round trip.
+const millisPerPop = 2
 // A pop that is held up on its way would hide messages for a member that has given up on it. A broker refuses one that
 // is half a second older than it says, so this is about how long it may take.
 const popLifeMillis = 1000
@@ -67,12 +76,17 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   const from = { consumerGroup: wireGroup, topic: wireTopic, brokerName }
   const everyQueue = { ...from, queueId: -1, bornTime: 0 }
   const origin = { brokerName, unwrap: (yield* Namespace).unwrap, copiesBodies: true }
-  const window = Math.min(settings.concurrency * batchSize, Math.max(2 * maxPopCount, batchSize))
+  const link = owner.windowOf(brokerName)
+  const prefetch = Math.min(settings.concurrency * batchSize, Math.max(2 * maxPopCount, batchSize))
   const waiting = new Fifo<Delivery>()
   const [room, ended] = [Latch.makeUnsafe(false), Latch.makeUnsafe(false)]
   let address = ""
   let isListed = false
-  let isPopping = false
+  /** How many pops are in flight, how many of them beside the loop's own, and how many may be. */
+  let popping = 0
+  let poppingAhead = 0
+  let depth = 1
+  let waitingSince = 0
   /** The messages that the broker still had at the last pop. */
   let rest = 0
   /** The largest message of the last pop. Until there is one, a pop asks for a single message. */
@@ -83,9 +97,23 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   let clockLead: number | undefined
 
   const isWanted = (): boolean => isListed && owner.isActive()
-  const hasRoom = (): boolean => isWanted() && waiting.size <= window / 2 && inFlight.state.settling < maxSettling
+  const hasRoom = (): boolean =>
+    isWanted() && waiting.size <= prefetch / 2 && inFlight.state.settling < maxSettling + 2 * depth * maxPopCount
   const offerRoom = (): void => {
-    if (hasRoom()) room.openUnsafe()
+    if (!hasRoom()) return
+    room.openUnsafe()
+    while (poppingAhead + 1 < depth && rest > (poppingAhead + 1) * maxPopCount && link.isFree && !mayHaveRestarted) {
+      poppingAhead++
+      background.fork(Effect.flatMap(Effect.exit(popWithinBudget), endPopAhead))
+      if (!hasRoom()) return
+    }
+  }
+  // The loop's own pop meets the same failure, and reports it.
+  const endPopAhead = (exit: Exit.Exit<number | undefined, CallError>): Effect.Effect<void, never> => {
+    poppingAhead--
+    if (Exit.isFailure(exit)) depth = 1
+    else if (exit.value) background.soon(offerRoom)
+    return Exit.hasDies(exit) ? Effect.orDie(exit) : Effect.void
   }
   const onEnded = (): void => {
     ended.openUnsafe()
@@ -99,31 +127,38 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
       if (length === 0) return undefined
       const deliveries = Array.from({ length }, () => waiting.shift() as Delivery)
       // Not from within the runner's turn: by its end there may be room for more.
-      if (!room.isOpen() && hasRoom()) background.soon(offerRoom)
+      if (waiting.size === 0 ? depth > 1 || !room.isOpen() : !room.isOpen() && hasRoom()) background.soon(offerRoom)
       return { subscription, origin, deliveries }
     },
   }
 
   /** Succeeds with how many messages came, or with undefined if it is to be tried again. */
   const pop = Effect.fnUntraced(function* (maxMsgNums: number): Effect.fn.Return<number | undefined, CallError> {
-    const askedAt = background.now()
+    let askedAt = 0
+    let wasDated = false
     const filter = peers.filterFor(wireTopic)
-    const request = {
-      ...everyQueue,
-      maxMsgNums,
-      invisibleTime: Math.ceil(settings.invisibleFor),
-      pollTime: 0,
-      bornTime: clockLead === undefined ? 0 : Math.ceil(askedAt + clockLead + popLifeMillis),
-      // Any other start is committed before the first pop, so a queue with no offset is a new one.
-      initMode: 0,
-      expType: filter.type,
-      exp: filter.expression,
-    }
-    const reply = yield* call(address, Pop, request, requestTimeout * 3)
-    clockLead = reply.popTime ? reply.popTime - background.now() : undefined
+    const reply = yield* link.run(() => {
+      askedAt = background.now()
+      wasDated = clockLead !== undefined
+      const request = {
+        ...everyQueue,
+        maxMsgNums,
+        invisibleTime: Math.ceil(settings.invisibleFor),
+        pollTime: 0,
+        bornTime: clockLead === undefined ? 0 : Math.ceil(askedAt + clockLead + popLifeMillis),
+        // Any other start is committed before the first pop, so a queue with no offset is a new one.
+        initMode: 0,
+        expType: filter.type,
+        exp: filter.expression,
+      }
+      const bytes = maxMsgNums * (largest === Infinity ? link.messageSize : largest)
+      return { bytes, request: Effect.suspend(() => call(address, Pop, request, requestTimeout * 3)) }
+    })
+    // As of the request, not the reply, which can be long on a thin link. So it errs towards a later date.
+    clockLead = reply.popTime ? reply.popTime - Math.min(askedAt + link.window.roundTrip, background.now()) : undefined
     // The broker refused it unread. If that was for its age, the next has no date, in case a clock has jumped.
     if (reply.restNum === undefined) {
-      if (request.bornTime !== 0 && reply.code === ResponseCode.PollingTimeout) return undefined
+      if (wasDated && reply.code === ResponseCode.PollingTimeout) return undefined
       return yield* new BrokerError({ address, code: reply.code, remark: reply.remark })
     }
     const popped = yield* Effect.try({
@@ -135,6 +170,9 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
     if (sizes.length > 0) largest = Math.max(...sizes)
     // They may be larger than the last ones. They are here already, so the budget must know of them.
     for (const size of sizes) budget.force(size)
+    if (waiting.size === 0) waitingSince = background.now()
+    const isPrompt = popped.length > 0 && background.now() < waitingSince + promptMillis
+    depth = Math.max(Math.min(depth + (isPrompt ? 1 : -1), Math.floor(link.window.roundTrip / millisPerPop)), 1)
     for (const delivery of popped.map((one) => inFlight.add(one, askedAt))) {
       if (!accepts(filter, delivery.stored)) delivery.settle("handled")
       else if (owner.isActive()) waiting.push(delivery)
@@ -145,7 +183,9 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   })
 
   const popWithinBudget = Effect.suspend(() => {
-    const count = Math.min(window - waiting.size, maxPopCount, Math.max(Math.floor(owner.share() / largest), 1))
+    const fitting = Math.min(Math.floor(owner.share() / largest), link.countFor(largest))
+    const count = Math.min(prefetch - waiting.size, maxPopCount, Math.max(fitting, 1))
+    let isPopping = false
     const wanted = Math.min(count * largest, Math.floor(owner.share()))
     let reserved = 0
     return budget
@@ -153,11 +193,12 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
       .pipe(
         Effect.flatMap(() => {
           isPopping = hasRoom()
+          if (isPopping) popping++
           return isPopping ? pop(count) : Effect.undefined
         }),
         Effect.ensuring(
           Effect.sync(() => {
-            isPopping = false
+            if (isPopping) popping--
             budget.release(reserved)
             ended.openUnsafe()
           }),
@@ -219,12 +260,13 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
       mayHaveRestarted = true
       popFailures.drop()
     },
+    connectionClosed: (closed) => void (mayHaveRestarted ||= closed === address),
     activityChanged: () => {
       if (owner.isActive()) return offerRoom()
       while (waiting.size > 0) waiting.shift()?.settle("returned")
     },
     drained: Effect.gen(function* () {
-      while (isPopping || inFlight.state.count > 0) {
+      while (popping > 0 || inFlight.state.count > 0) {
         ended.closeUnsafe()
         yield* ended.await
       }

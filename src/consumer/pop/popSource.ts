@@ -5,11 +5,13 @@ import { checkSupport } from "../../cluster/popSupport.ts"
 import type { Route } from "../../cluster/Route.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
+import { RemotingClient } from "../../remoting/RemotingClient.ts"
 import { ByteBudget } from "../../runtime/byteBudget.ts"
 import { finishWithin } from "../../runtime/shutdown.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { Member } from "../group/member.ts"
 import * as PullSource from "../pull/pullSource.ts"
+import { makeWindows } from "../receiveWindow.ts"
 import { makeAssignments, type Source } from "../source.ts"
 import * as PopLoop from "./popLoop.ts"
 
@@ -30,6 +32,7 @@ export const make = Effect.gen(function* () {
     share: () => budget.limit / 2 / (loops.length + 1),
     isActive: () => !state.isPaused && !state.isStopped,
     closing: Latch.makeUnsafe(false),
+    windowOf: makeWindows(supervisor.background.now),
   }
 
   const change = (changes: Partial<typeof state>): void => {
@@ -69,6 +72,15 @@ export const make = Effect.gen(function* () {
     })
     yield* supervisor.watch("the watch of a route", () => routes.changes(subscription.wireTopic), follow)
   }
+
+  const remoting = yield* RemotingClient
+  yield* supervisor.watch(
+    "the watch of the connections",
+    () => remoting.connections,
+    ({ _tag, address }) => {
+      if (_tag === "Closed") for (const loop of loops) loop.connectionClosed(address)
+    },
+  )
 
   const source: Source = {
     ...retries,

@@ -19,7 +19,7 @@ export interface Owner {
   /** Undefined while this member may not commit. */
   position(): number | undefined
   /** `position`, after checks that it is safe to commit. `isUrgent` leaves out those that can be made later. */
-  confirm(isUrgent: boolean): Effect.Effect<number | undefined, SaveError>
+  confirm(isUrgent: boolean): Effect.Effect<number | "later" | undefined, SaveError>
   /** Whether someone else can change the stored offset without this member being told. */
   canMissReset(): boolean
   /** The store holds another offset than this member left there. */
@@ -111,7 +111,7 @@ export const make = Effect.gen(function* () {
   const loops = yield* makeLoops("the commit loop")
   const brokers = new Map<string, BrokerCommits>()
 
-  const save = Effect.fnUntraced(function* (offset: QueueOffset): Effect.fn.Return<void, SaveError> {
+  const save = Effect.fnUntraced(function* (offset: QueueOffset): Effect.fn.Return<void | "later", SaveError> {
     const { owner, reason, stored: expected } = offset
     const isNeeded = (): boolean =>
       owner.position() !== undefined && (reason === "refresh" || owner.position() !== offset.stored)
@@ -121,7 +121,7 @@ export const make = Effect.gen(function* () {
       if (found !== undefined && found !== expected && offset.stored === expected) owner.onMoved(found)
     }
     const position = isNeeded() ? yield* owner.confirm(reason === "handOver") : undefined
-    if (position === undefined) return
+    if (position === undefined || position === "later") return position
     if (position !== offset.acknowledged) offset.advancedAt = background.epochMillis()
     offset.stored = undefined
     yield* store.save(owner.queue, position)
@@ -131,7 +131,9 @@ export const make = Effect.gen(function* () {
 
   /** Commits now, and succeeds with the failure if there is one. */
   const commit = (offset: QueueOffset): Effect.Effect<Result.Result<void, SaveError | undefined>> =>
-    offset.failures.attempt(offset.turn.withPermit(save(offset)))
+    Effect.map(offset.failures.attempt(offset.turn.withPermit(save(offset))), (result) =>
+      Result.flatMap(result, (saved) => (saved === "later" ? Result.fail(undefined) : Result.void)),
+    )
 
   const commitDue = Effect.fnUntraced(function* ({ waiting, wakeup }: BrokerCommits) {
     yield* wakeup.wait()

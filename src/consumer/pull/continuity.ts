@@ -1,5 +1,6 @@
 /** Notices when a queue is no longer the one that an offset belongs to: its topic was made again, or its log cut short. */
 import * as Effect from "effect/Effect"
+import * as Result from "effect/Result"
 import * as Semaphore from "effect/Semaphore"
 import { masterOf } from "../../cluster/masterOf.ts"
 import * as Offsets from "../../cluster/offsets.ts"
@@ -7,9 +8,11 @@ import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import { javaHash } from "../../protocol/hash.ts"
 import { Property } from "../../protocol/Properties.ts"
+import { GetEarliestStoreTime } from "../../protocol/requests/offsets.ts"
 import { Pull } from "../../protocol/requests/pull.ts"
+import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { propertyOf, sizeOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
-import { makeCall } from "../../remoting/call.ts"
+import { isRefusal, makeCall } from "../../remoting/call.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { Member } from "../group/member.ts"
 
@@ -34,7 +37,11 @@ export class Marks {
   checked: Mark | undefined = undefined
   /** The newest. A log that is cut short loses it first. */
   last: Mark | undefined = undefined
-  checkedAt: number = -Infinity
+  /** The broker may have restarted since `last` was read. */
+  isInDoubt: boolean = false
+  /** The queue's end at the last check, and when a message was last read again. */
+  checkedMax: number | undefined = undefined
+  readAt: number = -Infinity
 
   saw(stored: StoredMessage): void {
     this.last = markOf(stored)
@@ -42,9 +49,11 @@ export class Marks {
   }
 }
 
-// A check reads a message again, so for a large one it comes seldom enough to cost 5 kB a second.
+// Where a broker will not say when a queue began, a large message is read again seldom enough to cost 5 kB a second.
 const smallSize = 4096
 const bytesPerMilli = 5
+// After a restart, what the filter left out since the last mark is looked through again.
+const maxUnmarked = 10_000
 // These reads are outside the byte budget.
 const largeReadsAtOnce = 8
 
@@ -52,6 +61,7 @@ export const make = Effect.gen(function* () {
   const { labelOf, settings, wireGroup: consumerGroup } = yield* Member
   const { background } = yield* Supervisor
   const [routes, call, offsets] = yield* Effect.all([RouteCache, makeCall, Offsets.makeAs(consumerGroup)])
+  let isStartTimeRefused = false
   const largeReads = new Map<string, Semaphore.Semaphore>()
 
   // From the master only: a slave may be behind.
@@ -84,37 +94,51 @@ export const make = Effect.gen(function* () {
     return offset
   })
 
-  return {
-    isDue: ({ checked, checkedAt }: Marks): boolean =>
-      background.now() >= checkedAt + ((checked?.size ?? 0) - smallSize) / bytesPerMilli,
-    /**
-     * Succeeds with where to start again, if the queue has changed. `next` is the next offset to pull, and `position`
-     * the one to commit. `mayHaveRestarted` says that the broker may have restarted since the last pull.
-     */
-    check: Effect.fnUntraced(function* (
-      queue: MessageQueue,
-      marks: Marks,
-      { next, position }: { readonly next: number; readonly position: number },
-      mayHaveRestarted: boolean,
-    ): Effect.fn.Return<number | undefined, Offsets.OffsetError> {
-      const { checked, last } = marks
-      let newest = last
-      // The filter may have left out the latest messages. The newest is read first, so that the check vouches for it.
-      if ((last?.offset ?? -1) < next - 1 && (last === undefined || !mayHaveRestarted)) {
-        const { found, resetTo } = yield* read(queue, next - 1, last?.size ?? Infinity)
-        if (resetTo !== undefined) return resetTo
-        newest = found ?? last
-      }
-      for (const mark of new Set(mayHaveRestarted ? [checked, last] : [checked])) {
-        const offset = mark && (yield* compare(queue, mark, position))
+  /** Whether the queue has a message from before the mark, and so was not made again. It is cheaper than a read. */
+  const isOlderThan = Effect.fnUntraced(function* (queue: MessageQueue, { size, storedAt }: Mark) {
+    if (isStartTimeRefused) return false
+    // The same millisecond is no proof under a test's clock, which stands still. A small message is then read again.
+    const limit = size > smallSize ? storedAt + 1 : storedAt
+    const reply = yield* Effect.result(
+      call(yield* masterOf(routes.peek(queue.topic), queue.brokerName), GetEarliestStoreTime, queue),
+    )
+    if (Result.isSuccess(reply)) return reply.success.timestamp > 0 && reply.success.timestamp < limit
+    isStartTimeRefused =
+      reply.failure._tag === "AccessDeniedError" || isRefusal(reply.failure, ResponseCode.NotSupported)
+    return isStartTimeRefused ? false : yield* reply.failure
+  })
+
+  /** Succeeds with where to start again, if the queue has changed. */
+  return Effect.fnUntraced(function* (
+    queue: MessageQueue,
+    marks: Marks,
+    { max, next, position = 0 }: { readonly max: number; readonly next: number; readonly position: number | undefined },
+  ): Effect.fn.Return<number | undefined, Offsets.OffsetError> {
+    const { checked, isInDoubt, last } = marks
+    // In a backlog whose end has not moved, there is no new message that could be of another queue.
+    if (!isInDoubt && next < max && max === marks.checkedMax) return undefined
+    let newest = last
+    // Before the others are compared, so that they vouch for it.
+    if (last === undefined ? next > 0 : !isInDoubt && next - last.offset > maxUnmarked) {
+      const { found, resetTo } = yield* read(queue, next - 1, last?.size ?? Infinity)
+      if (resetTo !== undefined) return resetTo
+      newest = found ?? last
+    }
+    const isThorough = isInDoubt || newest !== last
+    if (checked !== undefined && (isThorough || !(yield* isOlderThan(queue, checked)))) {
+      const isTooSoon = background.now() < marks.readAt + (checked.size - smallSize) / bytesPerMilli
+      if (isStartTimeRefused && isTooSoon && !isThorough) return undefined
+      for (const mark of new Set([checked, isThorough ? (last ?? checked) : checked])) {
+        const offset = yield* compare(queue, mark, position)
         if (offset !== undefined) return offset
       }
-      marks.checked = newest ?? marks.checked
-      if (marks.last === last) marks.last = newest
-      marks.checkedAt = background.now()
-      return undefined
-    }),
-  }
+      marks.readAt = background.now()
+    }
+    marks.checked = newest ?? marks.checked
+    if (marks.last === last) marks.last = newest
+    marks.checkedMax = max
+    return undefined
+  })
 })
 
 export type Continuity = Effect.Success<typeof make>

@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import * as Offsets from "../../cluster/offsets.ts"
+import { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { type MessageQueue, queueKey } from "../../model/Message.ts"
 import { Namespace } from "../../naming/Namespace.ts"
@@ -10,6 +11,7 @@ import { Property } from "../../protocol/Properties.ts"
 import type { Origin } from "../../protocol/Received.ts"
 import type { QueueInfo } from "../../protocol/requests/callbacks.ts"
 import { propertyOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
+import { RemotingClient } from "../../remoting/RemotingClient.ts"
 import { ByteBudget } from "../../runtime/byteBudget.ts"
 import { finishWithin } from "../../runtime/shutdown.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
@@ -39,7 +41,8 @@ export const make = Effect.gen(function* () {
   const { requestTimeout } = yield* ClientConfig
   const { unwrap } = yield* Namespace
   const { labelOf, settings, subscriptions, wireGroup } = yield* Member
-  const { background, makeLoops } = yield* Supervisor
+  const { background, makeLoops, watch } = yield* Supervisor
+  const [routes, remoting] = yield* Effect.all([RouteCache, RemotingClient])
   const [failures, runner, budget, store] = yield* Effect.all([Failures.key, Runner.key, ByteBudget.key, OffsetStore])
   const offsets = yield* Offsets.makeAs(wireGroup)
   const { from, group, ordered } = settings
@@ -103,7 +106,7 @@ export const make = Effect.gen(function* () {
       return this.processQueue?.position ?? this.resetTo
     }
 
-    confirm(isUrgent: boolean): Effect.Effect<number | undefined, Offsets.OffsetError> {
+    confirm(isUrgent: boolean): Effect.Effect<number | "later" | undefined, Offsets.OffsetError> {
       return confirm(this, isUrgent)
     }
 
@@ -190,12 +193,23 @@ export const make = Effect.gen(function* () {
 
   peers.onChange.add(() => owned.forEach((own) => own.followPeers()))
 
+  // A broker can restart while no pull is in flight to fail.
+  yield* watch(
+    "the watch of the connections",
+    () => remoting.connections,
+    ({ _tag, address }) => {
+      for (const { marks, queue } of _tag === "Closed" ? owned.values() : []) {
+        const master = routes.peek(queue.topic)?.brokers.get(queue.brokerName)?.master
+        marks.isInDoubt ||= (master ?? address) === address
+      }
+    },
+  )
+
   /** If it cannot be made now, the marks stay for the next one. */
   const checkContinuity = Effect.fnUntraced(function* (own: OwnedQueue) {
     const { marks, processQueue, queue } = own
     if (processQueue?.position === undefined) return
-    const place = { next: processQueue.next, position: processQueue.position }
-    const movedTo = yield* Effect.orElseSucceed(continuity.check(queue, marks, place, false), () => undefined)
+    const movedTo = yield* Effect.orElseSucceed(continuity(queue, marks, processQueue), () => undefined)
     if (movedTo !== undefined && processQueue.position !== undefined) own.restart(movedTo)
   })
 
@@ -203,12 +217,12 @@ export const make = Effect.gen(function* () {
     const { filter, processQueue, queue } = own
     const position = processQueue?.position
     if (position === undefined) return own.resetTo
-    if (!isUrgent && !own.isStopped && continuity.isDue(own.marks)) yield* checkContinuity(own)
+    if (!isUrgent && !own.isStopped) yield* checkContinuity(own)
     // A member that is not listed now had not started when these messages were pulled.
     if (isShared && position !== own.offset.acknowledged && !covers(own.subscription?.filter ?? filter, everything)) {
       yield* peers.look(yield* offsets.addressOf(queue))
       own.followPeers()
-      if (peers.isLearning()) return undefined
+      if (peers.isLearning()) return "later" as const
     }
     if (processQueue?.position === undefined) return own.resetTo
     // What another SQL condition selects cannot be read here, so the offset stays for the member that can.

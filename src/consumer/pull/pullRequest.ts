@@ -1,11 +1,7 @@
 import * as Effect from "effect/Effect"
-import * as Exit from "effect/Exit"
-import * as Result from "effect/Result"
-import * as Semaphore from "effect/Semaphore"
 import type { OffsetError } from "../../cluster/offsets.ts"
 import type { Route } from "../../cluster/Route.ts"
-import { RouteCache, type RouteCacheService } from "../../cluster/RouteCache.ts"
-import { ClientConfig } from "../../model/ClientConfig.ts"
+import type { RouteCacheService } from "../../cluster/RouteCache.ts"
 import { isVersion5 } from "../../model/Command.ts"
 import { BrokerError, type CallError, ConnectionError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
@@ -13,9 +9,11 @@ import * as Filter from "../../protocol/Filter.ts"
 import type { Output, ReplyInfo } from "../../protocol/Request.ts"
 import { Pull, PullFlag } from "../../protocol/requests/pull.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import { sizeOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
-import { type Call, makeCall } from "../../remoting/call.ts"
+import { isBusy } from "../../protocol/SendRefusal.ts"
+import type { StoredMessage } from "../../protocol/StoredMessage.ts"
+import type { Call } from "../../remoting/call.ts"
 import type { Background } from "../../runtime/background.ts"
+import { bytesOf, type ReceiveWindow } from "../receiveWindow.ts"
 
 export interface Pulled {
   /** Those that pass the filter. */
@@ -25,49 +23,37 @@ export interface Pulled {
   readonly max: number
   /** Whether the broker tells of a reset in the reply to one pull, which may be another member's. */
   readonly resetsInBroker: boolean
+  readonly fromSlave: boolean
   /** Why `next` does not follow on: an admin reset the group, the messages expired, the queue is shorter, or it is not said. */
   readonly moved: "reset" | "expired" | "pastEnd" | "elsewhere" | undefined
+}
+
+/** What the pulls of one consumer or reader share. */
+export interface Shared {
+  readonly background: Background
+  readonly routes: RouteCacheService
+  readonly call: Call
+  readonly requestTimeout: number
+  readonly windowOf: (broker: string) => ReceiveWindow
 }
 
 const longPollMillis = 15_000
 // A broker looks for expired long polls every 5 seconds.
 const sweepMillis = 5000
-const idlePause = 500
-// A stock broker gives at most 32 messages or 256 KiB, whatever is asked.
-const pageCount = 32
-const pageBytes = 256 * 1024
-// The most queues that catch up from one broker at once. More would only make their messages wait in memory.
-const catchUpQueues = 32
+/** A stock broker gives at most this much, whatever is asked. */
+export const stockPage = { count: 32, bytes: 256 * 1024 }
 
 type Reply = Output<typeof Pull> & ReplyInfo
-
-/** Whether the next page will probably be as long, so that it is known where the one after it begins. */
-const isFullPage = ({ body, nextBeginOffset }: Reply, offset: number): boolean =>
-  body.length === pageCount &&
-  nextBeginOffset === offset + pageCount &&
-  body.reduce((sum, message) => sum + sizeOf(message), 0) < pageBytes / 2
-
-type Page = Result.Result<Pulled, CallError>
-
-/** Two pages that were asked for together. The second counts only if it begins where the first ends. */
-const join = (first: Page, second: Page, secondOffset: number): Page => {
-  if (Result.isFailure(second)) return first
-  const { messages, moved } = second.success
-  // A broker tells of a reset only once, in whichever request it runs first.
-  if (moved === "reset") return second
-  if (moved || Result.isFailure(first) || first.success.moved || first.success.next !== secondOffset) return first
-  return Result.succeed({ ...second.success, messages: first.success.messages.concat(messages) })
-}
 
 const interpret = (reply: Reply, offset: number, filter: Filter.Filter, fromSlave: boolean): Pulled => {
   const { maxOffset: max, nextBeginOffset: next } = reply
   const resetsInBroker = isVersion5(reply.version) && !fromSlave
-  const nothing = { messages: [], max, resetsInBroker, next: offset, moved: undefined }
+  const nothing = { messages: [], max, resetsInBroker, fromSlave, next: offset, moved: undefined }
   if (reply.code !== ResponseCode.PullOffsetMoved) {
     if (reply.body.length === 0) return { ...nothing, next: Math.max(next, offset) }
     // A batch that is stored whole can begin before the offset.
     const messages = reply.body.filter((message) => message.queueOffset >= offset && Filter.accepts(filter, message))
-    return { messages, next, max, resetsInBroker, moved: undefined }
+    return { messages, next, max, resetsInBroker, fromSlave, moved: undefined }
   }
   if (reply.remark.includes("OFFSET_RESET")) return { ...nothing, next, moved: "reset" }
   // A slave's ends are not the queue's: it may be behind, or have joined late.
@@ -79,27 +65,21 @@ const interpret = (reply: Reply, offset: number, filter: Filter.Filter, fromSlav
     : { ...nothing, next, moved: "elsewhere" }
 }
 
-/** What the pullers of one consumer or reader share. */
-interface Shared {
-  readonly background: Background
-  readonly routes: RouteCacheService
-  readonly call: Call
-  readonly requestTimeout: number
-  /** For each broker, the permits of the queues that catch up, and how many queues have or want one. */
-  readonly catchUps: Map<string, { readonly permits: Semaphore.Semaphore; queues: number }>
-}
-
-/** Makes the pull requests of one queue, and chooses between its master and slaves. */
-export class Puller {
+/** Makes single pull requests of one queue, chooses between its master and slaves, and learns what its pages are like. */
+export class PullRequests {
   filter: Filter.Filter
+  /** The average of the last page. Undefined until there was one. */
+  messageSize: number | undefined = undefined
+  /** The share of the queue's messages that pass the filter. */
+  density: number = 1
+  /** The most that the broker has given in one page. */
+  pageCount: number = stockPage.count
   readonly #shared: Shared
   readonly #queue: MessageQueue
   readonly #group: string
   #brokerId = 0
-  #state: "behind" | "caughtUp" | "failing" = "behind"
-  #quickEmptyReplies = 0
-  /** While the last reply was a full page, the queue's end. */
-  #pagedUntil = 0
+  /** How many it gave when it last gave fewer than it had, as it does from disk. */
+  #shortCount = Infinity
 
   constructor(shared: Shared, queue: MessageQueue, group: string, filter: Filter.Filter) {
     this.#shared = shared
@@ -108,59 +88,87 @@ export class Puller {
     this.filter = filter
   }
 
-  /** Reads up to `count` messages. Once it has caught up, a pull waits at the broker for the next message. */
-  pull(offset: number, count: number): Effect.Effect<Pulled, OffsetError> {
+  get window(): ReceiveWindow {
+    return this.#shared.windowOf(`${this.#queue.brokerName} ${this.#brokerId}`)
+  }
+
+  /** Reads up to `count` messages, or fewer if the link is thin. With `waits`, the master holds it until there is one. */
+  ask(offset: number, count: number, waits: boolean): Effect.Effect<Pulled, OffsetError> {
     const { routes } = this.#shared
-    const pull = Effect.flatMap(
+    return Effect.flatMap(
       Effect.suspend(() => routes.get(this.#queue.topic)),
-      (route) =>
-        this.#state === "behind"
-          ? // The route can change during the wait for a permit.
-            this.#withPermit(Effect.suspend(() => this.#askPages(routes.peek(route.topic) ?? route, offset, count)))
-          : this.#askPages(route, offset, count),
+      (route) => {
+        const { filter, window } = this
+        const asked = { count, id: 0 }
+        const request = (wanted: number): Effect.Effect<Reply, CallError> =>
+          // The route can change during the wait for room.
+          Effect.suspend(() =>
+            this.#send(
+              routes.peek(route.topic) ?? route,
+              offset,
+              Object.assign(asked, { count: wanted }),
+              filter,
+              waits,
+            ),
+          )
+        const fitting = (): number => {
+          const isFirst = this.messageSize === undefined
+          return Math.min(count, window.countFor(this.messageSize ?? window.messageSize) * (waits || isFirst ? 3 : 1))
+        }
+        // A long poll cannot keep room for as long as it waits.
+        const reply = waits
+          ? request(fitting())
+          : window.run((isProbe) => {
+              const wanted = isProbe ? 1 : fitting()
+              const expected = Math.min(wanted, this.pageCount, this.#shortCount) * (this.messageSize ?? Infinity)
+              const bytes =
+                expected === Infinity
+                  ? window.firstPageSize
+                  : Math.min(expected, Math.max(stockPage.bytes, this.messageSize ?? 0))
+              return { bytes, request: request(wanted) }
+            })
+        return Effect.map(reply, (page) => {
+          const pulled = interpret(page, offset, filter, asked.id !== 0)
+          this.#brokerId = pulled.next === offset ? 0 : page.suggestWhichBrokerId
+          if (!waits && this.messageSize === undefined)
+            window.firstPageSize = Math.max(bytesOf(page.body), window.firstPageSize * 0.75)
+          if (pulled.moved === undefined && pulled.next > offset) this.#learn(page, offset, asked.count, window)
+          return pulled
+        })
+      },
     )
-    // A server that will not hold a poll must not be asked in a tight loop.
-    return this.#quickEmptyReplies > 2 ? Effect.delay(pull, idlePause) : pull
   }
 
-  #withPermit(pull: Effect.Effect<Pulled, CallError>): Effect.Effect<Pulled, CallError> {
-    const { catchUps } = this.#shared
-    const { brokerName } = this.#queue
-    const catchUp = catchUps.get(brokerName) ?? { permits: Semaphore.makeUnsafe(catchUpQueues), queues: 0 }
-    catchUps.set(brokerName, catchUp)
-    // The yield lets the queues that were already waiting go first.
-    const turn = ++catchUp.queues > catchUpQueues ? Effect.yieldNow : Effect.void
-    return Effect.onExit(Effect.andThen(turn, catchUp.permits.withPermit(pull)), (exit) => {
-      catchUp.queues--
-      if (!Exit.hasFails(exit) || catchUps.get(brokerName) !== catchUp) return Effect.void
-      // All that wait go now, so that they meet a broken broker together and not a few at each timeout.
-      catchUps.delete(brokerName)
-      return catchUp.permits.resize(Infinity)
-    })
+  #learn({ body, maxOffset, nextBeginOffset }: Reply, offset: number, asked: number, window: ReceiveWindow): void {
+    const scanned = nextBeginOffset - offset
+    const weight = Math.min(scanned * this.density, 16) / 32
+    const isWhole = this.filter.type === "TAG" && this.filter.tags.size === 0
+    this.density = isWhole
+      ? 1
+      : Math.max(
+          this.density +
+            (Math.min(body.length / scanned, 1) - this.density) * (this.messageSize === undefined ? 1 : weight),
+          1e-4,
+        )
+    if (body.length === 0) return
+    this.messageSize = window.messageSize = bytesOf(body) / body.length
+    this.pageCount = Math.max(this.pageCount, body.length)
+    if (body.length < asked && nextBeginOffset < maxOffset) this.#shortCount = body.length
+    else if (body.length > this.#shortCount) this.#shortCount = Infinity
   }
 
-  // One page at a time would leave this client and the broker waiting for each other.
-  #askPages(route: Route, offset: number, count: number): Effect.Effect<Pulled, CallError> {
-    if (Math.min(count, this.#pagedUntil - offset) < 2 * pageCount) return this.#ask(route, offset, count)
-    const secondOffset = offset + pageCount
-    const both = Effect.zipWith(
-      Effect.result(this.#ask(route, offset, pageCount)),
-      Effect.result(this.#ask(route, secondOffset, pageCount, true)),
-      (first, second) => join(first, second, secondOffset),
-      { concurrent: true },
-    )
-    return Effect.flatMap(both, (page) => {
-      if (Result.isFailure(page) || page.success.next !== secondOffset + pageCount) this.#pagedUntil = 0
-      return Effect.fromResult(page)
-    })
-  }
-
-  // A page that is asked for ahead may be thrown away, so it does not affect where or how the next pull is made.
-  #ask(route: Route, offset: number, count: number, isAhead: boolean = false): Effect.Effect<Pulled, CallError> {
-    const { background, call, requestTimeout, routes } = this.#shared
+  /** Notes in `asked` which of the broker's servers it went to. */
+  #send(
+    route: Route,
+    offset: number,
+    asked: { readonly count: number; id: number },
+    filter: Filter.Filter,
+    mayWait: boolean,
+  ): Effect.Effect<Reply, CallError> {
+    const { call, requestTimeout, routes } = this.#shared
     const { brokerName, queueId, topic } = this.#queue
     const addresses = route.brokers.get(brokerName)?.addresses ?? new Map<number, string>()
-    const id = addresses.has(this.#brokerId) ? this.#brokerId : Math.min(...addresses.keys())
+    const id = (asked.id = addresses.has(this.#brokerId) ? this.#brokerId : Math.min(...addresses.keys()))
     const address = addresses.get(id)
     if (address === undefined) {
       return new ConnectionError({ address: brokerName, notSent: true, cause: "no NameServer lists it for this topic" })
@@ -168,17 +176,15 @@ export class Puller {
     // A static topic's messages carry other offsets than its pulls do, so they would be skipped.
     if (route.isStatic)
       return new BrokerError({ address, code: ResponseCode.NotSupported, remark: "it is a static topic" })
-    const { filter } = this
-    const askedAt = background.now()
     // A poll held by a slave would miss the master's return, since a slave takes 5 seconds to reconnect to it.
-    const waits = this.#state === "caughtUp" && id === 0
+    const waits = mayWait && id === 0
     const request = {
       consumerGroup: this.#group,
       topic,
       queueId,
       brokerName,
       queueOffset: offset,
-      maxMsgNums: count,
+      maxMsgNums: asked.count,
       // It carries no commit: a broker could apply that after a later one.
       sysFlag: PullFlag.OwnFilter | (waits ? PullFlag.LongPoll : 0),
       commitOffset: 0,
@@ -188,38 +194,11 @@ export class Puller {
       expressionType: filter.type,
     }
     const timeout = requestTimeout * 3 + (waits ? longPollMillis + sweepMillis : 0)
-    return Effect.mapBoth(call(address, Pull, request, timeout), {
-      onSuccess: (reply) => {
-        const pulled = interpret(reply, offset, filter, id !== 0)
-        if (isAhead) return pulled
-        const stood = pulled.next === offset
-        this.#brokerId = stood ? 0 : reply.suggestWhichBrokerId
-        this.#pagedUntil = isFullPage(reply, offset) ? pulled.max : 0
-        this.#state = stood || pulled.next >= pulled.max ? "caughtUp" : "behind"
-        this.#quickEmptyReplies = stood && background.now() - askedAt < idlePause ? this.#quickEmptyReplies + 1 : 0
-        return pulled
-      },
-      onFailure: (error) => {
-        if (isAhead) return error
-        routes.suspect(address)
-        const ids = [...addresses.keys()]
-        this.#brokerId = ids[(ids.indexOf(id) + 1) % ids.length] ?? 0
-        this.#state = "failing"
-        this.#pagedUntil = 0
-        return error
-      },
+    return Effect.mapError(call(address, Pull, request, timeout), (error) => {
+      if (!isBusy(error)) routes.suspect(address)
+      const ids = [...addresses.keys()]
+      this.#brokerId = ids[(ids.indexOf(id) + 1) % ids.length] ?? 0
+      return error
     })
   }
 }
-
-export const make = Effect.fnUntraced(function* (background: Background) {
-  const { requestTimeout } = yield* ClientConfig
-  const shared: Shared = {
-    background,
-    requestTimeout,
-    routes: yield* RouteCache,
-    call: yield* makeCall,
-    catchUps: new Map(),
-  }
-  return (queue: MessageQueue, group: string, filter: Filter.Filter): Puller => new Puller(shared, queue, group, filter)
-})

@@ -82,7 +82,14 @@ export const make = Effect.gen(function* () {
       // A copy would give a damaged body a good checksum.
       if (!failure.deadLetter && (isInPlace || !isWhole(delivery.stored))) return false
       const address = yield* masterOf(routes.peek(queue.topic), queue.brokerName)
-      const result = yield* sendBack.send({ ...queue, address }, delivery, failure)
+      const result = yield* sendBack.send({ ...queue, address }, delivery, failure).pipe(
+        // With only `Sub`, RocketMQ 4 allows only the retries that the broker can copy. The others wait here.
+        Effect.catchIf(
+          (error) => error._tag === "AccessDeniedError" && !failure.deadLetter,
+          () => Effect.undefined,
+        ),
+      )
+      if (result === undefined) return false
       // To keep a retry here as well would double it at each failure, for as long as a slave is down.
       if (result === "stored" || !failure.deadLetter) return true
       return yield* new BrokerError({ address, code: ResponseCode.FlushDiskTimeout, remark: notDurable })

@@ -7,6 +7,7 @@ import type { Message, SendResult } from "../../model/Message.ts"
 import { Fifo } from "../../runtime/fifo.ts"
 import { summarize } from "../../runtime/redact.ts"
 import { Roster } from "../../runtime/roster.ts"
+import { makeThrottle } from "../../runtime/throttle.ts"
 import type { SendFailure } from "../errors.ts"
 import type { ProducerSettings } from "../options.ts"
 import { sequenceOf } from "./pendingMessage.ts"
@@ -53,7 +54,10 @@ export class AsyncBuffer {
   #admitting = false
   #closed = false
 
-  constructor(settings: ProducerSettings) {
+  readonly #mayLog: () => string | undefined
+
+  constructor(settings: ProducerSettings, now: () => number) {
+    this.#mayLog = makeThrottle(now)
     this.#settings = settings
   }
 
@@ -116,7 +120,8 @@ export class AsyncBuffer {
         if (sequence !== undefined && !(error instanceof NotDurableError)) this.#failWaiters(sequence)
         if (listeners === 0) {
           forget = this.#unseen.add(exit.cause)
-          run(Effect.logError(`An async send failed: ${summarize(exit.cause)}`))
+          const more = this.#mayLog()
+          if (more !== undefined) run(Effect.logError(`An async send failed: ${summarize(exit.cause)}${more}`))
         }
       }
       this.bytes -= size

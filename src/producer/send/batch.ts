@@ -18,7 +18,10 @@ export class Batch {
   /** Those that were to go along, and now wait to see how the others end. */
   heldBack: ReadonlyArray<PendingMessage> = none
 
-  constructor(target: Target, first: PendingMessage) {
+  readonly #maxBytes: number
+
+  constructor(target: Target, first: PendingMessage, room: number) {
+    this.#maxBytes = Math.min(room, maxBytes)
     this.target = target
     this.first = first
     // Not `[first]`: V8 would allocate that in its old generation, where an unused array keeps its messages alive.
@@ -33,7 +36,7 @@ export class Batch {
       first.mergeable &&
       message.mergeable &&
       this.messages.length < maxMessages &&
-      this.bytes + message.size <= maxBytes &&
+      this.bytes + message.size <= this.#maxBytes &&
       message.sysFlag === first.sysFlag &&
       message.plan.timeout === first.plan.timeout &&
       message.attempts.length === first.attempts.length &&
@@ -45,6 +48,11 @@ export class Batch {
   keepProven(now: number): void {
     const unproven = this.messages.findIndex(({ kind }) => !this.target.mergeProof.has(kind, now))
     if (unproven !== -1) this.heldBack = this.messages.splice(Math.max(unproven, 1))
+  }
+
+  /** Without those that were held back. */
+  get sentBytes(): number {
+    return this.heldBack.reduce((bytes, { size }) => bytes - size, this.bytes)
   }
 
   add(message: PendingMessage): void {

@@ -1,4 +1,5 @@
 import type { Background } from "../../runtime/background.ts"
+import { type Ending, Window } from "../../runtime/window.ts"
 
 /** Something with messages to send. */
 export interface Sendable {
@@ -6,16 +7,14 @@ export interface Sendable {
   readonly pump: () => void
 }
 
-/** What one producer has in flight to one broker. */
-interface Window {
-  requests: number
-  bytes: number
+interface Broker {
+  readonly window: Window
   readonly waiting: Set<Sendable>
 }
 
 // A broker refuses what has waited 200 ms in its queue, so a backlog is better kept here, where it also merges.
-const maxRequests = 256
-const maxBytes = 2 * 1024 * 1024
+const near = { bytes: 2 * 1024 * 1024, requests: 256 }
+const maxBrokers = 1000
 const worthARequest = 16
 // Answers that come at once or in microtasks, as from a fake, would otherwise fill the stack or starve the event loop.
 const flushesPerTurn = 16
@@ -23,7 +22,8 @@ const flushesPerTurn = 16
 /** Decides when each Sendable sends: once per tick, and only while its broker has room. */
 export class FlowControl {
   readonly #background: Background
-  readonly #windows = new Map<string, Window>()
+  readonly #brokers = new Map<string, Broker>()
+  #requests = 0
   #due = new Set<Sendable>()
   #isTurnDue = false
   #flushes = 0
@@ -44,7 +44,7 @@ export class FlowControl {
    * that the broker works on them while the other replies are read.
    */
   flushNow(callers: number): void {
-    const isWorthIt = callers >= worthARequest || this.#windows.size === 0
+    const isWorthIt = callers >= worthARequest || this.#requests === 0
     if (isWorthIt && this.#due.size > 0 && this.#flushes++ < flushesPerTurn) this.#pumpDue()
   }
 
@@ -60,33 +60,48 @@ export class FlowControl {
     for (const sendable of due) sendable.pump()
   }
 
+  #brokerAt(address: string): Broker {
+    const known = this.#brokers.get(address)
+    if (known !== undefined) return known
+    if (this.#brokers.size >= maxBrokers) {
+      for (const [old, { window }] of this.#brokers) if (window.requests === 0) this.#brokers.delete(old)
+    }
+    const broker = { window: new Window(near), waiting: new Set<Sendable>() }
+    this.#brokers.set(address, broker)
+    return broker
+  }
+
   /** If the broker has no room, the sendable is woken when it has. */
   hasRoom(address: string, sendable: Sendable): boolean {
-    const window = this.#windows.get(address)
-    if (window === undefined || (window.requests < maxRequests && window.bytes < maxBytes)) return true
-    window.waiting.add(sendable)
-    return false
+    const { waiting, window } = this.#brokerAt(address)
+    if (!window.hasRoom) waiting.add(sendable)
+    return window.hasRoom
+  }
+
+  byteLimit(address: string): number {
+    return this.#brokerAt(address).window.byteLimit
+  }
+
+  /** See `Window.transit`. */
+  transit(address: string): number {
+    return this.#brokerAt(address).window.transit
   }
 
   take(address: string, requests: number, bytes: number): void {
-    const window = this.#windows.get(address)
-    if (window === undefined) return void this.#windows.set(address, { requests, bytes, waiting: new Set() })
-    window.requests += requests
-    window.bytes += bytes
+    this.#requests += requests
+    this.#brokerAt(address).window.take(requests, bytes)
   }
 
-  release(address: string, bytes: number): void {
-    const window = this.#windows.get(address)
-    if (window === undefined) return
-    window.requests--
-    window.bytes -= bytes
+  release(address: string, bytes: number, ending: Ending, startedAt: number, now: number, moved: number): void {
+    const { waiting, window } = this.#brokerAt(address)
+    this.#requests--
+    window.release(bytes, ending, startedAt, now, moved)
     // A few at a time, or every reply would cost a pump of every waiting topic.
     let turns = window.requests === 0 ? Infinity : 2
-    for (const sendable of window.waiting) {
+    for (const sendable of waiting) {
       if (turns-- === 0) break
-      window.waiting.delete(sendable)
+      waiting.delete(sendable)
       this.wake(sendable)
     }
-    if (window.requests === 0) this.#windows.delete(address)
   }
 }

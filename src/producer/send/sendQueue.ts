@@ -190,7 +190,7 @@ export class TopicSendQueue implements SendQueue, Sendable {
     }
     if (!this.#owner.flowControl.hasRoom(target.address, orderedQueue)) return
 
-    const batch = new Batch(target, first)
+    const batch = new Batch(target, first, this.#owner.flowControl.byteLimit(target.address) / 2)
     for (let index = 1, next = messages.at(1); next !== undefined; next = messages.at(++index)) {
       if (next.state !== "Ready" || !batch.accepts(next)) break
       batch.add(next)
@@ -234,7 +234,8 @@ export class TopicSendQueue implements SendQueue, Sendable {
         const merges = last?.accepts(message) === true
         if (merges) last?.add(message)
         else {
-          open.set(target, (last = new Batch(target, message)))
+          // With a few in flight, the link does not stand still while a reply is on its way.
+          open.set(target, (last = new Batch(target, message, flowControl.byteLimit(target.address) / 3)))
           batches.push(last)
         }
         message.markInFlight()

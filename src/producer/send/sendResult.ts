@@ -9,7 +9,7 @@ import {
   NotDurableError,
   type UnsupportedFeatureError,
 } from "../../model/errors.ts"
-import { blamesContent, durabilityStatus } from "../../protocol/SendRefusal.ts"
+import { blamesContent, durabilityStatus, isBusy } from "../../protocol/SendRefusal.ts"
 import { summarize } from "../../runtime/redact.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { Settings } from "../options.ts"
@@ -74,7 +74,7 @@ export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessage
     sendQueue: TopicSendQueue,
     error: CallError,
   ): void => {
-    target.mergeProof.clear()
+    if (!isBusy(error)) target.mergeProof.clear()
     // One bad message must not fail the others.
     const alone = !blamesContent(error) ? [] : messages.length > 1 ? [...messages, ...heldBack] : heldBack
     sendAgain(alone, true)

@@ -1,17 +1,20 @@
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import * as Result from "effect/Result"
 import * as Semaphore from "effect/Semaphore"
 import type { Heartbeat } from "../../cluster/Heartbeat.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { ClientConfig } from "../../model/ClientConfig.ts"
-import { ClientClosedError, ConnectionError } from "../../model/errors.ts"
+import { type CallError, ClientClosedError, ConnectionError, type UnsupportedFeatureError } from "../../model/errors.ts"
 import type { Message } from "../../model/Message.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { type Codec, codecFlag, compress } from "../../protocol/Compression.ts"
 import * as MessageIds from "../../protocol/MessageIds.ts"
+import { endingOf } from "../../protocol/SendRefusal.ts"
 import type { RemotingClient } from "../../remoting/RemotingClient.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
+import type { Ending } from "../../runtime/window.ts"
 import type { SendFailure } from "../errors.ts"
 import { Settings } from "../options.ts"
 import { QueueSelector } from "../QueueSelector.ts"
@@ -45,6 +48,12 @@ export type SenderServices = ClientConfig | Namespace | RemotingClient | RouteCa
 const maxSendQueues = 10_000
 // As many as Node has threads for; each compression in progress holds about 256 KiB.
 const maxCompressions = 4
+
+const endingFor = (exit: Exit.Exit<unknown, CallError | UnsupportedFeatureError>): Ending => {
+  if (Exit.isSuccess(exit)) return exit.value === undefined ? "written" : "answered"
+  const error = Result.getOrUndefined(Cause.findError(exit.cause))
+  return endingOf(error?._tag === "UnsupportedFeatureError" ? undefined : error)
+}
 
 export const make = Effect.gen(function* () {
   const { unwrap } = yield* Namespace
@@ -81,7 +90,9 @@ export const make = Effect.gen(function* () {
     dispatch: (batch, from, done) => {
       const { first, messages, target } = batch
       const started = background.now()
-      let deadline = Retry.hasOtherBroker(first, target.queue.brokerName) ? started + settings.tryTimeout : Infinity
+      let deadline = Retry.hasOtherBroker(first, target.queue.brokerName)
+        ? started + settings.tryTimeout + flowControl.transit(target.address)
+        : Infinity
       for (const message of messages) {
         message.markInFlight()
         message.deadline = Math.min(message.deadline, started + message.plan.timeout)
@@ -92,9 +103,10 @@ export const make = Effect.gen(function* () {
       // Settle inside the fiber: V8 keeps what a result or an observer refers to after the fiber ends.
       background.fork(
         Effect.map(Effect.exit(attempt), (exit) => {
-          flowControl.release(target.address, batch.bytes)
+          const now = background.now()
+          flowControl.release(target.address, batch.bytes, endingFor(exit), started, now, batch.sentBytes)
           try {
-            settle(batch, from, background.now() - started, exit)
+            settle(batch, from, now - started, exit)
           } catch (defect) {
             // A swapped service threw. Fail these messages, or they would wait for ever.
             for (const message of [...messages, ...batch.heldBack]) pendingMessages.fail(message, Cause.die(defect))

@@ -8,7 +8,7 @@ interface Entry {
   count: number
 }
 
-// Past this, the last entry stands for the rest too. Each failure is logged as well.
+// Past this, the last entry stands for the rest too.
 const maxEntries = 1000
 
 // Handlers by tag see the first reason, which must not be a stored message while a lost one hides behind it.

@@ -81,3 +81,11 @@ export const GetAllTopicConfigs = Request.make(
 
 /** Changes a running broker's settings. The body is lines such as `brokerPermission=4`. */
 export const UpdateBrokerConfig = Request.make("UpdateBrokerConfig", 25, { body: Body.bytes })
+
+/** A broker's own figures, such as `commitLogDiskRatio`. */
+export const GetBrokerStats = Request.make(
+  "GetBrokerStats",
+  28,
+  {},
+  { body: Body.json(Schema.Struct({ table: Schema.Record(Schema.String, Schema.String) })) },
+)

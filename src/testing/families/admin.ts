@@ -4,6 +4,7 @@ import {
   DeleteRoute,
   DeleteTopic,
   GetAllTopicConfigs,
+  GetBrokerStats,
   GetTopicConfig,
   GetTopicGroups,
   GetTopicStats,
@@ -58,6 +59,9 @@ const topicAdmin: Family<Broker> = (broker) => [
     broker.register()
     return UpdateBrokerConfig.encodeReply({})
   }),
+
+  // A full fake drops its oldest messages, and never refuses one.
+  handle(GetBrokerStats, () => GetBrokerStats.encodeReply({ body: { table: { commitLogDiskRatio: "0.0" } } })),
 
   handle(GetAllTopicConfigs, () =>
     GetAllTopicConfigs.encodeReply({ body: { topicConfigTable: Object.fromEntries(broker.topics) } }),

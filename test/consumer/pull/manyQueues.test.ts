@@ -16,15 +16,15 @@ const catchingUp = {
   when: (input: { topic: string; queueOffset: number }) => input.topic === topic && input.queueOffset === 0,
 }
 
-onFake("catches up on 32 queues of a broker at a time", wide, function* (cluster) {
+onFake("catches up on a few queues of a broker at first, and then on up to 32 at a time", wide, function* (cluster) {
   yield* fill("broker-a")
   const { hits } = yield* cluster.intercept(Requests.Pull, { ...catchingUp, delay: 100 })
   const { seen } = yield* member(names)
-  yield* settle
-  expect(yield* hits).toBeGreaterThanOrEqual(31)
-  expect(yield* hits).toBeLessThanOrEqual(32)
-  yield* TestClock.adjust(400)
-  expect(sorted(texts(seen))).toEqual(numbers(100))
+  const counts = [0]
+  for (let turn = 0; turn < 8; turn++)
+    counts.push(yield* Effect.tap(Effect.andThen(settle, hits), TestClock.adjust(100)))
+  const atOnce = counts.slice(1).map((count, index) => count - counts[index]!)
+  expect([atOnce[0]! <= 4, Math.max(...atOnce) > 16, sorted(texts(seen))]).toEqual([true, true, numbers(100)])
 })
 
 onFake("a slow broker holds up no other broker's queues", wide, function* (cluster) {

@@ -55,7 +55,7 @@ for (const offset of [32, 64]) {
     yield* cluster.intercept(Requests.Pull, { ...at(offset), ...movedTo(190), remark: "OFFSET_RESET", delay: 100 })
     const { seen } = yield* member(names)
     yield* TestClock.adjust("5 seconds")
-    expect(texts(seen)).toEqual([...numbers(32), ...numbers(10, 190)])
+    expect(texts(seen)).toEqual([...numbers(offset), ...numbers(10, 190)])
   })
 }
 

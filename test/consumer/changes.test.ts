@@ -1,0 +1,94 @@
+/** Changes to a queue or a group that come at an awkward moment. */
+import { expect } from "@effect/vitest"
+import { Effect, Layer } from "effect"
+import { TestClock } from "effect/testing"
+import { Consumer, Subscription } from "../../src/index.ts"
+import { type FakeCluster, Requests, TestRocketMQ } from "../../src/testing/index.ts"
+import { member, names, numbers, onFake, send, settle, texts } from "./support.ts"
+
+const { group, topic } = names
+const client = (instanceName: string) => TestRocketMQ.layerClient({ instanceName })
+const put = (cluster: FakeCluster["Service"], bodies: ReadonlyArray<string>, tag?: string) =>
+  Effect.forEach(bodies, (body) => cluster.put({ topic, body, tag }))
+const missing = (bodies: ReadonlyArray<string>, ...members: Array<{ handled: Parameters<typeof texts>[0] }>) => {
+  const handled = new Set(members.flatMap((one) => texts(one.handled)))
+  return bodies.filter((body) => !handled.has(body))
+}
+
+onFake("a filtered member with no pull in flight notices that the log's end was lost", {}, function* (cluster) {
+  const a = yield* member({ ...names, tags: "paid", concurrency: 1, handler: () => Effect.sleep(3000) })
+  yield* Effect.andThen(put(cluster, ["first"], "paid"), TestClock.adjust(1000))
+  yield* a.consumer.pause
+  for (const body of numbers(140)) yield* Effect.all([put(cluster, [body], "paid"), put(cluster, ["x"], "other")])
+  yield* TestClock.adjust(1000)
+  yield* Effect.andThen(cluster.cutPower("broker-a", 100), cluster.startBroker("broker-a"))
+  yield* put(cluster, numbers(200, 1000), "paid")
+  yield* Effect.andThen(TestClock.adjust(5000), a.consumer.resume)
+  yield* TestClock.adjust("25 minutes")
+  expect(missing(numbers(200, 1000), a)).toEqual([])
+})
+
+onFake("a paused POP member notices that the log's end was lost", {}, function* (cluster) {
+  const a = yield* member({ ...names, delivery: "pop" })
+  yield* Effect.andThen(put(cluster, numbers(100)), cluster.caughtUp(group))
+  yield* Effect.andThen(a.consumer.pause, TestClock.adjust("10 seconds"))
+  yield* Effect.andThen(cluster.cutPower("broker-a", 50), cluster.startBroker("broker-a"))
+  yield* Effect.andThen(put(cluster, numbers(30, 100)), settle)
+  yield* Effect.andThen(a.consumer.resume, TestClock.adjust("10 seconds"))
+  expect(missing(numbers(30, 100), a)).toEqual([])
+})
+
+onFake("a topic of large messages that is made again is noticed at the next commit", {}, function* (cluster) {
+  const large = (bodies: Array<string>) =>
+    Effect.forEach(bodies, (text) => Effect.andThen(put(cluster, [text.padEnd(1 << 20)]), TestClock.adjust(100)))
+  const a = yield* member(names)
+  yield* large(numbers(5))
+  yield* Effect.andThen(cluster.deleteTopic(topic), cluster.createTopic(topic, { queues: 1 }))
+  yield* large(numbers(8, 10))
+  yield* TestClock.adjust(2000)
+  expect(new Set(texts(a.handled).map(Number)).size).toBe(13)
+})
+
+const twoTopics = { topics: { [topic]: { queues: 4 }, refunds: { queues: 4 } } }
+
+for (const gap of [0, 2000]) {
+  onFake(
+    `a consumer that opens again after ${gap} ms, with a topic less, leaves no queue unread`,
+    twoTopics,
+    function* () {
+      const handled = new Set<string>()
+      const open = (...topics: Array<string>) =>
+        Consumer.make(
+          { group },
+          ...topics.map((name) => Subscription.make(name, ({ text }) => Effect.sync(() => handled.add(text)))),
+        )
+      const own = yield* Layer.build(client("b"))
+      yield* open(topic, "refunds")
+      yield* Effect.provide(Effect.scoped(Effect.andThen(open(topic, "refunds"), TestClock.adjust(5000))), own)
+      if (gap > 0) yield* TestClock.adjust(gap)
+      yield* Effect.provide(open(topic), own)
+      yield* send("refunds", numbers(40))
+      yield* TestClock.adjust("45 seconds")
+      expect(handled.size).toBe(40)
+    },
+  )
+}
+
+onFake("a filtered member commits although one that vanished before it is still listed", {}, function* (cluster) {
+  yield* member({ ...names, tags: "paid", client: client("z") })
+  yield* Effect.andThen(settle, cluster.partition({ client: "z" }))
+  const starting = yield* Effect.forkChild(member({ ...names, tags: "paid", client: client("a") }))
+  yield* Effect.andThen(TestClock.adjust(5000), put(cluster, numbers(10), "paid"))
+  yield* TestClock.adjust(5000)
+  expect([starting.pollUnsafe()?._tag, (yield* cluster.offsets(group)).at(-1)?.committed]).toEqual(["Success", 10])
+})
+
+onFake("an ordered queue is not unlocked uncommitted while a new member is slow to answer", {}, function* (cluster) {
+  const options = { ...names, tags: "paid", ordered: true, handler: () => Effect.sleep(100) }
+  const old = yield* member({ ...options, client: client("b") })
+  yield* Effect.andThen(put(cluster, numbers(200), "paid"), TestClock.adjust(3000))
+  yield* cluster.intercept(Requests.AskMember, { delayReply: 2500, when: ({ clientId }) => clientId.includes("@a#") })
+  const young = yield* member({ ...options, client: client("a") })
+  yield* TestClock.adjust("1 minute")
+  expect([young.seen.length > 0, [...texts(old.seen), ...texts(young.seen)]]).toEqual([true, numbers(200)])
+})
