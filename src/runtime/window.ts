@@ -26,7 +26,7 @@ export class Window {
   /** The shortest latency seen, which stands for the round trip with no queue. */
   roundTrip: number = 0
   readonly #near: { readonly bytes: number; readonly requests: number }
-  #isMeasured = false
+  #leastSince = -Infinity
   #busyAt = -Infinity
 
   /** `near` is the most for a broker with no round trip to speak of. More would only wait at one end or the other. */
@@ -52,7 +52,7 @@ export class Window {
 
   /** One request has ended. It took `bytes` from the window, and `moved` of them crossed the link. */
   release(bytes: number, ending: Ending, startedAt: number, now: number, moved: number = bytes): void {
-    if (ending === "answered") this.#adaptBytes(moved, now - startedAt)
+    if (ending === "answered") this.#adaptBytes(moved, startedAt, now)
     if (ending === "answered" || ending === "written") this.#allowMoreRequests(now)
     if (ending === "lost") this.byteLimit = Math.min(this.byteLimit, firstBytes)
     // Those that began before the last cut were too many already.
@@ -64,19 +64,21 @@ export class Window {
     this.bytes -= bytes
   }
 
-  #adaptBytes(moved: number, latency: number): void {
-    // At the least size there is no queue of ours, so the path itself has become slower.
-    const isFresh = !this.#isMeasured || this.byteLimit === leastBytes
-    this.roundTrip = isFresh ? latency : Math.min(this.roundTrip, latency)
-    this.#isMeasured = true
+  #adaptBytes(moved: number, startedAt: number, now: number): void {
+    const latency = now - startedAt
+    // A request that was made at the least size met no queue of ours, so it shows the path as it is now.
+    this.roundTrip = startedAt > this.#leastSince ? latency : Math.min(this.roundTrip, latency)
     const delay = latency - this.roundTrip
     // One large request that fills a thin link for seconds must not be joined by a second.
     const fillsLink = latency > longLatency && moved > (latency * thinLink) / 2
-    if (delay > targetDelay || fillsLink) this.byteLimit = Math.max(this.byteLimit - moved / 2, leastBytes)
+    // Over one window of replies, this takes away half of the part that is too much.
+    const excess = fillsLink ? 1 : delay > targetDelay ? (delay - targetDelay) / latency : 0
+    if (excess > 0) this.byteLimit = Math.max(this.byteLimit - (moved * excess) / 2, leastBytes)
     else if (this.bytes >= this.byteLimit / 4) {
       const growth = Math.min(moved, this.byteLimit) * 2 * (1 - delay / targetDelay) ** 2
       this.byteLimit = Math.min(this.byteLimit + growth, this.#near.bytes + this.roundTrip * bytesPerMilli, mostBytes)
     }
+    this.#leastSince = this.byteLimit === leastBytes ? Math.min(this.#leastSince, now) : Infinity
   }
 
   #allowMoreRequests(now: number): void {

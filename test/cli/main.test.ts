@@ -251,3 +251,11 @@ test("dev serves a cluster; doctor passes it, and names a dead NameServer and an
     { check: `far ${address}`, problem: "nothing is listening there", advice: expect.stringContaining("brokerIP1") },
   ])
 })
+
+test("doctor names a full disk", async () => {
+  const reply = { body: { table: { commitLogDiskRatio: "0.93" } } }
+  const interception = await use(cluster.intercept(Requests.GetBrokerStats, { reply }))
+  const full = await run(`doctor -n ${nameServers}`)
+  await use(interception.remove)
+  expect(full).toMatchObject({ code: 1, out: expect.stringMatching(/FAIL +broker-a .*its disk is 93% full/) })
+})

@@ -70,3 +70,11 @@ onFake("a large send on a thin link is stored once, on its first connection", { 
   yield* Fiber.join(sending)
   expect(yield* cluster.requests(Requests.Send)).toHaveLength(2)
 })
+
+onFake("a batch that a sole broker stored and never answered is tried again in time", {}, function* (cluster) {
+  yield* cluster.intercept(Requests.Send, { lose: "reply", times: 1, when: ({ batch }) => batch === true })
+  const sending = yield* Effect.forkChild(sendAll(2000))
+  yield* TestClock.adjust("4 seconds")
+  yield* Fiber.join(sending)
+  expect(new Set(texts(yield* cluster.messages(topic))).size).toBe(2000)
+})

@@ -141,8 +141,6 @@ it.for(cases.map((one) => [JSON.stringify(one), one] as const))(
   { timeout: 60_000 },
   ([, one]) => {
     const { share, waste, ...rest } = run(one)
-    if (process.env.DBG)
-      process.stdout.write(`RES ${share.toFixed(2)} ${waste.toFixed(2)} ${Object.values(one).join(" ")}\n`)
     expect(rest).toEqual({ repeats: 0, logs: [], health: { ok: true, problems: [] } })
     expect(share).toBeGreaterThan(0.8)
     expect(waste).toBeLessThan(0.1)

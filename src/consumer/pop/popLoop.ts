@@ -55,8 +55,6 @@ const pauseMillis = 50
 const maxSettling = 1024
 // While no message has waited this long for a handler, the handlers could take more.
 const promptMillis = 50
-// One more pop may be in flight for each of these in the round trip.
-const millisPerPop = 2
 // A pop that is held up on its way would hide messages for a member that has given up on it. A broker refuses one that
 // is half a second older than it says, so this is about how long it may take.
 const popLifeMillis = 1000
@@ -172,7 +170,8 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
     for (const size of sizes) budget.force(size)
     if (waiting.size === 0) waitingSince = background.now()
     const isPrompt = popped.length > 0 && background.now() < waitingSince + promptMillis
-    depth = Math.max(Math.min(depth + (isPrompt ? 1 : -1), Math.floor(link.window.roundTrip / millisPerPop)), 1)
+    // At most one for each millisecond of the round trip, which is about what a broker takes for a pop.
+    depth = Math.max(Math.min(depth + (isPrompt ? 1 : -1), Math.ceil(link.window.roundTrip)), 1)
     for (const delivery of popped.map((one) => inFlight.add(one, askedAt))) {
       if (!accepts(filter, delivery.stored)) delivery.settle("handled")
       else if (owner.isActive()) waiting.push(delivery)

@@ -102,7 +102,7 @@ export const make = Effect.gen(function* () {
     const reply = yield* Effect.result(
       call(yield* masterOf(routes.peek(queue.topic), queue.brokerName), GetEarliestStoreTime, queue),
     )
-    if (Result.isSuccess(reply)) return reply.success.timestamp > 0 && reply.success.timestamp < limit
+    if (Result.isSuccess(reply)) return reply.success.timestamp >= 0 && reply.success.timestamp < limit
     isStartTimeRefused =
       reply.failure._tag === "AccessDeniedError" || isRefusal(reply.failure, ResponseCode.NotSupported)
     return isStartTimeRefused ? false : yield* reply.failure

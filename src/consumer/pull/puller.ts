@@ -87,7 +87,7 @@ export class Puller extends PullRequests {
     if (messageSize === undefined) return
     const isDone = (segment?: Segment): boolean => segment?.fiber.pollUnsafe() !== undefined
     // If all that was asked for is here, the reader is the slower end. If the first is not, the link is.
-    if (!isDone(this.#ahead[0])) this.#depth *= 2
+    if (!isDone(this.#ahead[0])) this.#depth *= density < 1 ? 2 * filteredPages : 2
     else if (isDone(this.#ahead.at(-1))) this.#depth = Math.ceil(this.#depth * 0.9)
     const fitting = Math.min(stockPage.bytes, maxBytes) / messageSize
     const count = Math.max(Math.floor(Math.min(this.pageCount, window.countFor(messageSize), fitting)), 1)

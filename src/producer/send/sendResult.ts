@@ -22,7 +22,7 @@ import { hasOtherBroker, type Retry } from "./retry.ts"
 import type { TopicSendQueue } from "./sendQueue.ts"
 import type { Stored } from "./sendRequest.ts"
 
-type Ending = Exit.Exit<Stored | undefined, CallError | UnsupportedFeatureError>
+export type Ending = Exit.Exit<Stored | undefined, CallError | UnsupportedFeatureError>
 
 /** Makes the function that turns the end of one try into a result, a failure or another try for each of its messages. */
 export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessages, retry: Retry) {

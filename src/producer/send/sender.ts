@@ -6,7 +6,7 @@ import * as Semaphore from "effect/Semaphore"
 import type { Heartbeat } from "../../cluster/Heartbeat.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { ClientConfig } from "../../model/ClientConfig.ts"
-import { type CallError, ClientClosedError, ConnectionError, type UnsupportedFeatureError } from "../../model/errors.ts"
+import { ClientClosedError, ConnectionError, RequestTimeoutError } from "../../model/errors.ts"
 import type { Message } from "../../model/Message.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { type Codec, codecFlag, compress } from "../../protocol/Compression.ts"
@@ -20,6 +20,7 @@ import { Settings } from "../options.ts"
 import { QueueSelector } from "../QueueSelector.ts"
 import { FlowControl } from "./flowControl.ts"
 import { SendObserver } from "./observer.ts"
+import { Overtaken } from "./overtaken.ts"
 import { type Outcome, PendingMessage, type Resume, type SendPlan } from "./pendingMessage.ts"
 import { PendingMessages } from "./pendingMessages.ts"
 import { PublishRoute } from "./publishRoute.ts"
@@ -49,7 +50,7 @@ const maxSendQueues = 10_000
 // As many as Node has threads for; each compression in progress holds about 256 KiB.
 const maxCompressions = 4
 
-const endingFor = (exit: Exit.Exit<unknown, CallError | UnsupportedFeatureError>): Ending => {
+const endingFor = (exit: SendResult.Ending): Ending => {
   if (Exit.isSuccess(exit)) return exit.value === undefined ? "written" : "answered"
   const error = Result.getOrUndefined(Cause.findError(exit.cause))
   return endingOf(error?._tag === "UnsupportedFeatureError" ? undefined : error)
@@ -67,6 +68,7 @@ export const make = Effect.gen(function* () {
   const settle = yield* SendResult.make(pendingMessages, retry)
   const lookups = yield* supervisor.makeLoops("a route lookup")
   const flowControl = new FlowControl(background)
+  const overtaken = new Overtaken(background)
   const compressing = Semaphore.makeUnsafe(maxCompressions)
   const sendQueues = new Map<string, TopicSendQueue>()
   let closed = false
@@ -89,32 +91,40 @@ export const make = Effect.gen(function* () {
     },
     dispatch: (batch, from, done) => {
       const { first, messages, target } = batch
-      const started = background.now()
-      let deadline = Retry.hasOtherBroker(first, target.queue.brokerName)
-        ? started + settings.tryTimeout + flowControl.transit(target.address)
-        : Infinity
+      const { address } = target
+      const startedAt = background.now()
+      const dueAt = startedAt + settings.tryTimeout + flowControl.transit(address)
+      let deadline = Retry.hasOtherBroker(first, target.queue.brokerName) ? dueAt : Infinity
       for (const message of messages) {
         message.markInFlight()
-        message.deadline = Math.min(message.deadline, started + message.plan.timeout)
+        message.deadline = Math.min(message.deadline, startedAt + message.plan.timeout)
         deadline = Math.min(deadline, message.deadline)
       }
-      if (messages.length > 1) batch.keepProven(started)
-      const attempt = Effect.suspend(() => sendRequest(batch, deadline - started))
+      if (messages.length > 1) batch.keepProven(startedAt)
+
+      const end = (exit: SendResult.Ending): void => {
+        const [now, ending] = [background.now(), endingFor(exit)]
+        overtaken.ended(address, startedAt, ending !== "lost" && ending !== "written", place)
+        flowControl.release(address, batch.bytes, ending, startedAt, now, batch.sentBytes)
+        try {
+          settle(batch, from, now - startedAt, exit)
+        } catch (defect) {
+          // A swapped service threw. Fail these messages, or they would wait for ever.
+          for (const message of [...messages, ...batch.heldBack]) pendingMessages.fail(message, Cause.die(defect))
+        } finally {
+          done()
+        }
+        if (first.awaitsReply && Exit.isSuccess(exit)) flowControl.flushNow(messages.length)
+      }
+      const abandon = (): void => {
+        fiber.interruptUnsafe()
+        end(Exit.fail(new RequestTimeoutError({ address, timeoutMillis: Math.round(dueAt - startedAt) })))
+      }
+      const place =
+        messages.length > 1 && dueAt < deadline ? overtaken.watch({ address, startedAt, dueAt, abandon }) : undefined
       // Settle inside the fiber: V8 keeps what a result or an observer refers to after the fiber ends.
-      background.fork(
-        Effect.map(Effect.exit(attempt), (exit) => {
-          const now = background.now()
-          flowControl.release(target.address, batch.bytes, endingFor(exit), started, now, batch.sentBytes)
-          try {
-            settle(batch, from, now - started, exit)
-          } catch (defect) {
-            // A swapped service threw. Fail these messages, or they would wait for ever.
-            for (const message of [...messages, ...batch.heldBack]) pendingMessages.fail(message, Cause.die(defect))
-          } finally {
-            done()
-          }
-          if (first.awaitsReply && Exit.isSuccess(exit)) flowControl.flushNow(messages.length)
-        }),
+      const fiber = background.fork(
+        Effect.map(Effect.exit(Effect.suspend(() => sendRequest(batch, deadline - startedAt))), end),
       )
     },
   }
