@@ -19,23 +19,25 @@ import { RemotingClient } from "./remoting/RemotingClient.ts"
 import { Transport } from "./remoting/Transport.ts"
 import { oncePer } from "./runtime/layers.ts"
 
-type Naming = ClientConfig | Health | Namespace | Validators
-type Cluster = Naming | Transport | RemotingClient | RouteCache | Heartbeat
+/** The services that do no I/O. */
+export type NamingServices = ClientConfig | Health | Namespace | Validators
+/** The services that reach the cluster, and those beneath them. */
+export type ClusterServices = NamingServices | Transport | RemotingClient | RouteCache | Heartbeat
 
 /** Each service, and those that are built before it, which a layer in its place may use. */
-interface Graph {
+export interface Graph {
   readonly ClientConfig: [ClientConfig, never]
   readonly Health: [Health, ClientConfig]
   readonly Namespace: [Namespace, ClientConfig | Health]
   readonly Validators: [Validators, ClientConfig | Health | Namespace]
-  readonly Transport: [Transport, Naming]
-  readonly RemotingClient: [RemotingClient, Naming | Transport]
-  readonly RouteCache: [RouteCache, Naming | Transport | RemotingClient]
-  readonly Heartbeat: [Heartbeat, Exclude<Cluster, Heartbeat>]
-  readonly QueueSelector: [QueueSelector, Cluster]
-  readonly MessageTrace: [MessageTrace, Cluster | QueueSelector]
-  readonly ProducerRegistry: [ProducerRegistry, Cluster]
-  readonly RebalanceService: [RebalanceService, Cluster]
+  readonly Transport: [Transport, NamingServices]
+  readonly RemotingClient: [RemotingClient, NamingServices | Transport]
+  readonly RouteCache: [RouteCache, NamingServices | Transport | RemotingClient]
+  readonly Heartbeat: [Heartbeat, Exclude<ClusterServices, Heartbeat>]
+  readonly QueueSelector: [QueueSelector, ClusterServices]
+  readonly MessageTrace: [MessageTrace, ClusterServices | QueueSelector]
+  readonly ProducerRegistry: [ProducerRegistry, ClusterServices]
+  readonly RebalanceService: [RebalanceService, ClusterServices]
 }
 
 /** Everything that `RocketMQ.layer` provides. */
@@ -110,6 +112,15 @@ const OverridesSchema = Schema.Struct({
 /**
  * One client. Building it checks the options and that a NameServer answers; releasing it leaves no socket, timer or
  * fiber. Any service can be swapped, and that layer's errors and needs show in the result's type.
+ *
+ * @example
+ * ```ts
+ * import { Layer } from "effect"
+ * import { Producer, RocketMQ } from "effect-rocketmq"
+ *
+ * const Client = RocketMQ.layer({ nameServers: "127.0.0.1:9876" })
+ * export const App = Layer.provideMerge(Producer.layer({ group: "checkout" }), Client)
+ * ```
  */
 export function layer<O extends Overrides = Record<never, never>>(
   options: ClientOptions,

@@ -43,7 +43,16 @@ const make = Effect.gen(function* () {
   })
 })
 
-/** Manages topics and groups, and finds messages. An operation that spans brokers succeeds only if all of them did. */
+/**
+ * Manages topics and groups, and finds messages. An operation that spans brokers succeeds only if all of them did.
+ *
+ * @example
+ * ```ts
+ * import { Admin } from "effect-rocketmq"
+ *
+ * export const setUp = Admin.use((admin) => admin.createTopic("orders", { queues: 8 }))
+ * ```
+ */
 export class Admin extends Context.Service<Admin, AdminService>()("effect-rocketmq/Admin") {
   /** Built anew wherever it is provided, so that it always acts on the client beneath it. */
   static readonly layer: Layer.Layer<

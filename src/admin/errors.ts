@@ -1,8 +1,9 @@
 import * as Schema from "effect/Schema"
 import type { NameServerError } from "../cluster/nameServers.ts"
 import type { OffsetError } from "../cluster/offsets.ts"
-import type { AccessDeniedError } from "../model/errors.ts"
+import { type AccessDeniedError, CallError, NameServerUnavailableError, TopicNotFoundError } from "../model/errors.ts"
 import { quote } from "../model/text.ts"
+import { AnyResult } from "./anyResult.ts"
 
 /** A broker answered or was listed, but cannot do the work now. */
 export class BrokerNotReadyError extends Schema.TaggedError<BrokerNotReadyError>()("BrokerNotReadyError", {
@@ -26,12 +27,22 @@ export interface Outcome {
   readonly error: ServerError | undefined
 }
 
+const Outcomes: Schema.Codec<ReadonlyArray<Outcome>, unknown> = Schema.Array(
+  Schema.Struct({
+    server: Schema.String,
+    address: Schema.UndefinedOr(Schema.String),
+    error: Schema.UndefinedOr(
+      Schema.Union([CallError, NameServerUnavailableError, TopicNotFoundError, BrokerNotReadyError]),
+    ),
+  }),
+)
+
 /** An operation that spans servers failed on some or all of them. Running it again is safe. */
 export class IncompleteError extends Schema.TaggedError<IncompleteError>()("IncompleteError", {
   operation: Schema.String,
-  outcomes: Schema.Array(Schema.declare((_): _ is Outcome => true)),
+  outcomes: Outcomes,
   /** The result, from the servers that did their part. */
-  partial: Schema.Unknown,
+  partial: AnyResult,
 }) {
   override get message(): string {
     const failures = this.outcomes.flatMap(({ error, server }) => (error ? [`${server}: ${error.message}`] : []))

@@ -14,6 +14,7 @@ import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { RouteCache, type RouteError } from "./RouteCache.ts"
 
 /** What a question about one queue can fail with. */
+/** What a request about one queue can fail with. */
 export type OffsetError = CallError | RouteError
 
 /** Positions in queues, by wire names, with the same meaning on RocketMQ 4 and 5. */

@@ -1,3 +1,4 @@
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
@@ -13,11 +14,13 @@ import type * as Subscription from "./Subscription.ts"
 
 export { deadLetterTopic } from "../protocol/names.ts"
 export { DeadLetter, deadLetter, retryAfter, RetryLater } from "./handling/failure.ts"
+export type { Refusal } from "./group/failures.ts"
 export type { From } from "./options.ts"
 export { type Received, stream, type StreamOptions } from "./stream.ts"
 export type { Consumer, Options, Services, StartError }
 
-type Subscriptions = ReadonlyArray<Subscription.Subscription<unknown>>
+/** Any subscriptions, whatever their handlers need. */
+export type Subscriptions = ReadonlyArray<Subscription.Subscription<unknown>>
 
 /**
  * Joins a group and handles its messages, at least once each, while the scope lasts. Closing stops pulling, lets the
@@ -34,9 +37,25 @@ export const make = <const S extends Subscriptions>(
     Effect.map(([consumer]) => consumer),
   )
 
-/** One member for each client that it is provided with, while the layer lasts. What its handlers need, the layer needs. */
+/** The consumer that `Consumer.layer` started. Of several layers that are merged, it is the last one's. */
+export class Running extends Context.Service<Running, Consumer>()("effect-rocketmq/Consumer/Running") {}
+
+/**
+ * One member for each client that it is provided with, while the layer lasts. What its handlers need, the layer needs.
+ *
+ * @example
+ * ```ts
+ * import { Effect } from "effect"
+ * import { Consumer, Subscription } from "effect-rocketmq"
+ *
+ * export const Billing = Consumer.layer(
+ *   { group: "billing" },
+ *   Subscription.make("orders", ({ text }) => Effect.log("charging", text)),
+ * )
+ * ```
+ */
 export const layer = <const S extends Subscriptions>(
   options: Options,
   ...subscriptions: S
-): Layer.Layer<never, StartError, Services | Subscription.Services<S[number]>> =>
-  oncePer([ClientConfig, Namespace, RemotingClient], Layer.effectDiscard(make(options, ...subscriptions)))
+): Layer.Layer<Running, StartError, Services | Subscription.Services<S[number]>> =>
+  oncePer([ClientConfig, Namespace, RemotingClient], Layer.effect(Running, make(options, ...subscriptions)))

@@ -18,11 +18,11 @@ import {
 import type { Health } from "../model/Health.ts"
 import { type MessageQueue, queueKey, type ReceivedMessage, type TypedMessage } from "../model/Message.ts"
 import * as Opt from "../model/options.ts"
-import * as Topic from "../model/Topic.ts"
+import type * as Topic from "../model/Topic.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
 import { toolsGroup } from "../protocol/names.ts"
-import { receivedAsStored, toReceived } from "../protocol/Received.ts"
+import { receivedAsStored, toReceived, withValue } from "../protocol/Received.ts"
 import type { StoredMessage } from "../protocol/StoredMessage.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { Supervisor } from "../runtime/supervisor.ts"
@@ -196,7 +196,7 @@ const open = Effect.fnUntraced(function* (given: unknown) {
     InvalidMessageError
   > => {
     const received = toReceived(stored, { brokerName, unwrap })
-    const decoded = typeof typed === "string" ? received : Effect.flatMap(received, (raw) => Topic.decode(typed, raw))
+    const decoded = typeof typed === "string" ? received : Effect.flatMap(received, (raw) => withValue(typed, raw))
     if (onInvalid === undefined) return decoded
     return Effect.catch(decoded, (error) =>
       Effect.as(
@@ -217,7 +217,17 @@ const open = Effect.fnUntraced(function* (given: unknown) {
 const withPlainName = (error: RouteError, topic: string): RouteError =>
   error._tag === "TopicNotFoundError" ? new TopicNotFoundError({ topic }) : error
 
-/** A topic's messages with no group and no commits, in order within each queue, and pulled only as the reader asks. */
+/**
+ * A topic's messages with no group and no commits, in order within each queue, and pulled only as the reader asks.
+ *
+ * @example
+ * ```ts
+ * import { Stream } from "effect"
+ * import { Reader } from "effect-rocketmq"
+ *
+ * export const count = Stream.runCount(Reader.stream({ topic: "orders", until: "end" }))
+ * ```
+ */
 export function stream<A>(options: Options<Topic.Topic<A>>): Stream.Stream<TypedMessage<A>, ReadError, Services>
 export function stream(options: Options<string>): Stream.Stream<ReceivedMessage, ReadError, Services>
 export function stream<A>(

@@ -2,6 +2,7 @@ import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import type { InvalidConfigError } from "../model/errors.ts"
 import * as Opt from "../model/options.ts"
+import { quote } from "../model/text.ts"
 import { everything, type Filter, ofTags } from "../protocol/Filter.ts"
 import { parseTags } from "../protocol/Tags.ts"
 
@@ -34,6 +35,13 @@ const sqlFault = (sql: string): string | undefined => {
     : undefined
 }
 
+/** What a tag was probably meant as. A broker would compare it letter by letter, and skip every message. */
+const mistakeIn = (tag: string): string | undefined => {
+  if (/[=<>']|\s(?:AND|OR|IN|IS|NOT|LIKE|BETWEEN)[\s(]/i.test(tag)) return "SQL, which goes in the sql option"
+  if (/[*?^]|\$$|\.#|%$/.test(tag)) return "a pattern, but tags match only exactly; name each one"
+  return /[,;|，；]|&&/.test(tag) ? "several tags; put || between them" : undefined
+}
+
 export const make = ({ sql, tags }: FilterOptions): Effect.Effect<Filter, InvalidConfigError> => {
   if (sql !== undefined) {
     if (tags !== undefined) return Opt.invalid("sql", "give tags or sql, not both; a condition can test TAGS")
@@ -49,5 +57,10 @@ export const make = ({ sql, tags }: FilterOptions): Effect.Effect<Filter, Invali
   if (tags === "*" || (list.length === 1 && list[0] === "*")) return Effect.succeed(everything)
   if (list.length === 0) return Opt.invalid("tags", "it names no tag; leave it out to receive every message")
   if (list.includes("*")) return Opt.invalid("tags", "* matches everything only when it stands alone")
-  return Effect.succeed(ofTags(list))
+  const odd = list.find((tag) => mistakeIn(tag) !== undefined)
+  if (odd === undefined) return Effect.succeed(ofTags(list))
+  const doubt = `${quote(odd, 100)} looks like ${mistakeIn(odd)}`
+  return typeof tags === "string"
+    ? Opt.invalid("tags", `${doubt}. If it really is one tag, give it in an array`)
+    : Effect.as(Effect.logWarning(`The tag ${doubt}. Only messages with exactly this tag are received.`), ofTags(list))
 }

@@ -8,7 +8,13 @@ import * as Stream from "effect/Stream"
 import type { Heartbeat } from "../cluster/Heartbeat.ts"
 import type { RouteCache } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import type { InvalidNameError } from "../model/errors.ts"
+import type {
+  AccessDeniedError,
+  DuplicateGroupError,
+  InvalidConfigError,
+  InvalidNameError,
+  UnsupportedFeatureError,
+} from "../model/errors.ts"
 import type { Health } from "../model/Health.ts"
 import type { MessageQueue } from "../model/Message.ts"
 import { Namespace } from "../naming/Namespace.ts"
@@ -21,6 +27,7 @@ import { backgroundContext } from "../runtime/background.ts"
 import { ByteBudget } from "../runtime/byteBudget.ts"
 import * as Metrics from "../runtime/metrics.ts"
 import { finishWithin } from "../runtime/shutdown.ts"
+import { takeOver } from "../runtime/succession.ts"
 import { Supervisor } from "../runtime/supervisor.ts"
 import * as BrokerRequests from "./group/brokerRequests.ts"
 import { Failures, type Refusal } from "./group/failures.ts"
@@ -50,7 +57,12 @@ export type Services =
   | Validators
 
 /** What starting a consumer can fail with. */
-export type StartError = InvalidNameError | Membership.JoinError
+export type StartError =
+  | AccessDeniedError
+  | DuplicateGroupError
+  | InvalidConfigError
+  | InvalidNameError
+  | UnsupportedFeatureError
 
 /** A running consumer. */
 export interface Consumer {
@@ -161,7 +173,9 @@ export const start = Effect.fnUntraced(function* <R>(
     const [processor, stuck] = [yield* Processor.Processor, problems.flag("HandlerStuck", who)]
     return new Runner({ settings, background, processor, context, stuck, isWanted: isWanted ?? (() => true) })
   })
-  const scope = yield* Scope.fork(yield* Effect.scope, "sequential")
+  const outer = yield* Effect.scope
+  const scope = yield* Scope.fork(outer, "sequential")
+  yield* Scope.provide(takeOver(yield* ClientConfig, `consumer ${member.wireGroup}`, outer), scope)
   return yield* run(isWanted === undefined ? context : undefined).pipe(
     Effect.provideServiceEffect(Runner.key, makeRunner),
     Effect.provideServiceEffect(Processor.Processor, Processor.make),

@@ -5,14 +5,21 @@ import * as Stream from "effect/Stream"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
 import * as Opt from "../model/options.ts"
 import type { Topic } from "../model/Topic.ts"
-import * as Filter from "./filter.ts"
-import { describeSubscription, topicOption } from "./group/subscriptions.ts"
+import type * as Filter from "./filter.ts"
+import {
+  describeSubscription,
+  fields as subscriptionFields,
+  type OnInvalid,
+  topicOption,
+} from "./group/subscriptions.ts"
 import { fields, type Options } from "./options.ts"
 import { type Services, start, type StartError } from "./start.ts"
 
 /** The options of `Consumer.stream`. Here `concurrency` is how many messages may be unsettled; its default is 1,024. */
 export interface StreamOptions<T> extends Options, Filter.FilterOptions {
   readonly topic: T
+  /** Settles a message that cannot be inflated or decoded. Without it, that message fails. */
+  readonly onInvalid?: OnInvalid<Effect.Effect<unknown, unknown>> | undefined
 }
 
 /** A message of `Consumer.stream`. The first use of `ack`, `nack` or `fail` counts. */
@@ -25,13 +32,23 @@ export interface Received<M> {
   readonly fail: (failure: Effect.Effect<never, unknown>) => Effect.Effect<void>
 }
 
-const AllOptions = Schema.Struct({ ...fields, ...Filter.fields, topic: topicOption })
+const AllOptions = Schema.Struct({ ...fields, ...subscriptionFields, topic: topicOption })
 
 const nacked = Effect.fail("the stream's reader gave a nack")
 
 /**
  * A group's messages as a stream, given out only as its reader asks. A message that is still unsettled when the stream
  * ends comes again.
+ *
+ * @example
+ * ```ts
+ * import { Effect, Stream } from "effect"
+ * import { Consumer } from "effect-rocketmq"
+ *
+ * export const audit = Stream.runForEach(Consumer.stream({ group: "audit", topic: "orders" }), ({ ack, message }) =>
+ *   Effect.andThen(Effect.log(message.text), ack),
+ * )
+ * ```
  */
 export function stream<A>(
   options: StreamOptions<Topic<A>>,
@@ -42,7 +59,7 @@ export function stream<A>(
 ): Stream.Stream<Received<ReceivedMessage>, StartError, Services> {
   type Item = Received<ReceivedMessage>
   const opened = Effect.gen(function* () {
-    const { sql, tags, topic, ...checked } = yield* Opt.check(AllOptions, options)
+    const { onInvalid, sql, tags, topic, ...checked } = yield* Opt.check(AllOptions, options)
     // Decoding can take a turn, so a few may be ready before the reader asks again.
     const ready = new Set<Item>()
     let reader: ((item: Effect.Effect<Item>) => void) | undefined
@@ -73,7 +90,7 @@ export function stream<A>(
 
     const [, runner] = yield* start(
       { ...checked, concurrency: checked.concurrency ?? 1024 },
-      [describeSubscription({ topic, handler: handle }, Result.succeed({ sql, tags }), handle)],
+      [describeSubscription({ topic, handler: handle }, Result.succeed({ onInvalid, sql, tags }), handle)],
       () => reader !== undefined,
     )
     const next = Effect.callback<Item>((resume) => {

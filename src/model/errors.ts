@@ -1,4 +1,5 @@
 import * as Schema from "effect/Schema"
+import * as SchemaGetter from "effect/SchemaGetter"
 import type { SendResult } from "./Message.ts"
 import { printable, quote } from "./text.ts"
 
@@ -14,10 +15,30 @@ export const describe = (cause: unknown): string => {
   return printable(text.replace(/[\s\p{Cc}]+/gu, " ").trim())
 }
 
-const cause = Schema.optional(Schema.Unknown)
+const codeOf = (error: unknown): string | undefined =>
+  error instanceof Error && "code" in error ? String(error.code) : undefined
 
-/** A field that holds a value of this library as it is. */
-export const opaque = <A>(): Schema.Codec<A> => Schema.declare((_): _ is A => true)
+// On the wire a cause is only what an error's message says of it, since the rest may hold a secret.
+const cause = Schema.optional(
+  Schema.Struct({ name: Schema.String, message: Schema.String, code: Schema.optionalKey(Schema.String) }).pipe(
+    Schema.decodeTo(Schema.Unknown, {
+      decode: SchemaGetter.transform(({ message, ...rest }): unknown => Object.assign(new Error(message), rest)),
+      encode: SchemaGetter.transform((error: unknown) => {
+        const code = codeOf(error)
+        return { name: error instanceof Error ? error.name : "Error", message: describe(error), ...(code && { code }) }
+      }),
+    }),
+  ),
+) as unknown as Schema.optional<Schema.Codec<unknown, unknown>>
+
+/** The Schema of a `SendResult`. */
+export const SendResultSchema: Schema.Codec<SendResult> = Schema.Struct({
+  messageId: Schema.String,
+  offsetMessageId: Schema.String,
+  queue: Schema.Struct({ topic: Schema.String, brokerName: Schema.String, queueId: Schema.Int }),
+  queueOffset: Schema.Finite,
+  recallHandle: Schema.optionalKey(Schema.String),
+})
 
 /** An option was refused before any I/O. */
 export class InvalidConfigError extends Schema.TaggedError<InvalidConfigError>()("InvalidConfigError", {
@@ -75,7 +96,7 @@ const connectionAdvice: ReadonlyArray<readonly [RegExp, string]> = [
 ]
 
 const adviceFor = (error: unknown): string => {
-  const code = error instanceof Error && "code" in error ? String(error.code) : ""
+  const code = codeOf(error) ?? ""
   const [, advice] = connectionAdvice.find(([pattern]) => pattern.test(code)) ?? []
   return advice ?? "Check that it is running and reachable from here."
 }
@@ -115,6 +136,13 @@ export class ProtocolError extends Schema.TaggedError<ProtocolError>()("Protocol
   }
 }
 
+/** The client, producer or consumer was used after its scope closed. */
+export class ClientClosedError extends Schema.TaggedError<ClientClosedError>()("ClientClosedError", {}) {
+  override get message(): string {
+    return "The RocketMQ client is closed. Use it only inside the scope or Layer that made it."
+  }
+}
+
 /** What a `RemotingClient` fails with. */
 export type RemotingError = ConnectionError | RequestTimeoutError | ProtocolError | ClientClosedError
 
@@ -137,11 +165,25 @@ export class BrokerError extends Schema.TaggedError<BrokerError>()("BrokerError"
 /** What one request to one server can fail with. */
 export type CallError = RemotingError | AccessDeniedError | BrokerError
 
+/** The Schema of a `CallError`. */
+export const CallError: Schema.Codec<CallError, unknown> = Schema.Union([
+  ConnectionError,
+  RequestTimeoutError,
+  ProtocolError,
+  ClientClosedError,
+  AccessDeniedError,
+  BrokerError,
+])
+
 /** One failed try at one server. */
 export interface Attempt {
   readonly address: string
   readonly cause: CallError
 }
+
+const Attempts: Schema.Codec<ReadonlyArray<Attempt>, unknown> = Schema.Array(
+  Schema.Struct({ address: Schema.String, cause: CallError }),
+)
 
 const listAttempts = (attempts: ReadonlyArray<Attempt>): string =>
   [...new Set(attempts.map((attempt) => attempt.cause.message))].join(" ")
@@ -149,7 +191,7 @@ const listAttempts = (attempts: ReadonlyArray<Attempt>): string =>
 /** No NameServer answered. */
 export class NameServerUnavailableError extends Schema.TaggedError<NameServerUnavailableError>()(
   "NameServerUnavailableError",
-  { attempts: Schema.Array(opaque<Attempt>()) },
+  { attempts: Attempts },
 ) {
   override get message(): string {
     return `No NameServer answered; check the nameServers option. ${listAttempts(this.attempts)}`
@@ -178,7 +220,7 @@ export class SendError extends Schema.TaggedError<SendError>()("SendError", {
   /** Empty for a message that failed while it waited for room in the async buffer. */
   messageId: Schema.String,
   reason: Schema.String,
-  attempts: Schema.Array(opaque<Attempt>()),
+  attempts: Attempts,
   /** False only when no broker can have the message, so that sending it again makes no duplicate. */
   mayBeStored: Schema.Boolean,
 }) {
@@ -195,10 +237,10 @@ export class SendError extends Schema.TaggedError<SendError>()("SendError", {
 /** The broker has the message, but has not flushed or replicated it as it is set to. */
 export class NotDurableError extends Schema.TaggedError<NotDurableError>()("NotDurableError", {
   status: Schema.Literals(["FlushDiskTimeout", "FlushSlaveTimeout", "SlaveNotAvailable"]),
-  result: opaque<SendResult>(),
+  result: SendResultSchema,
 }) {
   override get message(): string {
-    return `${this.result.queue.brokerName} stored the message but reports ${this.status}, so a crash could lose it. Send it again, or set the producer's notDurable option.`
+    return `${this.result.queue.brokerName} stored the message but reports ${this.status}, so a crash could lose it. Sending it again can make a duplicate. To accept this, set the producer's notDurable option.`
   }
 }
 
@@ -210,12 +252,5 @@ export class UnsupportedFeatureError extends Schema.TaggedError<UnsupportedFeatu
 }) {
   override get message(): string {
     return `The broker at ${this.address} does not support ${this.feature}. ${this.advice}`
-  }
-}
-
-/** The client, producer or consumer was used after its scope closed. */
-export class ClientClosedError extends Schema.TaggedError<ClientClosedError>()("ClientClosedError", {}) {
-  override get message(): string {
-    return "The RocketMQ client is closed. Use it only inside the scope or Layer that made it."
   }
 }

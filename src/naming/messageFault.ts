@@ -4,7 +4,7 @@ import type { Message, ReceivedMessage } from "../model/Message.ts"
 import { nearestName } from "../model/nearestName.ts"
 import { kindOf } from "../model/optionError.ts"
 import { isPlainObject } from "../model/options.ts"
-import { refusalOf } from "../model/Topic.ts"
+import { refusalOf } from "../model/refusal.ts"
 import { delayLevelMillis } from "../protocol/delayLevels.ts"
 import { isSystemProperty, maxPropertiesSize } from "../protocol/Properties.ts"
 import { javaTrim } from "../protocol/Tags.ts"
@@ -128,7 +128,8 @@ const deliveryFault = ({ delayLevel, deliverAt, flag, orderKey, queue }: Message
     return fault("queue", "it must have a topic, a brokerName and a queueId")
   }
   if (delayLevel === undefined && deliverAt === undefined) return undefined
-  if (orderKey !== undefined) return fault("orderKey", "a delayed message cannot keep its order; drop one of the two")
+  if (orderKey !== undefined)
+    return fault("orderKey", "a delayed message cannot keep its order; drop the delay, or pass orderKey: null")
   if (deliverAt !== undefined) {
     if (delayLevel !== undefined) return fault("deliverAt", "give it or delayLevel, not both")
     const valid = deliverAt instanceof Date ? !Number.isNaN(deliverAt.getTime()) : DateTime.isDateTime(deliverAt)

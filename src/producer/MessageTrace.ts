@@ -3,14 +3,19 @@ import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import * as Layer from "effect/Layer"
 import * as Result from "effect/Result"
+import type { Heartbeat } from "../cluster/Heartbeat.ts"
+import type { RouteCache } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import type { Health } from "../model/Health.ts"
+import type { Namespace } from "../naming/Namespace.ts"
 import { encodeTrace, type TraceRecord } from "../protocol/Trace.ts"
+import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { Fifo } from "../runtime/fifo.ts"
 import { oncePer } from "../runtime/layers.ts"
 import { finishWithin } from "../runtime/shutdown.ts"
 import { Supervisor } from "../runtime/supervisor.ts"
 import { checkOptions, Settings } from "./options.ts"
+import type { QueueSelector } from "./QueueSelector.ts"
 import { SendObserver } from "./send/observer.ts"
 import * as Sender from "./send/sender.ts"
 
@@ -91,8 +96,9 @@ const make = Effect.gen(function* () {
 /** RocketMQ's own message trace, which its dashboard and `mqadmin queryMsgTraceById` show. Off unless `messageTrace` is set. */
 export class MessageTrace extends Context.Service<MessageTrace, MessageTraceService>()("effect-rocketmq/MessageTrace") {
   /** Sends the records in the background, as ClientConfig asks. */
-  static readonly layer: Layer.Layer<MessageTrace, never, Sender.SenderServices | Health> = oncePer(
-    [ClientConfig],
-    Layer.effect(MessageTrace, make),
-  )
+  static readonly layer: Layer.Layer<
+    MessageTrace,
+    never,
+    ClientConfig | Namespace | RemotingClient | RouteCache | Heartbeat | QueueSelector | Health
+  > = oncePer([ClientConfig], Layer.effect(MessageTrace, make))
 }

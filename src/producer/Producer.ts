@@ -3,6 +3,8 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
+import type { Heartbeat } from "../cluster/Heartbeat.ts"
+import type { RouteCache } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import {
   ClientClosedError,
@@ -21,11 +23,13 @@ import { backgroundContext } from "../runtime/background.ts"
 import { oncePer } from "../runtime/layers.ts"
 import * as Metrics from "../runtime/metrics.ts"
 import { finishWithin } from "../runtime/shutdown.ts"
+import { takeOver } from "../runtime/succession.ts"
 import { Supervisor } from "../runtime/supervisor.ts"
 import { BatchSendError, type RefusedError, type SendFailure } from "./errors.ts"
 import type { MessageTrace } from "./MessageTrace.ts"
 import { checkOptions, type ProducerOptions, Settings, timeoutIn } from "./options.ts"
 import { ProducerRegistry } from "./ProducerRegistry.ts"
+import type { QueueSelector } from "./QueueSelector.ts"
 import { makeRecall } from "./recall.ts"
 import * as Replies from "./requestReply.ts"
 import { type Accepted, AsyncBuffer } from "./send/asyncBuffer.ts"
@@ -45,9 +49,20 @@ import { makeRunTransaction } from "./transaction/runTransaction.ts"
 export type ProducerStartError = InvalidConfigError | InvalidNameError | DuplicateGroupError
 
 /** What a producer needs, all of which `RocketMQ.layer` provides. */
-export type ProducerServices = Sender.SenderServices | Health | Validators | ProducerRegistry | MessageTrace
+export type ProducerServices =
+  | ClientConfig
+  | Namespace
+  | RemotingClient
+  | RouteCache
+  | Heartbeat
+  | QueueSelector
+  | Health
+  | Validators
+  | ProducerRegistry
+  | MessageTrace
 
-type CheckServices<C> = C extends Transaction.Check<infer R> ? R : never
+/** What a transaction check needs. */
+export type CheckServices<C> = C extends Transaction.Check<infer R> ? R : never
 
 const assemble = Effect.fnUntraced(function* <R>(
   checks: ReadonlyArray<Transaction.Check<R>>,
@@ -158,6 +173,7 @@ const make = Effect.fnUntraced(function* <R>(
   yield* validators.checkGroup(settings.group, "producer")
   yield* validators.checkGroup(settings.wireGroup)
   if (settings.autoCreateKey !== undefined) yield* validators.checkTopic(settings.autoCreateKey)
+  yield* takeOver(yield* ClientConfig, `producer ${settings.wireGroup}`)
   return yield* assemble(options.transactions ?? [], yield* backgroundContext<R>()).pipe(
     Effect.provideServiceEffect(SendObserver, makeObserver),
     Effect.provideServiceEffect(Supervisor, Supervisor.make(`producer ${settings.group}`)),
@@ -174,7 +190,20 @@ const inBatch = (error: RefusedError, index: number): RefusedError =>
       })
     : error
 
-/** Sends messages as one producer group. Closing it waits for the sends that it has accepted. */
+/**
+ * Sends messages as one producer group. Closing it waits for the sends that it has accepted.
+ *
+ * @example
+ * ```ts
+ * import { Effect } from "effect"
+ * import { Producer } from "effect-rocketmq"
+ *
+ * export const place = Effect.gen(function* () {
+ *   const producer = yield* Producer
+ *   return yield* producer.send({ topic: "orders", body: "o-1", tag: "paid" })
+ * })
+ * ```
+ */
 export class Producer extends Context.Service<Producer, ProducerService>()("effect-rocketmq/Producer") {
   /** A producer that lasts as long as the scope, for a second one beside the Layer's. */
   static readonly make = make as <C extends Transaction.Check<unknown> = never>(

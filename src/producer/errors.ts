@@ -1,19 +1,18 @@
 import * as Result from "effect/Result"
 import * as Schema from "effect/Schema"
 import {
-  type AccessDeniedError,
-  type BrokerError,
-  type ClientClosedError,
-  type InvalidMessageError,
-  type InvalidNameError,
-  type NameServerUnavailableError,
-  type NotDurableError,
-  opaque,
-  type SendError,
-  type TopicNotFoundError,
-  type UnsupportedFeatureError,
+  AccessDeniedError,
+  BrokerError,
+  ClientClosedError,
+  InvalidMessageError,
+  InvalidNameError,
+  NameServerUnavailableError,
+  NotDurableError,
+  SendError,
+  SendResultSchema,
+  TopicNotFoundError,
+  UnsupportedFeatureError,
 } from "../model/errors.ts"
-import type { SendResult } from "../model/Message.ts"
 
 /** Why a message may not be accepted at all. */
 export type RefusedError = InvalidNameError | InvalidMessageError | ClientClosedError
@@ -29,10 +28,24 @@ export type SendFailure =
   | NotDurableError
   | SendError
 
+/** The Schema of a `SendFailure`, for the errors of an Rpc or HttpApi. */
+export const SendFailure: Schema.Codec<SendFailure, unknown> = Schema.Union([
+  InvalidNameError,
+  InvalidMessageError,
+  ClientClosedError,
+  NameServerUnavailableError,
+  TopicNotFoundError,
+  AccessDeniedError,
+  BrokerError,
+  UnsupportedFeatureError,
+  NotDurableError,
+  SendError,
+])
+
 /** Some messages of a `sendBatch` failed. */
 export class BatchSendError extends Schema.TaggedError<BatchSendError>()("BatchSendError", {
   /** The outcome of each message, in input order. */
-  results: Schema.Array(opaque<Result.Result<SendResult, SendFailure>>()),
+  results: Schema.Array(Schema.Result(SendResultSchema, SendFailure)),
 }) {
   override get message(): string {
     const failures = this.results.filter(Result.isFailure)
@@ -58,4 +71,15 @@ export class TransactionTimeoutError extends Schema.TaggedError<TransactionTimeo
   override get message(): string {
     return `The local effect of transaction ${this.messageId} did not end within ${this.timeoutMillis} ms, so the broker's check-back will decide. Raise transactionTimeout if it needs longer.`
   }
+}
+
+/** Whether no broker has the message, so that sending it again makes no duplicate. For a batch, that must hold for all. */
+export const isSafeToResend = (
+  error: SendFailure | BatchSendError | ReplyTimeoutError | TransactionTimeoutError,
+): boolean => {
+  if (error._tag === "BatchSendError") {
+    return error.results.every((result) => Result.isFailure(result) && isSafeToResend(result.failure))
+  }
+  if (error._tag === "SendError") return !error.mayBeStored
+  return !["NotDurableError", "ReplyTimeoutError", "TransactionTimeoutError"].includes(error._tag)
 }

@@ -7,7 +7,7 @@ import * as Schema from "effect/Schema"
 import { type InvalidConfigError, InvalidMessageError } from "../model/errors.ts"
 import type { Message, SendResult } from "../model/Message.ts"
 import * as Opt from "../model/options.ts"
-import type { Codec } from "../protocol/Compression.ts"
+import type { Compression } from "../protocol/Compression.ts"
 import { autoCreateKey } from "../protocol/names.ts"
 import type { SendFailure } from "./errors.ts"
 import * as SendPolicy from "./SendPolicy.ts"
@@ -38,7 +38,7 @@ export interface ProducerOptions<Check extends Transaction.Check<unknown> = Tran
   /** `false` lets a broker answer before the flush or replication that it is set to do. Default: true. */
   readonly waitForStore?: boolean | undefined
   /** Default: `"zlib"`. */
-  readonly compression?: Codec | "none" | undefined
+  readonly compression?: Compression | "none" | undefined
   /** Bodies of this many bytes or more are compressed. Default: 4096. */
   readonly compressionThreshold?: number | undefined
   /** Whether a send may create its topic, where the broker allows that. Default: true. */

@@ -7,17 +7,17 @@ import { SysFlag } from "./SysFlag.ts"
 import { wasmCompress, wasmDecompress } from "./WasmCodecs.ts"
 
 /** RocketMQ 4's own clients read only zlib. */
-export type Codec = "zlib" | "lz4" | "zstd"
+export type Compression = "zlib" | "lz4" | "zstd"
 
 /** The `sysFlag` bits of a body compressed with each codec. */
-export const codecFlag: Readonly<Record<Codec, number>> = {
+export const codecFlag: Readonly<Record<Compression, number>> = {
   zlib: SysFlag.Compressed,
   lz4: SysFlag.Compressed | 0x100,
   zstd: SysFlag.Compressed | 0x200,
 }
 
 // RocketMQ 4 names no codec, and 5 calls zlib 3.
-const codecByNumber: ReadonlyArray<Codec> = ["zlib", "lz4", "zstd", "zlib"]
+const codecByNumber: ReadonlyArray<Compression> = ["zlib", "lz4", "zstd", "zlib"]
 
 const deflate = promisify(zlib.deflate)
 const inflate = promisify(zlib.inflate)
@@ -28,7 +28,7 @@ const inlineDeflateSize = 16 * 1024
 const inlineInflateSize = 128 * 1024
 
 /** Compresses a body as the Java client reads it. A large one does not hold up the event loop. */
-export const compress = (codec: Codec, body: Uint8Array): Effect.Effect<Uint8Array> => {
+export const compress = (codec: Compression, body: Uint8Array): Effect.Effect<Uint8Array> => {
   if (codec !== "zlib") return wasmCompress(codec, body)
   return body.length <= inlineDeflateSize
     ? Effect.sync(() => zlib.deflateSync(body, { level }))

@@ -1,7 +1,9 @@
 import * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
+import { inspect } from "node:util"
 import { InvalidMessageError } from "../model/errors.ts"
-import type { MessageQueue, ReceivedMessage } from "../model/Message.ts"
+import type { MessageQueue, ReceivedMessage, TypedMessage } from "../model/Message.ts"
+import type { Topic } from "../model/Topic.ts"
 import { asBuffer } from "./Bytes.ts"
 import { decompress } from "./Compression.ts"
 import { retryPrefix } from "./names.ts"
@@ -44,46 +46,66 @@ class Received implements ReceivedMessage {
   readonly systemProperties: Record<string, string> = {}
   readonly flag: number
   readonly messageId: string
+  readonly offsetMessageId: string
   readonly queue: MessageQueue
   readonly queueOffset: number
   readonly bornAt: DateTime.Utc
   readonly storedAt: DateTime.Utc
   readonly attempt: number
-  readonly #stored: StoredMessage
+  declare readonly text: string
   #text: string | undefined
+
+  // Each message's own property, so that a spread keeps it. A getter, since a large or binary body is seldom read as text.
+  static readonly #lazyText: PropertyDescriptor = {
+    enumerable: true,
+    get(this: Received): string {
+      return (this.#text ??= asBuffer(this.body).toString())
+    },
+  }
 
   constructor(stored: StoredMessage, body: Uint8Array, origin: Origin, attempt: number) {
     const system = this.systemProperties
     splitProperties(stored.properties, system, this.properties)
     const storedTopic = origin.unwrap(stored.topic)
     const firstTopic = stored.topic.startsWith(retryPrefix) ? system[Property.RetryTopic] : undefined
-    this.#stored = stored
     this.topic = firstTopic === undefined ? storedTopic : origin.unwrap(firstTopic)
     this.body = body
     this.tag = system[Property.Tag]
     this.keys = system[Property.Keys]?.split(" ").filter((key) => key !== "") ?? noKeys
     this.orderKey = system[Property.OrderKey]
     this.flag = stored.flag
+    this.offsetMessageId = encodeOffsetId(stored.storeHost, stored.commitLogOffset)
     this.messageId = system[Property.Id] ?? this.offsetMessageId
     this.queue = origin.queue = toQueue(storedTopic, stored.queueId, origin)
     this.queueOffset = stored.queueOffset
     this.bornAt = origin.bornAt = toDateTime(stored.bornTimestamp, origin.bornAt)
     this.storedAt = origin.storedAt = toDateTime(stored.storeTimestamp, origin.storedAt)
     this.attempt = attempt
+    Object.defineProperty(this, "text", Received.#lazyText)
   }
 
-  get text(): string {
-    return (this.#text ??= asBuffer(this.body).toString())
-  }
-
-  get offsetMessageId(): string {
-    return encodeOffsetId(this.#stored.storeHost, this.#stored.commitLogOffset)
+  [inspect.custom](): object {
+    return Object.fromEntries(Object.entries(this))
   }
 }
 
+/** Gives a message that nobody else has yet its `value`. */
+export const withValue = <A>(
+  topic: Topic<A>,
+  received: ReceivedMessage,
+): Effect.Effect<TypedMessage<A>, InvalidMessageError> =>
+  Effect.mapEager(topic.decode(received), (value) => {
+    const typed = received as ReceivedMessage & { value: A }
+    typed.value = value
+    return typed
+  })
+
 /** A stored message as users see it, with its body neither checked nor inflated. */
-export const receivedAsStored = (stored: StoredMessage, origin: Origin): ReceivedMessage =>
-  new Received(stored, stored.body, origin, stored.reconsumeTimes + 1)
+export const receivedAsStored = (
+  stored: StoredMessage,
+  origin: Origin,
+  attempt: number = stored.reconsumeTimes + 1,
+): ReceivedMessage => new Received(stored, bodyFor(stored, origin), origin, attempt)
 
 /** False for a body that was damaged, or that a handler has changed. */
 export const isWhole = (stored: StoredMessage): boolean => bodyCrc(stored.body) === stored.bodyCrc

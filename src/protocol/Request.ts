@@ -23,6 +23,7 @@ export interface Request<In, Out> {
   decodeReply(command: Command.Command): Out & ReplyInfo
 }
 
+/** What a request carries. */
 export type Input<R> = R extends Request<infer In, infer _> ? In : never
 export type Output<R> = R extends Request<infer _, infer Out> ? Out : never
 

@@ -6,13 +6,15 @@ export interface Traced {
   readonly keys: ReadonlyArray<string> | undefined
 }
 
-interface Common extends Traced {
+/** What every event of a trace has. */
+export interface TraceEvent extends Traced {
   /** Epoch milliseconds. */
   readonly time: number
   readonly group: string
 }
 
-interface Stored extends Common {
+/** What a trace says of a message that was stored. */
+export interface TracedMessage extends TraceEvent {
   readonly region: string
   readonly topic: string
   readonly tag: string | undefined
@@ -22,8 +24,9 @@ interface Stored extends Common {
 export const MessageKind = { Normal: 0, Half: 1, Commit: 2, Delayed: 3 } as const
 export const ConsumeOutcome = { Success: 0, Timeout: 1, Exception: 2, Failed: 4 } as const
 
+/** One event of RocketMQ's message trace. */
 export type TraceRecord =
-  | (Stored & {
+  | (TracedMessage & {
       readonly type: "Pub"
       readonly bodyLength: number
       readonly costMillis: number
@@ -31,21 +34,21 @@ export type TraceRecord =
       readonly offsetMessageId: string
       readonly success: boolean
     })
-  | (Common & {
+  | (TraceEvent & {
       readonly type: "SubBefore"
       readonly region: string
       /** Pairs it with its `SubAfter`. */
       readonly requestId: string
       readonly retries: number
     })
-  | (Common & {
+  | (TraceEvent & {
       readonly type: "SubAfter"
       readonly requestId: string
       readonly costMillis: number
       readonly success: boolean
       readonly outcome: number
     })
-  | (Stored & {
+  | (TracedMessage & {
       readonly type: "EndTransaction"
       readonly kind: number
       readonly state: "COMMIT_MESSAGE" | "ROLLBACK_MESSAGE" | "UNKNOW"

@@ -3,6 +3,7 @@ import * as Cause from "effect/Cause"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { InvalidMessageError } from "../model/errors.ts"
+import { ChangedNumber } from "../model/exactJson.ts"
 import { printable } from "../model/text.ts"
 
 const maxDepth = 8
@@ -41,6 +42,9 @@ const messageOf = (error: object): string => {
   // A Schema's paths hold the body's keys.
   if (error instanceof InvalidMessageError && Schema.isSchemaError(error.cause)) {
     return `Invalid message ${error.field}: it does not match the topic's Schema`
+  }
+  if (error instanceof InvalidMessageError && error.cause instanceof ChangedNumber) {
+    return `Invalid message ${error.field}: a number would be rounded. Read it with Schema.BigInt or Schema.BigDecimal`
   }
   return textOf(error, "message") ?? `an object with the fields ${Object.keys(error).slice(0, 10).join(", ")}`
 }

@@ -14,7 +14,10 @@ export const makeThrottle = (now: () => number): (() => string | undefined) => {
       windowEnd = now() + windowMillis
       lines = 0
     }
-    if (++lines > linesPerWindow) return void skipped++
+    if (++lines > linesPerWindow) {
+      skipped++
+      return undefined
+    }
     const more = skipped > 0 ? ` (${skipped} more like it were not logged)` : ""
     skipped = 0
     return more

@@ -4,16 +4,18 @@ import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import { isPromise } from "node:util/types"
 
-type Unfinished<A> = A extends Exit.Exit<unknown, unknown> | Error
+/** What is wrong with a handler's success value, as a sentence. `never` if nothing is. */
+export type Mistake<A, IsItem = false> = 0 extends 1 & A
   ? never
-  : A extends Effect.Effect<unknown, unknown, unknown>
-    ? "It succeeds with an Effect that is never run. Write `return yield*`, or use Effect.flatMap."
-    : A extends PromiseLike<unknown>
-      ? "It succeeds with a Promise that nothing waits for. Use Effect.tryPromise."
-      : never
-
-type Mistake<A> = 0 extends 1 & A ? never : A extends ReadonlyArray<infer Item> ? ItemMistake<Item> : Unfinished<A>
-type ItemMistake<Item> = 0 extends 1 & Item ? never : Unfinished<Item>
+  : A extends Exit.Exit<unknown, unknown> | Error
+    ? never
+    : A extends Effect.Effect<unknown, unknown, unknown>
+      ? "It succeeds with an Effect that is never run. Write `return yield*`, or use Effect.flatMap."
+      : A extends PromiseLike<unknown>
+        ? "It succeeds with a Promise that nothing waits for. Use Effect.tryPromise."
+        : [A, IsItem] extends [ReadonlyArray<infer Item>, false]
+          ? Mistake<Item, true>
+          : never
 
 /** No constraint, unless this Effect succeeds with unfinished work. Then it is a type that says what to write. */
 export type Finished<Result extends Effect.Effect<unknown, unknown, unknown>> = [

@@ -40,7 +40,19 @@ export const layerClient = <O extends RocketMQ.Overrides = Record<never, never>>
     ),
   )
 
-/** RocketMQ's services on a new FakeCluster, and that FakeCluster. It takes the place of `RocketMQ.layer`. */
+/**
+ * RocketMQ's services on a new FakeCluster, and that FakeCluster. It takes the place of `RocketMQ.layer`.
+ *
+ * @example
+ * ```ts
+ * import { Layer } from "effect"
+ * import { Producer } from "effect-rocketmq"
+ * import { TestRocketMQ } from "effect-rocketmq/testing"
+ *
+ * const Cluster = TestRocketMQ.layer({ topics: { orders: { queues: 4 } } })
+ * export const Test = Layer.provideMerge(Producer.layer({ group: "checkout" }), Cluster)
+ * ```
+ */
 export const layer = <O extends RocketMQ.Overrides = Record<never, never>>(
   options: Options = {},
   overrides?: O,

@@ -120,6 +120,7 @@ export const makeContents = (servers: Servers, namespace: string | undefined): C
         let due = false
         const check = (): void => {
           due = false
+          for (const answer of world.skippingPolls) answer()
           const queues = progress(group)
           if (queues.length > 0 && queues.every(({ lag }) => lag === 0) && world.watchers.delete(watch))
             resume(Effect.void)

@@ -55,7 +55,9 @@ export class Network {
   /** Slows traffic until the result is called. Where two apply, the newer counts. */
   shape(shape: Between & Shape): () => void {
     this.#shapes.push(shape)
-    return () => void (this.#shapes.includes(shape) && this.#shapes.splice(this.#shapes.indexOf(shape), 1))
+    return () => {
+      if (this.#shapes.includes(shape)) this.#shapes.splice(this.#shapes.indexOf(shape), 1)
+    }
   }
 
   transport(client: string): TransportService {

@@ -1,6 +1,15 @@
-import { Context, Effect, type Layer, Schema, type Stream } from "effect"
+import { Context, Effect, type Layer, LayerMap, Schema, Stream } from "effect"
 import { expectTypeOf } from "vitest"
-import { Consumer, Reader, type RocketMQ, Subscription, Topic } from "../../src/index.ts"
+import {
+  Codec,
+  Consumer,
+  Producer,
+  Reader,
+  RebalanceService,
+  type RocketMQ,
+  Subscription,
+  Topic,
+} from "../../src/index.ts"
 
 class Ledger extends Context.Service<Ledger, { readonly add: (cents: number) => void }>()("Ledger") {}
 class Mailer extends Context.Service<Mailer, { readonly send: (text: string) => void }>()("Mailer") {}
@@ -50,3 +59,22 @@ export const wrap = <E, R>(handler: () => Effect.Effect<void, E, R>) => Subscrip
 
 const scoped = Subscription.make("orders", () => Effect.acquireRelease(Ledger, () => work))
 expectTypeOf<Subscription.Services<typeof scoped>>().toEqualTypeOf<Ledger>()
+
+// What a library may export. The type test compiles this with `declaration: true`.
+export const rebalancer = RebalanceService.of({ assignments: () => Stream.empty })
+export const transaction = Producer.use((producer) => Effect.succeed(producer.transaction))
+export const members = LayerMap.make((group: string) =>
+  Consumer.layer(
+    { group },
+    Subscription.make("t", () => Effect.void),
+  ),
+)
+
+// @ts-expect-error: Codec.text needs a Schema that is encoded as a string.
+Topic.make("t", Schema.Number, { codec: Codec.text })
+Topic.make("t", Schema.NumberFromString, { codec: Codec.text })
+// @ts-expect-error: onInvalid may not succeed with work that is not done.
+Subscription.make("t", () => Effect.void, { onInvalid: () => Effect.succeed(Effect.void) })
+expectTypeOf(Subscription.make("t", () => Effect.void, { onInvalid: () => Producer })).toEqualTypeOf<
+  Subscription.Subscription<Producer>
+>()

@@ -92,3 +92,15 @@ onFake("an ordered queue is not unlocked uncommitted while a new member is slow 
   yield* TestClock.adjust("1 minute")
   expect([young.seen.length > 0, [...texts(old.seen), ...texts(young.seen)]]).toEqual([true, numbers(200)])
 })
+
+for (const delivery of ["cluster", "pop"] as const) {
+  onFake(`caughtUp returns when the filter skips the last message: ${delivery}`, {}, function* (cluster) {
+    const { handled } = yield* member({ ...names, delivery, tags: ["paid"] })
+    for (const tag of ["paid", "other", "other"]) {
+      yield* cluster.settle
+      yield* cluster.put({ topic: "orders", body: tag, tag })
+      yield* cluster.caughtUp("billing")
+    }
+    expect([texts(handled), yield* cluster.lag("billing")]).toEqual([["paid"], 0])
+  })
+}

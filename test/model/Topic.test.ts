@@ -6,7 +6,8 @@ const Order = Schema.Struct({ id: Schema.String, cents: Schema.BigInt, at: Schem
 const Orders = Topic.make("orders", Order, { tag: "new", keys: ({ id }) => [id], orderKey: ({ id }) => id })
 const order = { id: "o-1", cents: 2n ** 60n, at: new Date(0) }
 
-const decode = (text: string) => Topic.decode(Orders, { text } as ReceivedMessage)
+const decode = (text: string) =>
+  Topic.decode(Orders, Object.freeze({ text, body: Buffer.from(text) }) as unknown as ReceivedMessage)
 
 test("a value comes back as it was sent, and given fields win over derived ones", () => {
   const message = Topic.message(Orders, order, { tag: "rush" })
@@ -23,3 +24,13 @@ test.each([`card-4111`, `{"id":["card-4111"]}`, `{"id":"a","cents":"card-4111"}`
     expect(error.message).not.toContain("4111")
   },
 )
+
+test("null leaves out a field that the topic derives", () => {
+  const { keys, orderKey, tag } = Topic.message(Orders, order, {
+    orderKey: null,
+    keys: null,
+    tag: undefined,
+    delayLevel: 1,
+  })
+  expect([tag, keys, orderKey]).toEqual(["new", undefined, undefined])
+})

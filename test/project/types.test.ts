@@ -3,7 +3,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs"
 import { basename, join } from "node:path"
 import { expect, onTestFinished, test } from "vitest"
 import { blocksOf, type DocBlock, pages } from "./docBlocks.ts"
-import { filesIn, root } from "./files.ts"
+import { filesIn, read, root } from "./files.ts"
 
 /** What the compiler says about doc blocks and files of the project: nothing, if they are sound. */
 const typeErrors = (blocks: ReadonlyArray<DocBlock>, files: ReadonlyArray<string> = []): string => {
@@ -14,6 +14,8 @@ const typeErrors = (blocks: ReadonlyArray<DocBlock>, files: ReadonlyArray<string
   for (const { name, code } of blocks) writeFileSync(join(folder, basename(name)), code)
   const config = {
     extends: join(root, "tsconfig.json"),
+    // As in a library that exports what it makes with ours.
+    compilerOptions: { declaration: true },
     include: ["*.ts", ...files.map((file) => join(root, file))],
   }
   writeFileSync(join(folder, "tsconfig.json"), JSON.stringify(config))
@@ -23,7 +25,9 @@ const typeErrors = (blocks: ReadonlyArray<DocBlock>, files: ReadonlyArray<string
 }
 
 test("the docs' blocks, the examples and the type tests compile", { timeout: 180_000 }, () => {
-  const blocks = pages().flatMap((page) => blocksOf(page))
+  const hoverExamples = filesIn("src", ".ts").flatMap((file) => blocksOf(file, read(file).replaceAll(/^ +\* ?/gm, "")))
+  expect(hoverExamples.length).toBeGreaterThan(8)
+  const blocks = [...pages().flatMap((page) => blocksOf(page)), ...hoverExamples]
   const files = ["src/index.ts", ...filesIn("examples", ".ts"), ...filesIn("test", ".test-d.ts")]
   expect(typeErrors(blocks, files)).toBe("")
 })

@@ -3,7 +3,7 @@ import { Effect, Fiber } from "effect"
 import { createCipheriv, createHash } from "node:crypto"
 import { readFileSync } from "node:fs"
 import { deflateRawSync, constants } from "node:zlib"
-import { type Codec, codecFlag, compress, decompress } from "../../src/protocol/Compression.ts"
+import { type Compression, codecFlag, compress, decompress } from "../../src/protocol/Compression.ts"
 import { decodeStored } from "../../src/protocol/StoredMessage.ts"
 
 const MiB = 1024 * 1024
@@ -44,7 +44,7 @@ it.effect("names a codec that it does not know", () =>
 )
 
 /** Each would inflate to 8 GiB, more than a Buffer or a WebAssembly heap holds, so only an early stop names the limit. */
-const bombs: Record<Codec, () => Effect.Effect<Uint8Array>> = {
+const bombs: Record<Compression, () => Effect.Effect<Uint8Array>> = {
   zlib: () => {
     const block = deflateRawSync(Buffer.alloc(MiB), { finishFlush: constants.Z_FULL_FLUSH })
     return Effect.succeed(Buffer.concat([Buffer.of(0x78, 0x9c), ...Array<Buffer>(8192).fill(block)]))

@@ -2,11 +2,11 @@ import { expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import { randomBytes } from "node:crypto"
 import { inject } from "vitest"
-import { type Codec, codecFlag, compress, decompress } from "../../src/protocol/Compression.ts"
+import { type Compression, codecFlag, compress, decompress } from "../../src/protocol/Compression.ts"
 import { type JavaCompression, startJavaPeer } from "./support/index.ts"
 
 const target = inject("target")
-const codecs: ReadonlyArray<Codec> = target.version === "4.9.3" ? ["zlib"] : ["zlib", "lz4", "zstd"]
+const codecs: ReadonlyArray<Compression> = target.version === "4.9.3" ? ["zlib"] : ["zlib", "lz4", "zstd"]
 
 it.live("Java's codecs and ours read each other", () =>
   Effect.gen(function* () {

@@ -31,7 +31,7 @@ export const read = Command.make(
     const messages = Reader.stream({
       topic,
       from: from instanceof Date ? DateTime.fromDateUnsafe(from) : from,
-      ...(tags.length > 0 && { tags: tags.join("||") }),
+      ...(tags.length > 0 && { tags: tags.flatMap((tag) => tag.split("||")) }),
       ...(!follow && { until: "end" }),
     })
     yield* Stream.runForEachArray(limit === undefined ? messages : Stream.take(messages, limit), (some) => {

@@ -22,7 +22,7 @@ import { differenceOf } from "./disagreement.ts"
 import { Member } from "./member.ts"
 import { type GroupView, lingerMillis, Peers } from "./peers.ts"
 
-export type JoinError = AccessDeniedError | DuplicateGroupError | InvalidConfigError | UnsupportedFeatureError
+type JoinError = AccessDeniedError | DuplicateGroupError | InvalidConfigError | UnsupportedFeatureError
 
 type Services =
   | ClientConfig

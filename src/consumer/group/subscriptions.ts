@@ -6,12 +6,16 @@ import type * as Scope from "effect/Scope"
 import { InvalidConfigError, type InvalidMessageError, type InvalidNameError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import * as Opt from "../../model/options.ts"
-import * as Topic from "../../model/Topic.ts"
+import type * as Topic from "../../model/Topic.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { Validators } from "../../naming/Validators.ts"
 import type { Filter as WireFilter } from "../../protocol/Filter.ts"
 import { retryTopic } from "../../protocol/names.ts"
+import { withValue } from "../../protocol/Received.ts"
 import * as Filter from "../filter.ts"
+
+/** Takes a message that cannot be inflated or decoded. Its body is as far as it could be read. */
+export type OnInvalid<Result> = (error: InvalidMessageError, message: ReceivedMessage) => Result
 
 /** A topic, a filter and a handler that needs `R`. The consumer checks it when it starts. */
 export interface Subscription<out R = never> {
@@ -21,6 +25,7 @@ export interface Subscription<out R = never> {
   readonly hasOrderKey: boolean
   readonly decode: ((message: ReceivedMessage) => Effect.Effect<ReceivedMessage, InvalidMessageError>) | undefined
   readonly handle: (messages: ReadonlyArray<ReceivedMessage>) => Effect.Effect<unknown, unknown, R | Scope.Scope>
+  readonly onInvalid?: OnInvalid<Effect.Effect<unknown, unknown, R | Scope.Scope>> | undefined
   /** What is wrong with the arguments that it was made from. */
   readonly fault?: InvalidConfigError | undefined
 }
@@ -41,25 +46,26 @@ export const topicOption = Opt.either(
 const Arguments = Schema.Struct({ topic: topicOption, handler: Opt.callback() })
 
 /** The options of a subscription to one message at a time, and to batches. */
-export const Single = Schema.Struct(Filter.fields)
-export const Batch = Schema.Struct({ ...Filter.fields, size: Opt.integer(1, 1024) })
+export const fields = { ...Filter.fields, onInvalid: Opt.optional(Opt.callback<OnInvalid<Effect.Effect<unknown>>>()) }
+export const Single = Schema.Struct(fields)
+export const Batch = Schema.Struct({ ...fields, size: Opt.integer(1, 1024) })
 
 export const describeSubscription = <R>(
   given: { readonly topic: unknown; readonly handler: unknown },
-  options: Result.Result<Filter.FilterOptions & { readonly size?: number }, InvalidConfigError>,
+  options: Result.Result<typeof Single.Type & { readonly size?: number }, InvalidConfigError>,
   handle: Subscription<R>["handle"],
 ): Subscription<R> => {
   const plain = { topic: "", options: {}, batchSize: 1, hasOrderKey: false, decode: undefined, handle }
   const checked = Result.all([Opt.parse(Arguments, given), options])
   if (Result.isFailure(checked)) return { ...plain, fault: checked.failure }
-  const [{ topic }, { size = 1, ...filter }] = checked.success
-  const common = { ...plain, options: filter, batchSize: size }
+  const [{ topic }, { onInvalid, size = 1, ...filter }] = checked.success
+  const common = { ...plain, options: filter, batchSize: size, onInvalid }
   if (typeof topic === "string") return { ...common, topic }
   return {
     ...common,
     topic: topic.name,
     hasOrderKey: topic.options.orderKey !== undefined,
-    decode: (message) => Topic.decode(topic, message),
+    decode: (message) => withValue(topic, message),
     fault: topic.fault,
   }
 }

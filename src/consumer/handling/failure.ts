@@ -1,22 +1,22 @@
 import * as Cause from "effect/Cause"
-import * as Data from "effect/Data"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
+import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import { describe } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import { finished, type Role } from "../../runtime/userEffect.ts"
 
 /** A handler's request to see its message again after a delay. */
-export class RetryLater extends Data.TaggedError("RetryLater")<{ readonly delay: Duration.Duration }> {
+export class RetryLater extends Schema.TaggedError<RetryLater>()("RetryLater", { delay: Schema.Duration }) {
   override get message(): string {
     return `the handler asked for a retry after ${Duration.format(this.delay)}`
   }
 }
 
 /** A handler's request to give up on its message. */
-export class DeadLetter extends Data.TaggedError("DeadLetter")<{ readonly reason: string }> {
+export class DeadLetter extends Schema.TaggedError<DeadLetter>()("DeadLetter", { reason: Schema.String }) {
   override get message(): string {
     return this.reason
   }
@@ -27,7 +27,8 @@ export const retryAfter = (delay: Duration.Input): Effect.Effect<never, RetryLat
   new RetryLater({ delay: Duration.fromInputUnsafe(delay) })
 
 /** Ends a handler and moves its message to the group's dead-letter topic, with no more tries. The reason is logged, and stored with it. */
-export const deadLetter = (reason: string): Effect.Effect<never, DeadLetter> => new DeadLetter({ reason })
+export const deadLetter = (reason: string): Effect.Effect<never, DeadLetter> =>
+  new DeadLetter({ reason: String(reason) })
 
 /** A handler may also return one of the two as its value, as an async function must. */
 export const handlerRole: Role = {

@@ -2,6 +2,7 @@ import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import * as Result from "effect/Result"
 import type * as Scope from "effect/Scope"
 import type { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
@@ -92,12 +93,6 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
     for (const delivery of deliveries) delivery.settle(failureOf(cause, delivery.attempt >= settings.maxAttempts))
   }
 
-  const decode = (
-    { subscription }: Job,
-    received: Effect.Effect<ReceivedMessage, InvalidMessageError>,
-  ): Effect.Effect<ReceivedMessage, InvalidMessageError> =>
-    subscription?.decode === undefined ? received : Effect.flatMap(received, subscription.decode)
-
   const handle = (run: Run, messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<unknown, unknown, Scope.Scope> => {
     // Triage lets no message through without one.
     const handler = (run.job.subscription as CheckedSubscription).handle
@@ -108,6 +103,18 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
       Effect.suspend(() => runHandler(handler(messages))),
       () => run.cutShort === "timeout",
     )
+  }
+
+  /** What runs in place of the handler. With no `message`, the body could not even be inflated. */
+  const refuse = (
+    { origin, subscription }: Job,
+    { attempt, stored }: Delivery,
+    error: InvalidMessageError,
+    message?: ReceivedMessage,
+  ): Effect.Effect<unknown, unknown, Scope.Scope> => {
+    const onInvalid = subscription?.onInvalid
+    if (onInvalid === undefined) return Effect.fail(error)
+    return Effect.suspend(() => runHandler(onInvalid(error, message ?? receivedAsStored(stored, origin, attempt))))
   }
 
   // Only a swapped service can throw here, and that is no failure of the message.
@@ -126,23 +133,40 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
       Effect.all([isPlain ? Effect.succeed(none) : triage.decide(job), inflater.open(run)]),
       (defect) => returnLater(run, defect),
     )
-    type Result = Exit.Exit<ReceivedMessage, InvalidMessageError> | Outcome
-    const exits = yield* Effect.forEach(opened, (received, index): Effect.Effect<Result> => {
-      const instead = decided[index]
-      if (instead === undefined) return Effect.exit(decode(job, Effect.fromResult(received)))
-      return Effect.succeed(instead instanceof InvalidMessageError ? Exit.fail(instead) : instead)
+    // A message for the handler, or what takes the handler's place.
+    type Step =
+      | { readonly message: ReceivedMessage }
+      | { readonly instead: Effect.Effect<unknown, unknown, Scope.Scope> }
+      | { readonly outcome: Outcome }
+    const steps = yield* Effect.forEach(opened, (received, index): Effect.Effect<Step> => {
+      const [outcome, delivery] = [decided[index], deliveries[index] as Delivery]
+      if (outcome instanceof InvalidMessageError) return Effect.succeed({ instead: Effect.fail(outcome) })
+      if (outcome !== undefined) return Effect.succeed({ outcome })
+      if (Result.isFailure(received)) return Effect.succeed({ instead: refuse(job, delivery, received.failure) })
+      return Effect.suspend(
+        () => job.subscription?.decode?.(received.success) ?? Effect.succeed(received.success),
+      ).pipe(
+        Effect.match({
+          onSuccess: (message) => ({ message }),
+          onFailure: (error) => ({ instead: refuse(job, delivery, error, received.success) }),
+        }),
+        Effect.catchDefect((defect) => Effect.succeed({ instead: Effect.die(defect) })),
+      )
     })
-    const firstBad = exits.findIndex((exit) => !Exit.isExit(exit) || Exit.isFailure(exit))
-    const count = settings.ordered && firstBad !== -1 ? Math.max(firstBad, 1) : exits.length
+    const firstBad = steps.findIndex((step) => !("message" in step))
+    const count = settings.ordered && firstBad !== -1 ? Math.max(firstBad, 1) : steps.length
     const messages: Array<ReceivedMessage> = []
-    run.deliveries = deliveries.filter((delivery, index) => {
-      const exit = exits[index]
-      if (exit === undefined || index >= count) delivery.settle("returned")
-      else if (!Exit.isExit(exit)) delivery.settle(exit)
-      else if (Exit.isFailure(exit)) fail([delivery], origin, exit.cause)
-      else return messages.push(exit.value) > 0
-      return false
-    })
+    for (const [index, delivery] of deliveries.entries()) {
+      const step = (index < count && steps[index]) || { outcome: "returned" as const }
+      if ("message" in step) {
+        messages.push(step.message)
+        continue
+      }
+      const exit = "instead" in step ? yield* Effect.exit(step.instead) : undefined
+      run.deliveries = run.deliveries.filter((other) => other !== delivery)
+      if (exit !== undefined && Exit.isFailure(exit)) fail([delivery], origin, exit.cause)
+      else delivery.settle("outcome" in step ? step.outcome : "handled")
+    }
     return messages.length > 0 ? yield* handle(run, messages) : undefined
   })
 
@@ -161,7 +185,10 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
         }
         if (plain === undefined) return runBatch(run)
         if (subscription?.decode === undefined) return handle(run, [plain])
-        return Effect.flatMapEager(subscription.decode(plain), (message) => handle(run, [message]))
+        return Effect.matchCauseEffectEager(subscription.decode(plain), {
+          onSuccess: (message) => handle(run, [message]),
+          onFailure: (cause) => Effect.catch(Effect.failCause(cause), (error) => refuse(run.job, only, error, plain)),
+        })
       }),
     end: (run, exit) => {
       const { cutShort, deliveries, job } = run

@@ -3,16 +3,13 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Result from "effect/Result"
 import * as Semaphore from "effect/Semaphore"
-import type { Heartbeat } from "../../cluster/Heartbeat.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import type { ClientConfig } from "../../model/ClientConfig.ts"
 import { ClientClosedError, ConnectionError, RequestTimeoutError } from "../../model/errors.ts"
 import type { Message } from "../../model/Message.ts"
 import { Namespace } from "../../naming/Namespace.ts"
-import { type Codec, codecFlag, compress } from "../../protocol/Compression.ts"
+import { type Compression, codecFlag, compress } from "../../protocol/Compression.ts"
 import * as MessageIds from "../../protocol/MessageIds.ts"
 import { endingOf } from "../../protocol/SendRefusal.ts"
-import type { RemotingClient } from "../../remoting/RemotingClient.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import type { Ending } from "../../runtime/window.ts"
 import type { SendFailure } from "../errors.ts"
@@ -43,8 +40,6 @@ export interface Sender {
   /** Waits until no message is on its way. */
   readonly drained: Effect.Effect<void>
 }
-
-export type SenderServices = ClientConfig | Namespace | RemotingClient | RouteCache | Heartbeat | QueueSelector
 
 const maxSendQueues = 10_000
 // As many as Node has threads for; each compression in progress holds about 256 KiB.
@@ -144,7 +139,7 @@ export const make = Effect.gen(function* () {
     return sendQueue
   }
 
-  const compressBody = (message: PendingMessage, codec: Codec): void => {
+  const compressBody = (message: PendingMessage, codec: Compression): void => {
     background.fork(compressing.withPermit(compress(codec, message.body))).addObserver((exit) => {
       if (Exit.isFailure(exit)) return pendingMessages.fail(message, exit.cause)
       if (exit.value.length < message.body.length) {

@@ -17,12 +17,13 @@ import { Rollback, type Unwrapped } from "../Transaction.ts"
 import { type CheckBacks, localWorkMillis } from "./checkBacks.ts"
 import { leaveToCheckBack, makeEnd } from "./endTransaction.ts"
 
-type Local<A, E, R> = Effect.Effect<A, E, R> | ((half: SendResult) => Effect.Effect<A, E, R>)
+/** A transaction's own work, or a function to it from the hidden message's result. */
+export type LocalWork<A, E, R> = Effect.Effect<A, E, R> | ((half: SendResult) => Effect.Effect<A, E, R>)
 
 /** Stores a hidden message, runs `local`, and shows the message to consumers if and only if `local` took effect. */
 export type RunTransaction = <A, E, R>(
   message: Message,
-  local: Local<A, E, R>,
+  local: LocalWork<A, E, R>,
 ) => Effect.Effect<A, Unwrapped<E> | SendFailure | InvalidConfigError | TransactionTimeoutError, R>
 
 // A broker gives a transaction up after 15 checks, however early they come. Its count starts below 0, so that checks
@@ -30,7 +31,7 @@ export type RunTransaction = <A, E, R>(
 const shortestCheckInterval = 100
 
 // A service's class is a function too.
-const isFunction = <A, E, R>(local: Local<A, E, R>): local is (half: SendResult) => Effect.Effect<A, E, R> =>
+const isFunction = <A, E, R>(local: LocalWork<A, E, R>): local is (half: SendResult) => Effect.Effect<A, E, R> =>
   typeof local === "function" && !Effect.isEffect(local)
 
 const localRole: Role = { name: "transaction's local effect", isFailure: (value) => value instanceof Rollback }
@@ -78,7 +79,7 @@ export const makeRunTransaction = Effect.fnUntraced(function* (
       (cause) => Effect.sync(() => report("the end of a transaction", cause)),
     )
 
-  const run: RunTransaction = Effect.fnUntraced(function* <A, E, R>(given: Message, local: Local<A, E, R>) {
+  const run: RunTransaction = Effect.fnUntraced(function* <A, E, R>(given: Message, local: LocalWork<A, E, R>) {
     const { plain: message, wired } = yield* admit(given)
     if (!covers(wired.topic)) {
       const reason = `add Transaction.check for ${message.topic}, so that a crash cannot leave its messages undecided`

@@ -3,6 +3,7 @@ import * as Body from "../Body.ts"
 import { boolean, int, optional, string } from "../Field.ts"
 import * as Request from "../Request.ts"
 
+/** A consumer group's settings on one broker. */
 export const GroupConfig = Schema.Struct({
   consumeEnable: Schema.optional(Schema.Boolean),
   groupName: Schema.String,

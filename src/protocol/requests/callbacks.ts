@@ -11,6 +11,7 @@ export const ResetConsumerOffsets = Request.make("ResetConsumerOffsets", 220, {
   body: Body.json(Schema.Struct({ offsetTable: Body.QueueTable(Schema.Int) })),
 })
 
+/** A broker asks a member for its offsets in one topic. */
 export const GetConsumerStatus = Request.make(
   "GetConsumerStatus",
   221,
@@ -18,6 +19,7 @@ export const GetConsumerStatus = Request.make(
   { body: Body.json(Schema.Struct({ messageQueueTable: Body.QueueTable(Schema.Int) })) },
 )
 
+/** What a member tells admin tools about one queue. */
 export const QueueInfo = Schema.Struct({
   commitOffset: Schema.Int,
   cachedMsgMinOffset: Schema.Int,
@@ -34,6 +36,7 @@ export const QueueInfo = Schema.Struct({
 })
 export type QueueInfo = typeof QueueInfo.Type
 
+/** A broker asks a member for its settings, subscriptions and queues. */
 export const GetRunningInfo = Request.make(
   "GetRunningInfo",
   307,

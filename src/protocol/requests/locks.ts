@@ -13,4 +13,5 @@ export const LockQueues = Request.make("LockQueues", 41, queues, {
   body: Body.json(Schema.Struct({ lockOKMQSet: Schema.Array(Body.Queue) })),
 })
 
+/** Releases an ordered member's locks. */
 export const UnlockQueues = Request.make("UnlockQueues", 42, queues)

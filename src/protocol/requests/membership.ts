@@ -3,6 +3,7 @@ import * as Body from "../Body.ts"
 import { named, optional, string } from "../Field.ts"
 import * as Request from "../Request.ts"
 
+/** One topic and its filter, as a heartbeat carries them. */
 export const SubscriptionData = Schema.Struct({
   classFilterMode: Schema.optional(Schema.Boolean),
   codeSet: Schema.Array(Schema.Int),
@@ -16,6 +17,7 @@ export const SubscriptionData = Schema.Struct({
 })
 export type SubscriptionData = typeof SubscriptionData.Type
 
+/** One consumer group in a heartbeat. */
 export const ConsumerData = Schema.Struct({
   consumeFromWhere: Schema.String,
   /** `CONSUME_PASSIVELY`, `CONSUME_ACTIVELY` or `CONSUME_POP`. */
@@ -39,6 +41,7 @@ export const Heartbeat = Request.make("Heartbeat", 34, {
   ),
 })
 
+/** A client leaves a group. */
 export const Unregister = Request.make("Unregister", 35, {
   header: { clientID: string, producerGroup: optional(string), consumerGroup: optional(string) },
 })

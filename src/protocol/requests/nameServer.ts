@@ -6,6 +6,7 @@ import * as Request from "../Request.ts"
 /** The bits of a topic's permission. Only clients honour the write bit. */
 export const Perm = { Inherit: 1, Write: 2, Read: 4 } as const
 
+/** One broker's master and slaves. */
 export const BrokerData = Schema.Struct({
   /** By broker id; 0 is the master. */
   brokerAddrs: Schema.Record(Schema.String, Schema.String),
@@ -23,6 +24,7 @@ const sum = (counts: ReadonlyArray<number>): number => counts.reduce((total, cou
 
 const QueueCount = Schema.Int.check(Schema.isGreaterThanOrEqualTo(0))
 
+/** A topic's brokers, and its queues on each. */
 export const RouteData = Schema.Struct({
   brokerDatas: Schema.Array(BrokerData),
   filterServerTable: Schema.optional(Schema.Unknown),
@@ -48,8 +50,10 @@ export const RouteData = Schema.Struct({
 )
 export type RouteData = typeof RouteData.Type
 
+/** Asks a NameServer where a topic is. */
 export const GetRoute = Request.make("GetRoute", 105, { header: { topic: string } }, { body: Body.json(RouteData) })
 
+/** Asks a NameServer for all of its brokers. */
 export const GetClusterInfo = Request.make(
   "GetClusterInfo",
   106,

@@ -14,6 +14,7 @@ export const QueryOffset = Request.make(
   offset,
 )
 
+/** Stores a group's offset in one queue. */
 export const CommitOffset = Request.make("CommitOffset", 15, {
   header: { ...queue, consumerGroup: string, commitOffset: int },
 })
@@ -21,10 +22,13 @@ export const CommitOffset = Request.make("CommitOffset", 15, {
 /** Past the end, RocketMQ 4 answers with the last message and 5 with the end. */
 export const SearchOffset = Request.make("SearchOffset", 29, { header: { ...queue, timestamp: int } }, offset)
 
+/** The offset that a queue's next message will get. */
 export const GetMaxOffset = Request.make("GetMaxOffset", 30, { header: queue }, offset)
 
+/** The offset of a queue's oldest message. */
 export const GetMinOffset = Request.make("GetMinOffset", 31, { header: queue }, offset)
 
+/** When a queue's oldest message was stored. */
 export const GetEarliestStoreTime = Request.make(
   "GetEarliestStoreTime",
   32,

@@ -9,6 +9,7 @@ export const PullFlag = { Commit: 1, LongPoll: 2, OwnFilter: 4, Lite: 16 } as co
 // A 5.x proxy needs it to find the broker.
 const brokerName = named("bname", optional(string))
 
+/** Reads one queue from an offset, and can wait for a message. */
 export const Pull = Request.make(
   "Pull",
   11,

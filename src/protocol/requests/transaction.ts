@@ -10,6 +10,7 @@ const half = {
   brokerName: named("bname", optional(string)),
 }
 
+/** Commits a hidden message, or rolls it back. */
 export const EndTransaction = Request.make("EndTransaction", 37, {
   header: {
     ...half,

@@ -115,6 +115,7 @@ export const pull: Family<Broker> = (broker) => {
     const waiters = held.get(key) ?? new Set()
     const forget = (): void => {
       cancel()
+      broker.world.skippingPolls.delete(answer)
       session.onClose.delete(forget)
       if (waiters.delete(offer) && waiters.size === 0) held.delete(key)
     }
@@ -127,7 +128,8 @@ export const pull: Family<Broker> = (broker) => {
       })
     }
     const offer = (entry: Entry): void => {
-      if (!broker.isActive || !filter(entry)) return
+      if (!broker.isActive) return
+      if (!filter(entry)) return void broker.world.skippingPolls.add(answer)
       forget()
       // After the rest of the batch, if it is one.
       broker.world.background.soon(answer)

@@ -19,6 +19,8 @@ export interface World {
   /** Called whenever bytes move or a message is stored. */
   readonly watchers: Set<() => void>
   readonly stir: () => void
+  /** Each ends a long poll whose filter has passed messages by, so that its group can commit past them. */
+  readonly skippingPolls: Set<() => void>
   /** A number above all that it gave before. */
   readonly next: () => number
 }
@@ -38,6 +40,7 @@ export const makeWorld = Effect.fnUntraced(function* (settings: Settings): Effec
     interceptions: new Interceptions(),
     requests: new RequestLog(),
     watchers,
+    skippingPolls: new Set(),
     stir: () => watchers.forEach((watcher) => watcher()),
     next: () => ++count,
   }

@@ -47,12 +47,12 @@ const cached = async (name: string, inputs: string, build: (directory: string) =
 }
 
 /** The class path of `group:artifact:version` coordinates and all they need. The first call needs the network. */
-const resolve = async (name: string, coordinates: ReadonlyArray<string>): Promise<string> => {
+const resolve = async (name: string, coordinates: ReadonlyArray<string>, parent = ""): Promise<string> => {
   const dependencies = coordinates.map((coordinate) => {
     const [group, artifact, version] = coordinate.split(":")
     return `<dependency><groupId>${group}</groupId><artifactId>${artifact}</artifactId><version>${version}</version></dependency>`
   })
-  const pom = `<project><modelVersion>4.0.0</modelVersion><groupId>local</groupId><artifactId>jars</artifactId>
+  const pom = `<project><modelVersion>4.0.0</modelVersion>${parent}<groupId>local</groupId><artifactId>jars</artifactId>
 <version>0</version><packaging>pom</packaging><dependencies>${dependencies.join("\n")}</dependencies></project>`
   const directory = await cached(name, pom, async (draft) => {
     await writeFile(join(draft, "pom.xml"), pom)
@@ -72,12 +72,27 @@ export const rocketmqJars = (version: Version): Promise<string> =>
 export const proxyJars = (): Promise<string> => resolve("proxy-5.5.1", ["org.apache.rocketmq:rocketmq-proxy:5.5.1"])
 
 /** Compiles a folder of Java sources against one release, and gives the class path that runs them. */
-export const compileJava = async (version: Version, sources: URL): Promise<string> => {
-  const jars = await rocketmqJars(version)
+export const compileJava = async (version: Version, sources: URL): Promise<string> =>
+  compile(`classes-${version}`, await rocketmqJars(version), sources)
+
+/** The class path of the Spring Boot program in `test/real/spring`. */
+export const springClasses = async (): Promise<string> => {
+  const jars = await resolve(
+    "spring",
+    [
+      "org.springframework.boot:spring-boot-starter-json:3.3.5",
+      "org.apache.rocketmq:rocketmq-spring-boot-starter:2.3.4",
+    ],
+    "<parent><groupId>org.springframework.boot</groupId><artifactId>spring-boot-starter-parent</artifactId><version>3.3.5</version></parent>",
+  )
+  return compile("classes-spring", jars, new URL("../spring", import.meta.url))
+}
+
+const compile = async (name: string, jars: string, sources: URL): Promise<string> => {
   const folder = fileURLToPath(sources)
   const files = (await readdir(folder)).filter((file) => file.endsWith(".java"))
   const texts = await Promise.all(files.map((file) => readFile(join(folder, file), "utf8")))
-  const classes = await cached(`classes-${version}`, texts.join(), (draft) =>
+  const classes = await cached(name, texts.join(), (draft) =>
     run("javac", ["-nowarn", "-proc:none", "-encoding", "UTF-8", "-cp", jars, "-d", draft, ...files], folder),
   )
   return `${classes}:${jars}`

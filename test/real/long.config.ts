@@ -1,9 +1,11 @@
 import { defineConfig } from "vitest/config"
-import { projectRoot } from "../support/Jars.ts"
-import { versions } from "../support/Target.ts"
+import { alias } from "../../vitest.shared.ts"
+import { projectRoot } from "./support/Jars.ts"
+import { versions } from "./support/Target.ts"
 
 export default defineConfig({
   root: projectRoot,
+  resolve: { alias },
   test: {
     fileParallelism: false,
     testTimeout: 600_000,
@@ -12,7 +14,7 @@ export default defineConfig({
       extends: true,
       test: {
         name: version,
-        include: ["test/real/consumer/*.long.ts"],
+        include: ["test/real/**/*.long.ts"],
         execArgv: ["--expose-gc"],
         provide: { target: { version, nameServer: undefined } },
       },
