@@ -18,6 +18,7 @@ import { QueueSelector } from "./producer/QueueSelector.ts"
 import { RemotingClient } from "./remoting/RemotingClient.ts"
 import { Transport } from "./remoting/Transport.ts"
 import { oncePer } from "./runtime/layers.ts"
+import { partsOf } from "./runtime/parts.ts"
 
 /** The services that do no I/O. */
 export type NamingServices = ClientConfig | Health | Namespace | Validators
@@ -147,4 +148,25 @@ export const layerConfig: Layer.Layer<Services, StartError> = oncePer(
 )
 
 /** Whether this client is doing its work and, if not, what is unreachable, stalled or missing. */
-export const health: Effect.Effect<HealthReport, never, Health> = Effect.flatMap(Health, ({ current }) => current)
+export const health: Effect.Effect<HealthReport, never, Health> = Effect.gen(function* () {
+  const service = yield* Health
+  const { ok, problems } = yield* service.current
+  const lost = problems.filter(({ kind }) => kind === "BrokerUnreachable" || kind === "AccessDenied")
+  const isReachable = (address: string): boolean => !lost.some(({ subject }) => subject === address)
+  const anyCan = (what: "canSend" | "canConsume"): boolean => {
+    const answers = [...partsOf(service)].map((part) => part[what]?.(isReachable))
+    return answers.includes(true) || !answers.includes(false)
+  }
+  return { ok, canSend: anyCan("canSend"), canConsume: anyCan("canConsume"), problems }
+})
+
+/**
+ * Every consumer of this client stops starting handlers, at once and for good. It succeeds when the running ones have
+ * ended. Run it before you close many consumers, since a Scope closes them one after another.
+ */
+export const drain: Effect.Effect<void, never, Health> = Effect.flatMap(Health, (service) =>
+  Effect.all(
+    [...partsOf(service)].map((part) => part.drain?.() ?? Effect.void),
+    { discard: true },
+  ),
+)

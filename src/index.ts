@@ -11,7 +11,7 @@ export { type CheckServices, Producer, type ProducerServices, type ProducerStart
 export type { ProducerOptions, SendInterceptor } from "./producer/options.ts"
 export { ProducerRegistry, type ProducerCallbacks, type ProducerRegistryService } from "./producer/ProducerRegistry.ts"
 export type { RecallMessage } from "./producer/recall.ts"
-export type { SendAnswer, SendRequest } from "./producer/requestReply.ts"
+export type { ReplyError, RequestOptions, SendAnswer, SendRequest } from "./producer/requestReply.ts"
 export type { LocalWork, RunTransaction } from "./producer/transaction/runTransaction.ts"
 export type { ProducerService, SendOptions } from "./producer/service.ts"
 export { QueueSelector, type QueueSelectorService, type Selection, type SendReport } from "./producer/QueueSelector.ts"

@@ -13,10 +13,11 @@ import { type Consumer, type Services, start, type StartError } from "./start.ts
 import type * as Subscription from "./Subscription.ts"
 
 export { deadLetterTopic } from "../protocol/names.ts"
-export { DeadLetter, deadLetter, retryAfter, RetryLater } from "./handling/failure.ts"
+export { DeadLetter, deadLetter, postpone, Postponed, retryAfter, RetryLater } from "./handling/failure.ts"
 export type { Refusal } from "./group/failures.ts"
+export type { Subscribe, SubscribeError } from "./subscribe.ts"
 export type { From } from "./options.ts"
-export { type Received, stream, type StreamOptions } from "./stream.ts"
+export { type Received, stream, type StreamError, type StreamOptions } from "./stream.ts"
 export type { Consumer, Options, Services, StartError }
 
 /** Any subscriptions, whatever their handlers need. */

@@ -1,4 +1,7 @@
+import * as Clock from "effect/Clock"
+import type * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import * as Option from "effect/Option"
 import * as Result from "effect/Result"
 import * as Schedule from "effect/Schedule"
@@ -22,7 +25,7 @@ import type * as Topic from "../model/Topic.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
 import { toolsGroup } from "../protocol/names.ts"
-import { receivedAsStored, toReceived, withValue } from "../protocol/Received.ts"
+import { type Origin, receivedAsStored, toReceived, withValue } from "../protocol/Received.ts"
 import type { StoredMessage } from "../protocol/StoredMessage.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { Supervisor } from "../runtime/supervisor.ts"
@@ -47,8 +50,13 @@ export interface Options<T> extends Filter.FilterOptions {
   readonly topic: T
   /** A number is an offset, in each queue. Default: `"earliest"`. */
   readonly from?: From | number | undefined
-  /** Ends at the last message that was there when the stream began. Default: follow new messages for ever. */
-  readonly until?: "end" | undefined
+  /**
+   * `"end"` is the last message that was there when the stream began. A time, which must have passed, ends each queue
+   * before its first message stored then or later. Default: follow new messages for ever.
+   */
+  readonly until?: "end" | DateTime.DateTime | Date | undefined
+  /** With `until`, hears how many offsets have been read or filtered out, and how many there are in all. */
+  readonly onProgress?: ((done: number, total: number) => void) | undefined
   /** Default: all of them, and any that are added while following. */
   readonly queues?: ReadonlyArray<QueueStart> | undefined
   /** The group that ACL rules see. Its offsets are never touched. Default: RocketMQ's own `TOOLS_CONSUMER`. */
@@ -74,9 +82,19 @@ interface Range {
   readonly end: number
 }
 
+/** The messages of one pull, and how many offsets it covered. */
+interface Page {
+  readonly origin: Origin
+  readonly messages: ReadonlyArray<StoredMessage>
+  readonly span: number
+}
+
 // Shared by the queues that are being read.
 const bufferedBytes = 16 * 1024 * 1024
 const queuesAtOnce = 16
+// September 2001, in epoch milliseconds.
+const looksLikeTime = 1e12
+const clockSlackMillis = 60_000
 const fewRetries = {
   schedule: Schedule.spaced(500),
   times: 6,
@@ -94,7 +112,8 @@ const ReaderOptions = Schema.Struct({
     ),
     "earliest",
   ),
-  until: Opt.optional(Opt.choice("end")),
+  until: Opt.optional(Opt.either(`"end", a DateTime or a valid Date`, Opt.choice("end"), Opt.time)),
+  onProgress: Opt.optional(Opt.callback<NonNullable<Options<string>["onProgress"]>>()),
   queues: Opt.optional(
     Schema.Array(
       // With `topic`, a MessageQueue can be passed as it is.
@@ -115,7 +134,7 @@ const open = Effect.fnUntraced(function* (given: unknown) {
   const validators = yield* Validators
   const routes = yield* RouteCache
   const options = yield* Opt.check(ReaderOptions, given)
-  const { from, onInvalid, topic: typed } = options
+  const { from, onInvalid, onProgress, topic: typed, until } = options
   if (typeof typed !== "string" && typed.fault !== undefined) return yield* typed.fault
   const name = typeof typed === "string" ? typed : typed.name
   const topic = wrap(name)
@@ -123,7 +142,19 @@ const open = Effect.fnUntraced(function* (given: unknown) {
   const offsets = yield* Offsets.makeAs(group)
   yield* validators.checkTopic(topic)
   yield* validators.checkGroup(group)
-  const follows = options.until === undefined
+  const follows = until === undefined
+  const now = yield* Clock.currentTimeMillis
+  // No queue is so long, and a range that is empty by mistake would look like a success.
+  if (typeof from === "object" && from.offset >= looksLikeTime) {
+    return yield* Opt.invalid("from", "a number is an offset, and this one looks like a time; give a Date")
+  }
+  if (typeof until === "number" && until > now + clockSlackMillis) {
+    return yield* Opt.invalid("until", `it is in the future; give a time that has passed, or "end"`)
+  }
+  if (typeof until === "number" && typeof from === "number" && until < from) {
+    return yield* Opt.invalid("until", "it is before from")
+  }
+  if (typeof until === "number" && until > now) yield* Effect.sleep(until - now)
   const filter = yield* Filter.make(options)
 
   const supervisor = yield* Supervisor.make(`the reader of ${name}`)
@@ -146,7 +177,7 @@ const open = Effect.fnUntraced(function* (given: unknown) {
       })
     }
     const max = yield* offsets.max(queue)
-    const end = follows ? Infinity : max
+    const end = follows ? Infinity : until === "end" ? max : yield* offsets.at(queue, until)
     const at = offset === undefined ? from : { offset }
     if (typeof at === "object") return { queue, end, start: Math.min(at.offset, max) }
     return {
@@ -159,7 +190,11 @@ const open = Effect.fnUntraced(function* (given: unknown) {
   const ranges = yield* Effect.forEach(chosen.values(), rangeOf, { concurrency: Offsets.queryConcurrency })
   const maxBytes = bufferedBytes / Math.min(chosen.size, follows ? Infinity : queuesAtOnce)
 
-  const read = ({ end, queue, start }: Range): Stream.Stream<readonly [StoredMessage, string], Offsets.OffsetError> => {
+  const total = ranges.reduce((sum, { end, start }) => sum + Math.max(end - start, 0), 0)
+  let done = 0
+
+  const read = ({ end, queue, start }: Range): Stream.Stream<Page, Offsets.OffsetError> => {
+    const origin = { brokerName: queue.brokerName, unwrap }
     const puller = makePuller(queue, group, filter)
     // A reset of the group is not meant for a reader. Its members find it in their stored offset.
     const pull = (offset: number): Effect.Effect<Pulled, Offsets.OffsetError> =>
@@ -179,7 +214,13 @@ const open = Effect.fnUntraced(function* (given: unknown) {
     if (start >= end) return Stream.empty
     return Stream.paginate(start, (offset) =>
       Effect.map(follows ? keepPulling(offset) : Effect.retry(pull(offset), fewRetries), ({ max, messages, next }) => [
-        messages.flatMap((stored) => (stored.queueOffset < end ? [[stored, queue.brokerName] as const] : [])),
+        [
+          {
+            origin,
+            messages: messages.filter(({ queueOffset }) => queueOffset < end),
+            span: Math.min(next, end) - offset,
+          },
+        ],
         !follows && next >= Math.min(end, max) ? Option.none() : Option.some(next),
       ]),
     )
@@ -191,27 +232,51 @@ const open = Effect.fnUntraced(function* (given: unknown) {
     return Stream.fromIterable(queues.map((queue): Range => ({ queue, start: 0, end: Infinity })))
   })
 
-  const decode = ([stored, brokerName]: readonly [StoredMessage, string]): Effect.Effect<
-    ReceivedMessage | undefined,
-    InvalidMessageError
-  > => {
-    const received = toReceived(stored, { brokerName, unwrap })
-    const decoded = typeof typed === "string" ? received : Effect.flatMap(received, (raw) => withValue(typed, raw))
+  type Decoding = Effect.Effect<ReceivedMessage | undefined, InvalidMessageError>
+  const decode = (stored: StoredMessage, origin: Origin): Decoding => {
+    const received = toReceived(stored, origin)
+    const decoded = typeof typed === "string" ? received : Effect.flatMapEager(received, (raw) => withValue(typed, raw))
     if (onInvalid === undefined) return decoded
-    return Effect.catch(decoded, (error) =>
+    return Effect.catchEager(decoded, (error) =>
       Effect.as(
-        finished({ name: "onInvalid function" }, onInvalid(error, receivedAsStored(stored, { brokerName, unwrap }))),
+        Effect.suspend(() =>
+          finished({ name: "onInvalid function" }, onInvalid(error, receivedAsStored(stored, origin))),
+        ),
         undefined,
       ),
     )
   }
 
-  return Stream.fromIterable<Range>(ranges).pipe(
+  // What can be decoded at once makes one chunk. A body that must be inflated goes alone, which bounds the memory.
+  const decodePages = (pages: ReadonlyArray<Page>): Stream.Stream<ReceivedMessage, InvalidMessageError> => {
+    const all = pages.flatMap(({ messages, origin }) => messages.map((stored) => ({ stored, origin })))
+    let index = 0
+    let pending: Decoding | undefined
+    done += pages.reduce((sum, { span }) => sum + Math.max(span, 0), 0)
+    if (!follows) onProgress?.(done, total)
+    return Stream.paginate(undefined, () => {
+      const chunk: Array<ReceivedMessage> = []
+      const toPage = (last?: ReceivedMessage): [Array<ReceivedMessage>, Option.Option<undefined>] => [
+        last ? [last] : chunk,
+        pending || index < all.length ? Option.some(undefined) : Option.none(),
+      ]
+      for (let next; pending === undefined && (next = all[index]); index++) {
+        const decoding = decode(next.stored, next.origin)
+        if (Exit.isExit(decoding) && Exit.isSuccess(decoding)) chunk.push(decoding.value as ReceivedMessage)
+        else pending = decoding
+      }
+      const slow = chunk.length === 0 ? pending : undefined
+      if (slow === undefined) return Effect.succeed(toPage())
+      pending = undefined
+      return Effect.map(slow, toPage)
+    })
+  }
+
+  const pages = Stream.fromIterable<Range>(ranges).pipe(
     Stream.concat(follows && options.queues === undefined ? added : Stream.empty),
     Stream.flatMap(read, { concurrency: follows ? "unbounded" : queuesAtOnce, bufferSize: 1 }),
-    Stream.mapEffect(decode),
-    Stream.filter((message) => message !== undefined),
   )
+  return Stream.flatMap(Stream.chunks(pages), decodePages)
 })
 
 const withPlainName = (error: RouteError, topic: string): RouteError =>

@@ -31,6 +31,8 @@ export interface Share {
   readonly allocation: Allocation
   /** Which of the members that a broker has listed are to share the queues. Default: all. */
   readonly readers?: (clientIds: ReadonlyArray<string>, address: string) => Effect.Effect<ReadonlyArray<string>>
+  /** Add a function here to hear that `readers` may now give another answer. */
+  readonly onReaders?: Set<() => void>
 }
 
 /** What `RebalanceService` provides. */
@@ -121,7 +123,13 @@ const make = Effect.gen(function* () {
     return yield* new BrokerError({ address, code: ResponseCode.SystemError, remark: "it does not list this member" })
   })
 
-  const follow = Effect.fnUntraced(function* ({ allocation, group, readers = Effect.succeed, topic }: Share) {
+  const follow = Effect.fnUntraced(function* ({
+    allocation,
+    group,
+    onReaders,
+    readers = Effect.succeed,
+    topic,
+  }: Share) {
     const follower: Follower = { group, wakeup: new Wakeup(supervisor.background), route: null }
     const subject = `group ${unwrap(group)} on ${unwrap(topic)}`
     const failing = supervisor.problems.flag("ConsumeFailing", subject)
@@ -131,7 +139,14 @@ const make = Effect.gen(function* () {
     let failures = 0
 
     followers.add(follower)
-    yield* Effect.addFinalizer(() => Effect.sync(() => followers.delete(follower) && failing.drop()))
+    onReaders?.add(follower.wakeup.ring)
+    yield* Effect.addFinalizer(() =>
+      Effect.sync(() => {
+        followers.delete(follower)
+        onReaders?.delete(follower.wakeup.ring)
+        failing.drop()
+      }),
+    )
     yield* routes.watch(topic, (route) => {
       follower.route = route
       follower.wakeup.ring()

@@ -1,3 +1,4 @@
+import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
@@ -5,21 +6,46 @@ import * as Opt from "../model/options.ts"
 import type { Topic } from "../model/Topic.ts"
 import { asEffect, type Finished, type Mistake } from "../runtime/userEffect.ts"
 import type { FilterOptions } from "./filter.ts"
-import { Batch, describeSubscription, type OnInvalid, Single, type Subscription } from "./group/subscriptions.ts"
+import {
+  Batch,
+  describeSubscription,
+  type OnInvalid,
+  type OrderKey,
+  Single,
+  type Subscription,
+} from "./group/subscriptions.ts"
 import { handlerRole } from "./handling/failure.ts"
 
-export type { Finished, Mistake, OnInvalid, Subscription }
+export type { Finished, Mistake, OnInvalid, OrderKey, Subscription }
 
-/** The options of a subscription. `Invalid` is what its `onInvalid` returns. */
-export interface Options<Invalid extends Handling = Effect.Effect<unknown, unknown>> extends FilterOptions {
+/** The options of any subscription. `Invalid` is what its `onInvalid` returns. */
+export interface CommonOptions<Invalid extends Handling = Effect.Effect<unknown, unknown>> extends FilterOptions {
+  /** How many of its handlers run at once, whatever the other subscriptions do. Default: the consumer's. */
+  readonly concurrency?: number | undefined
   /** Stands in for the handler when a body cannot be inflated or decoded. Without it, that message fails. */
   readonly onInvalid?: OnInvalid<Invalid & NoInfer<Finished<Invalid>>> | undefined
 }
 
+/** The options of `Subscription.make`, whose handler gets an `M`. */
+export interface Options<
+  Invalid extends Handling = Effect.Effect<unknown, unknown>,
+  M = ReceivedMessage,
+> extends CommonOptions<Invalid> {
+  /** With `ordered: "key"`, a message's key. Default: its `orderKey`. */
+  readonly orderBy?: ((message: M) => OrderKey) | undefined
+}
+
 /** The options of `Subscription.batch`. */
-export interface BatchOptions<Invalid extends Handling = Effect.Effect<unknown, unknown>> extends Options<Invalid> {
-  /** The most messages in one call. A batch holds what has arrived from one queue, and never waits to fill. */
+export interface BatchOptions<
+  Invalid extends Handling = Effect.Effect<unknown, unknown>,
+> extends CommonOptions<Invalid> {
+  /** The most messages in one call, up to 10,000. */
   readonly size: number
+  /**
+   * A batch gathers from all of the member's queues until it is full, or its first message has waited this long.
+   * Default: it holds what has arrived from one queue, and never waits.
+   */
+  readonly within?: Duration.Input | undefined
 }
 
 /** What a subscription's handler needs. */
@@ -61,13 +87,13 @@ const run = <Result extends Handling>(result: Result): Effect.Effect<unknown, un
 export const make = <T extends Source, Result extends Handling, Invalid extends Handling = never>(
   topic: T,
   handler: Handler<MessageOf<T>, Result>,
-  options?: Options<Invalid>,
+  options?: Options<Invalid, MessageOf<NoInfer<T>>>,
 ): Subscription<Needs<Result> | Needs<Invalid>> =>
   describeSubscription<Needs<Result>>({ topic, handler }, Opt.parse(Single, options), (messages) =>
     run<Result>(handler(messages[0] as MessageOf<T>)),
   )
 
-/** Runs a handler on several messages at once, which succeed or fail together. */
+/** Runs a handler on several messages at once. They fail together, but only one that fails alone becomes a dead letter. */
 export const batch = <T extends Source, Result extends Handling, Invalid extends Handling = never>(
   topic: T,
   handler: Handler<ReadonlyArray<MessageOf<T>>, Result>,

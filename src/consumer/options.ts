@@ -14,11 +14,11 @@ export interface Options {
   readonly group: string
   /** Where a group with no offsets starts. Default: `"earliest"`, or `"latest"` for broadcast. */
   readonly from?: From | undefined
-  /** Handles each queue's messages one at a time, in order, under the broker's lock. Default: false. */
-  readonly ordered?: boolean | undefined
+  /** Handles the messages of each key, or with `true` of each queue, one at a time and in order. Default: false. */
+  readonly ordered?: boolean | "key" | undefined
   /** Default: `"cluster"`, in which the members share the queues. */
   readonly delivery?: "cluster" | "broadcast" | "pop" | undefined
-  /** How many handlers run at once. Default: 20. */
+  /** How many handlers of each subscription run at once. Default: 20. */
   readonly concurrency?: number | undefined
   /** Tries before a message is dead-lettered. Default: 17, as in Java; no limit if ordered or broadcast. */
   readonly maxAttempts?: number | undefined
@@ -43,7 +43,10 @@ export type Start = "earliest" | "latest" | number
 export const fields = {
   group: Opt.text,
   from: Opt.optional(Opt.place),
-  ordered: Opt.orElse(Opt.boolean, false),
+  ordered: Opt.orElse(
+    Opt.value<boolean | "key">(`true, false or "key"`, (input) => input === "key" || typeof input === "boolean", true),
+    false,
+  ),
   delivery: Opt.orElse(Opt.choice("cluster", "broadcast", "pop"), "cluster"),
   concurrency: Opt.optional(Opt.integer(1, 100_000)),
   maxAttempts: Opt.optional(Opt.limit()),
@@ -77,6 +80,7 @@ const findConflict = (options: Checked): readonly [field: string, reason: string
     return ["offsets", "only a broadcast consumer keeps its own; the broker keeps the others'"]
   }
   if (typeof offsets === "object" && offsets.file === "") return ["offsets", "its file's name is empty"]
+  if (ordered === "key" && delivery === "broadcast") return ["ordered", `"key" needs delivery: "cluster"; use true`]
   if (delivery !== "pop") return invisibleFor === undefined ? undefined : ["invisibleFor", `it needs delivery: "pop"`]
   if (invisibleFor !== undefined && (invisibleFor < 5000 || invisibleFor > 7_200_000)) {
     return ["invisibleFor", "it must be from 5 seconds to 2 hours"]

@@ -1,25 +1,35 @@
 import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import * as SubscriptionRef from "effect/SubscriptionRef"
+import type { InvalidConfigError, UnsupportedFeatureError } from "../model/errors.ts"
 import { compareQueues, type MessageQueue } from "../model/Message.ts"
 import type { QueueInfo } from "../protocol/requests/callbacks.ts"
+import type { Backlog } from "./group/counts.ts"
 import { Member } from "./group/member.ts"
+import type { CheckedSubscription } from "./group/subscriptions.ts"
+
+export type SourceError = InvalidConfigError | UnsupportedFeatureError
 
 /**
  * Where a consumer's messages come from: pull or POP. To close, the consumer calls `stop`, lets the running handlers
  * settle their messages, and then closes the source's scope, whose finalizers must not wait on a TestClock.
  */
-export interface Source {
-  /** Stops asking the brokers for messages. */
-  readonly stop: () => void
+export interface Source extends Backlog {
+  /** Starts to read a subscription's topic, and follows its queues while the scope lasts. */
+  readonly open: (subscription: CheckedSubscription) => Effect.Effect<void, SourceError, Scope.Scope>
+  /** Stops asking the brokers for a topic's messages, or for any. The result waits until no more handlers are to start. */
+  readonly stop: (topic?: string) => Effect.Effect<void>
+  /** Commits a stopped topic, and lets its queues go. */
+  readonly release: (topic: string) => Effect.Effect<void>
+  /** Whether it reads a topic from this broker, and every request for that keeps failing. */
+  readonly isFailing: (topic: string, brokerName: string) => boolean
   /** For a source that should hold no messages while its handlers are paused. */
   readonly setPaused?: (paused: boolean) => void
   /** The queues of the subscribed topics that it reads, by wire names. */
   readonly assignments: Stream.Stream<ReadonlyArray<MessageQueue>>
   /** For admin tools, by wire names. */
   readonly progress: () => ReadonlyMap<MessageQueue, QueueInfo>
-  /** Messages in its queues that it has not finished. */
-  readonly lag: () => number
   /** Obeys an admin's reset. */
   readonly reset: (offsets: ReadonlyMap<MessageQueue, number>) => void
   /** The broker says that a member came or went. */
@@ -31,11 +41,13 @@ export const makeAssignments = Effect.gen(function* () {
   const { subscriptions } = yield* Member
   const byTopic = new Map<string, ReadonlyArray<MessageQueue>>()
   const revision = yield* SubscriptionRef.make(0)
+  const publish = Effect.suspend(() =>
+    byTopic.size === subscriptions.size ? SubscriptionRef.update(revision, (count) => count + 1) : Effect.void,
+  )
   return {
     set: (topic: string, queues: ReadonlyArray<MessageQueue>): Effect.Effect<void> =>
-      subscriptions.has(topic) && byTopic.set(topic, queues).size === subscriptions.size
-        ? SubscriptionRef.update(revision, (count) => count + 1)
-        : Effect.void,
+      subscriptions.has(topic) && byTopic.set(topic, queues) ? publish : Effect.void,
+    remove: (topic: string): Effect.Effect<void> => (byTopic.delete(topic) ? publish : Effect.void),
     changes: SubscriptionRef.changes(revision).pipe(
       Stream.filter((count) => count > 0),
       Stream.mapArray(() => [[...byTopic.values()].flat().toSorted(compareQueues)]),

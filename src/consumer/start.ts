@@ -6,7 +6,7 @@ import * as Latch from "effect/Latch"
 import * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import type { Heartbeat } from "../cluster/Heartbeat.ts"
-import type { RouteCache } from "../cluster/RouteCache.ts"
+import { RouteCache } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import type {
   AccessDeniedError,
@@ -15,7 +15,7 @@ import type {
   InvalidNameError,
   UnsupportedFeatureError,
 } from "../model/errors.ts"
-import type { Health } from "../model/Health.ts"
+import { Health } from "../model/Health.ts"
 import type { MessageQueue } from "../model/Message.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
@@ -26,23 +26,26 @@ import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { backgroundContext } from "../runtime/background.ts"
 import { ByteBudget } from "../runtime/byteBudget.ts"
 import * as Metrics from "../runtime/metrics.ts"
-import { finishWithin } from "../runtime/shutdown.ts"
+import { addPart, type IsReachable } from "../runtime/parts.ts"
+import * as Series from "../runtime/series.ts"
 import { takeOver } from "../runtime/succession.ts"
 import { Supervisor } from "../runtime/supervisor.ts"
 import * as BrokerRequests from "./group/brokerRequests.ts"
+import { type Counts, makeCounts } from "./group/counts.ts"
 import { Failures, type Refusal } from "./group/failures.ts"
 import { Member } from "./group/member.ts"
 import * as Membership from "./group/membership.ts"
 import * as Peers from "./group/peers.ts"
-import { checkSubscriptions, type Subscription } from "./group/subscriptions.ts"
+import { type CheckedSubscription, checkSubscription, refuse, type Subscription } from "./group/subscriptions.ts"
 import * as Processor from "./handling/processor.ts"
-import { Runner } from "./handling/runner.ts"
+import { type Demand, Runner } from "./handling/runner.ts"
 import * as SendBack from "./handling/sendBack.ts"
-import { type Checked, toSettings } from "./options.ts"
+import { type Checked, type Settings, toSettings } from "./options.ts"
 import * as PopSource from "./pop/popSource.ts"
 import * as PullSource from "./pull/pullSource.ts"
 import type { RebalanceService } from "./RebalanceService.ts"
 import type { Source } from "./source.ts"
+import * as Subscribe from "./subscribe.ts"
 
 /** What a consumer needs, all of which `RocketMQ.layer` provides. */
 export type Services =
@@ -73,78 +76,90 @@ export interface Consumer {
   readonly assignments: Stream.Stream<ReadonlyArray<MessageQueue>>
   /** Fails when a broker keeps refusing for a reason that an operator must fix. The consumer itself goes on trying. */
   readonly failure: Effect.Effect<never, Refusal>
+  readonly subscribe: Subscribe.Subscribe
 }
 
-/** For a stream: whether its reader has asked for another message. */
-type IsWanted = () => boolean
+/** The parts that exist only once a consumer has joined. */
+interface Started {
+  source?: Source
+}
 
-// For the finalizers of handlers that were interrupted.
-const graceMillis = 1000
-
-const makeMember = Effect.fnUntraced(function* (options: Checked, given: ReadonlyArray<Subscription>) {
+const makeMember = Effect.fnUntraced(function* (
+  settings: Settings,
+  given: ReadonlyArray<Subscription>,
+  context: Context.Context<never>,
+  counts: ReturnType<typeof makeCounts>,
+) {
   const { unwrap, wrap } = yield* Namespace
-  const settings = yield* toSettings(options)
+  const naming = yield* Effect.context<Namespace | Validators>()
   const wireGroup = wrap(settings.group)
-  yield* (yield* Validators).checkGroup(wireGroup, "consumer")
-  const subscriptions = yield* checkSubscriptions(wireGroup, given)
+  const subscriptions = new Map<string, CheckedSubscription>()
+  const check: Member["Service"]["check"] = (subscription, handlerContext) =>
+    Effect.provideContext(
+      checkSubscription(subscription, handlerContext, { settings, wireGroup, subscriptions }, counts),
+      naming,
+    )
+  if (given.length === 0) return yield* refuse("give at least one")
+  const retries = retryTopic(wireGroup)
+  for (const subscription of given) {
+    const checked = yield* check(subscription, context)
+    subscriptions.set(checked.wireTopic, checked)
+  }
   const filters = new Map([...subscriptions].map(([topic, { filter }]) => [topic, filter]))
-  if (settings.delivery !== "broadcast") filters.set(retryTopic(wireGroup), everything)
+  const ofRetries = (): Counts => counts(retryTopic(settings.group), retries)
+  if (settings.delivery !== "broadcast") {
+    filters.set(retries, everything)
+    ofRetries()
+  }
   return Member.of({
     settings,
     wireGroup,
     subscriptions,
     filters,
+    everSubscribed: new Set(subscriptions.keys()),
+    check,
+    countsOf: (subscription) => subscription?.counts ?? ofRetries(),
     labelOf: ({ brokerName, queueId, topic }) => `${unwrap(topic)} (${brokerName}, queue ${queueId})`,
   })
 })
 
-const warnOfDisorder = Effect.flatMap(Member, ({ settings, subscriptions }) => {
-  const topics = [...subscriptions.values()].flatMap(({ hasOrderKey, topic }) => (hasOrderKey ? [topic] : []))
-  return settings.ordered || topics.length === 0
-    ? Effect.void
-    : Effect.logWarning(
-        `Group ${settings.group} is not ordered, so it can handle the messages of one orderKey of ${topics.join(", ")} out of order. Set ordered: true to keep their order.`,
-      )
-})
-
-/** Joins the group and starts the source. A stream has no `handlerContext`. */
-const run = Effect.fnUntraced(function* (handlerContext: Context.Context<never> | undefined) {
-  const { clientId, shutdownTimeout } = yield* ClientConfig
+/** Joins the group and starts the source. */
+const run = Effect.fnUntraced(function* (started: Started, series: Series.Series, isStream: boolean) {
   const { unwrap } = yield* Namespace
-  const { delivery, group } = (yield* Member).settings
-  const runner = yield* Runner.key
-  const budget = yield* ByteBudget.key
+  const { settings, subscriptions } = yield* Member
+  const [runner, budget, routes] = yield* Effect.all([Runner.key, ByteBudget.key, RouteCache])
   const closed = yield* Effect.acquireRelease(Latch.make(false), Latch.open)
-
   const membership = yield* Membership.make
-  let progress: Source["progress"] = () => new Map()
-  yield* BrokerRequests.serveRunningInfo(membership, () => progress())
+  yield* BrokerRequests.serveRunningInfo(membership, () => started.source?.progress() ?? new Map())
   yield* membership.join
-  yield* warnOfDisorder
-  const source = yield* delivery === "pop" ? PopSource.make : PullSource.make("subscribed topics")
-  progress = source.progress
-  yield* Effect.addFinalizer(
-    Effect.fnUntraced(function* () {
-      source.stop()
-      // A stream has no reader left to acknowledge what it gave out.
-      if (handlerContext && (yield* finishWithin(shutdownTimeout, runner.drain()))) return
-      const count = runner.abort()
-      if (handlerContext) {
-        yield* Effect.logWarning(
-          `Group ${group} interrupted ${count} handlers that outlasted the shutdownTimeout. Their messages will come again.`,
-        )
-      }
-      yield* finishWithin(graceMillis, runner.drain())
-    }),
-  )
-  yield* BrokerRequests.serve(membership, source, handlerContext)
-  yield* Metrics.observe(Metrics.lag, { client: clientId, group }, source.lag)
-  yield* Metrics.observe(Metrics.consumerBufferedBytes, { client: clientId, group }, () => budget.used)
+  const source = (started.source = yield* settings.delivery === "pop" ? PopSource.make : PullSource.make())
+  const subscribe = yield* Subscribe.make(membership, source, isStream)
+  yield* BrokerRequests.serve(membership, source, isStream)
+  series.observe(Metrics.consumerBufferedBytes, () => budget.used)
+
+  const canRead = (topic: string, isReachable: IsReachable): boolean => {
+    const route = routes.peek(topic)
+    return [...new Set(route?.readQueues.map(({ brokerName }) => brokerName))].some((name) => {
+      const { addresses, master } = route?.brokers.get(name) ?? {}
+      // Only a master has locks, and only a master serves pops.
+      const usable = settings.ordered || settings.delivery === "pop" ? [master] : [...(addresses?.values() ?? [])]
+      return usable.some((address) => address && isReachable(address)) && !source.isFailing(topic, name)
+    })
+  }
+  yield* addPart(yield* Health, {
+    canConsume: (isReachable) =>
+      !runner.isClosed && [...subscriptions.keys()].some((topic) => canRead(topic, isReachable)),
+    drain: () => {
+      const idle = runner.drain()
+      source.setPaused?.(true)
+      return idle
+    },
+  })
 
   const setPaused = (paused: boolean): Effect.Effect<void> =>
     Effect.sync(() => {
       runner.setPaused(paused)
-      source.setPaused?.(paused)
+      source.setPaused?.(!runner.isOpen)
     })
   const consumer: Consumer = {
     pause: setPaused(true),
@@ -154,40 +169,54 @@ const run = Effect.fnUntraced(function* (handlerContext: Context.Context<never> 
       Stream.interruptWhen(closed.await),
     ),
     failure: Deferred.await((yield* Failures.key).firstRefusal),
+    subscribe,
   }
   return [consumer, runner] as const
+})
+
+const startInScope = Effect.fnUntraced(function* (
+  settings: Settings,
+  given: ReadonlyArray<Subscription>,
+  context: Context.Context<never>,
+  demand: Demand | undefined,
+) {
+  const who = `group ${settings.group}`
+  const supervisor = yield* Supervisor.make(who)
+  const { background, problems } = supervisor
+  const series = yield* Series.make({ group: settings.group })
+  const started: Started = {}
+  const counts = makeCounts(series, () => started.source, background.epochMillis)
+  const member = yield* makeMember(settings, given, context, counts)
+  const makeRunner = Effect.map(Processor.Processor, (processor) => {
+    const stuck = problems.flag("HandlerStuck", who)
+    return new Runner({ settings, subscriptions: member.subscriptions, background, processor, stuck, demand })
+  })
+  return yield* run(started, series, demand !== undefined).pipe(
+    Effect.provideServiceEffect(Runner.key, makeRunner),
+    Effect.provideServiceEffect(Processor.Processor, Processor.make),
+    Effect.provideServiceEffect(SendBack.SendBack, SendBack.make),
+    Effect.provideServiceEffect(Peers.Peers, Peers.make),
+    Effect.provideService(ByteBudget.key, new ByteBudget(settings.maxBufferedBytes)),
+    Effect.provideService(Failures.key, new Failures(who, supervisor)),
+    Effect.provideService(Supervisor, supervisor),
+    Effect.provideService(Member, member),
+  )
 })
 
 /** Starts a consumer whose handlers run with the caller's services. A start that fails leaves nothing in the scope. */
 export const start = Effect.fnUntraced(function* <R>(
   options: Checked,
   subscriptions: ReadonlyArray<Subscription<R>>,
-  isWanted?: IsWanted,
+  demand?: Demand,
 ): Effect.fn.Return<readonly [Consumer, Runner], StartError, Services | Scope.Scope | R> {
   const context = (yield* backgroundContext<R>()) as Context.Context<never>
-  const member = yield* makeMember(options, subscriptions as ReadonlyArray<Subscription>)
-  const { settings } = member
-  const who = `group ${settings.group}`
-  const makeRunner = Effect.gen(function* () {
-    const { background, problems } = yield* Supervisor
-    const [processor, stuck] = [yield* Processor.Processor, problems.flag("HandlerStuck", who)]
-    return new Runner({ settings, background, processor, context, stuck, isWanted: isWanted ?? (() => true) })
-  })
+  const settings = yield* toSettings(options)
+  const wireGroup = (yield* Namespace).wrap(settings.group)
+  yield* (yield* Validators).checkGroup(wireGroup, "consumer")
   const outer = yield* Effect.scope
   const scope = yield* Scope.fork(outer, "sequential")
-  yield* Scope.provide(takeOver(yield* ClientConfig, `consumer ${member.wireGroup}`, outer), scope)
-  return yield* run(isWanted === undefined ? context : undefined).pipe(
-    Effect.provideServiceEffect(Runner.key, makeRunner),
-    Effect.provideServiceEffect(Processor.Processor, Processor.make),
-    Effect.provideServiceEffect(SendBack.SendBack, SendBack.make),
-    Effect.provideServiceEffect(Peers.Peers, Peers.make),
-    Effect.provideService(ByteBudget.key, new ByteBudget(settings.maxBufferedBytes)),
-    Effect.provideServiceEffect(
-      Failures.key,
-      Effect.map(Supervisor, (supervisor) => new Failures(who, supervisor)),
-    ),
-    Effect.provideServiceEffect(Supervisor, Supervisor.make(who)),
-    Effect.provideService(Member, member),
+  return yield* takeOver(yield* ClientConfig, `consumer ${wireGroup}`, outer).pipe(
+    Effect.andThen(startInScope(settings, subscriptions as ReadonlyArray<Subscription>, context, demand)),
     Scope.provide(scope),
     Effect.onError((cause) => Scope.close(scope, Exit.failCause(cause))),
   )

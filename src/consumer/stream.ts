@@ -1,17 +1,25 @@
+import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
 import * as Result from "effect/Result"
+import * as Scheduler from "effect/Scheduler"
 import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
+import type * as Tracer from "effect/Tracer"
+import type * as Types from "effect/Types"
 import type { ReceivedMessage, TypedMessage } from "../model/Message.ts"
 import * as Opt from "../model/options.ts"
 import type { Topic } from "../model/Topic.ts"
+import { HandledProperties, parentOf } from "../runtime/tracing.ts"
 import type * as Filter from "./filter.ts"
+import type { Refusal } from "./group/failures.ts"
 import {
   describeSubscription,
   fields as subscriptionFields,
   type OnInvalid,
   topicOption,
 } from "./group/subscriptions.ts"
+import type { Demand } from "./handling/runner.ts"
 import { fields, type Options } from "./options.ts"
 import { type Services, start, type StartError } from "./start.ts"
 
@@ -25,20 +33,27 @@ export interface StreamOptions<T> extends Options, Filter.FilterOptions {
 /** A message of `Consumer.stream`. The first use of `ack`, `nack` or `fail` counts. */
 export interface Received<M> {
   readonly message: M
+  /** Its span or, with no tracer, its sender's. Give it as the `parent` of your own, so that the trace goes on. */
+  readonly span: Tracer.AnySpan | undefined
+  /** Runs work as part of this message's trace, so that the spans and sends in it carry that on. */
+  readonly traced: <A, E, R>(work: Effect.Effect<A, E, R>) => Effect.Effect<A, E, R>
   readonly ack: Effect.Effect<void>
   /** Has it retried, like a handler that fails. */
   readonly nack: Effect.Effect<void>
-  /** `nack` with a cause, such as `Consumer.retryAfter("1 minute")` or `Consumer.deadLetter("no such customer")`. */
+  /** `nack` with a cause, such as `Consumer.postpone("1 minute")` or `Consumer.deadLetter("no such customer")`. */
   readonly fail: (failure: Effect.Effect<never, unknown>) => Effect.Effect<void>
 }
+
+/** What `Consumer.stream` can fail with. */
+export type StreamError = StartError | Refusal
 
 const AllOptions = Schema.Struct({ ...fields, ...subscriptionFields, topic: topicOption })
 
 const nacked = Effect.fail("the stream's reader gave a nack")
 
 /**
- * A group's messages as a stream, given out only as its reader asks. A message that is still unsettled when the stream
- * ends comes again.
+ * A group's messages as a stream, given out in chunks as its reader asks. A message that is still unsettled when the
+ * stream ends comes again. It fails when a broker keeps refusing for a reason that an operator must fix.
  *
  * @example
  * ```ts
@@ -52,54 +67,62 @@ const nacked = Effect.fail("the stream's reader gave a nack")
  */
 export function stream<A>(
   options: StreamOptions<Topic<A>>,
-): Stream.Stream<Received<TypedMessage<A>>, StartError, Services>
-export function stream(options: StreamOptions<string>): Stream.Stream<Received<ReceivedMessage>, StartError, Services>
+): Stream.Stream<Received<TypedMessage<A>>, StreamError, Services>
+export function stream(options: StreamOptions<string>): Stream.Stream<Received<ReceivedMessage>, StreamError, Services>
 export function stream<A>(
   options: StreamOptions<Topic<A> | string>,
-): Stream.Stream<Received<ReceivedMessage>, StartError, Services> {
+): Stream.Stream<Received<ReceivedMessage>, StreamError, Services> {
   type Item = Received<ReceivedMessage>
   const opened = Effect.gen(function* () {
     const { onInvalid, sql, tags, topic, ...checked } = yield* Opt.check(AllOptions, options)
-    // Decoding can take a turn, so a few may be ready before the reader asks again.
-    const ready = new Set<Item>()
-    let reader: ((item: Effect.Effect<Item>) => void) | undefined
-
-    const handOver = (): void => {
-      const [item] = ready
-      const waiting = reader
-      if (item === undefined || waiting === undefined) return
-      ready.delete(item)
-      reader = undefined
-      waiting(Effect.succeed(item))
+    if (checked.ordered === "key") return yield* Opt.invalid("ordered", `"key" needs a handler; in a stream use true`)
+    const dispatcher = (yield* Scheduler.Scheduler).makeDispatcher()
+    let ready: Array<Item> = []
+    let reader: ((items: Effect.Effect<Arr.NonEmptyArray<Item>>) => void) | undefined
+    const demand: Types.Mutable<Demand> = {
+      chunk: undefined,
+      flush: () => {
+        const [items, waiting] = [ready, reader]
+        if (waiting === undefined || !Arr.isArrayNonEmpty(items)) return
+        ready = []
+        reader = demand.chunk = undefined
+        waiting(Effect.succeed(items))
+      },
     }
 
     const handle = (messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<void, unknown> =>
       Effect.callback((resume) => {
+        const message = messages[0] as ReceivedMessage
+        const fiber = Fiber.getCurrent()
+        const span = fiber && parentOf(fiber)
         const settle = (outcome: Effect.Effect<void, unknown>): Effect.Effect<void> =>
           Effect.sync(() => resume(outcome))
-        const item = {
-          message: messages[0] as ReceivedMessage,
+        const traced: Item["traced"] = (work) =>
+          Effect.provideService(span ? Effect.withParentSpan(work, span) : work, HandledProperties, message.properties)
+        // The runner flushes at the end of its turn, but decoding can take longer than that.
+        const count = ready.push({
+          message,
+          span,
+          traced,
           ack: settle(Effect.void),
           nack: settle(nacked),
           fail: settle,
-        }
-        ready.add(item)
-        handOver()
-        return Effect.sync(() => ready.delete(item))
+        })
+        if (count === 1) dispatcher.scheduleTask(demand.flush, 0)
       })
 
-    const [, runner] = yield* start(
+    const [consumer, runner] = yield* start(
       { ...checked, concurrency: checked.concurrency ?? 1024 },
       [describeSubscription({ topic, handler: handle }, Result.succeed({ onInvalid, sql, tags }), handle)],
-      () => reader !== undefined,
+      demand,
     )
-    const next = Effect.callback<Item>((resume) => {
+    const next = Effect.callback<Arr.NonEmptyArray<Item>>((resume) => {
       reader = resume
-      handOver()
+      demand.chunk = { progressAt: 0 }
       runner.pump()
-      return Effect.sync(() => (reader = undefined))
+      return Effect.sync(() => (reader = demand.chunk = undefined))
     })
-    return Stream.fromEffectRepeat(next)
+    return Stream.fromPull(Effect.succeed(Effect.raceFirst(next, consumer.failure)))
   })
   return Stream.unwrap(opened)
 }

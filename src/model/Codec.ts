@@ -3,11 +3,11 @@ import * as Result from "effect/Result"
 import * as Schema from "effect/Schema"
 import * as SchemaAST from "effect/SchemaAST"
 import { isUtf8 } from "node:buffer"
-import { compile } from "./compileSchema.ts"
 import { describe, InvalidMessageError } from "./errors.ts"
 import * as ExactJson from "./exactJson.ts"
 import type { ReceivedMessage } from "./Message.ts"
 import { quote } from "./text.ts"
+import { compileSchema } from "./unstable.ts"
 
 /** Turns the values of one topic into bodies, and back. */
 export interface Bodies<in out A> {
@@ -54,7 +54,8 @@ const bind = <A, I>(topic: string, schema: Schema.Codec<A, I>, { explain, read, 
   let parsers = parsersOf()
   let uses = 0
   const use = (): typeof parsers => {
-    if (++uses === worthCompiling) compile([schema.ast, SchemaAST.flip(schema.ast)], () => (parsers = parsersOf()))
+    if (++uses === worthCompiling)
+      compileSchema([schema.ast, SchemaAST.flip(schema.ast)], () => (parsers = parsersOf()))
     return parsers
   }
   const toError = (cause: unknown, input?: unknown): InvalidMessageError =>

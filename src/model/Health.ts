@@ -21,7 +21,12 @@ export interface Problem {
 
 /** What a probe needs to know. */
 export interface HealthReport {
+  /** There is no problem at all. For alerts: one lost broker of many clears it. */
   readonly ok: boolean
+  /** False only when no topic in use has a broker that takes writes. */
+  readonly canSend: boolean
+  /** False only when there are consumers, and none can read anything. */
+  readonly canConsume: boolean
   readonly problems: ReadonlyArray<Problem>
 }
 
@@ -33,7 +38,7 @@ export interface HealthService {
   readonly clear: (kind: Problem["kind"], subject: string) => Effect.Effect<void>
   /** Drops a problem silently, because its subject no longer matters. */
   readonly forget: (kind: Problem["kind"], subject: string) => Effect.Effect<void>
-  readonly current: Effect.Effect<HealthReport>
+  readonly current: Effect.Effect<Pick<HealthReport, "ok" | "problems">>
 }
 
 const maxProblems = 1000

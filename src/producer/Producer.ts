@@ -13,7 +13,7 @@ import {
   InvalidMessageError,
   type InvalidNameError,
 } from "../model/errors.ts"
-import type { Health } from "../model/Health.ts"
+import { Health } from "../model/Health.ts"
 import type { Message, SendResult } from "../model/Message.ts"
 import * as Topic from "../model/Topic.ts"
 import { Namespace } from "../naming/Namespace.ts"
@@ -22,6 +22,8 @@ import { RemotingClient } from "../remoting/RemotingClient.ts"
 import { backgroundContext } from "../runtime/background.ts"
 import { oncePer } from "../runtime/layers.ts"
 import * as Metrics from "../runtime/metrics.ts"
+import { addPart } from "../runtime/parts.ts"
+import * as Series from "../runtime/series.ts"
 import { finishWithin } from "../runtime/shutdown.ts"
 import { takeOver } from "../runtime/succession.ts"
 import { Supervisor } from "../runtime/supervisor.ts"
@@ -72,12 +74,10 @@ const assemble = Effect.fnUntraced(function* <R>(
   const settings = yield* Settings
   const buffer = new AsyncBuffer(settings, (yield* Supervisor).background.now)
   yield* Effect.addFinalizer(() => buffer.interrupt)
-  yield* Metrics.observe(
-    Metrics.sendBufferedBytes,
-    { client: config.clientId, group: settings.group },
-    () => buffer.bytes,
-  )
+  const series = yield* Series.make({ group: settings.group })
+  series.observe(Metrics.sendBufferedBytes, () => buffer.bytes)
   const sender = yield* Sender.make
+  yield* addPart(yield* Health, { canSend: sender.canSend })
   let closing = false
   const pipeline = yield* Pipeline.make(sender, () => closing)
   const { admit } = pipeline
@@ -159,7 +159,7 @@ const assemble = Effect.fnUntraced(function* <R>(
     sink: makeSink(sendAsync),
     transaction,
     request: replies.request,
-    reply: (request, body) => whileOpen(replies.reply(request, body)),
+    reply: ((...args: Parameters<Replies.SendAnswer>) => whileOpen(replies.reply(...args))) as Replies.SendAnswer,
     recall: (handle) => whileOpen(recall(handle)),
   })
 })

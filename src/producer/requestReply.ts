@@ -2,11 +2,13 @@ import * as Clock from "effect/Clock"
 import * as Deferred from "effect/Deferred"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
 import { findMaster } from "../cluster/masterOf.ts"
 import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
-import { type CallError, InvalidMessageError, SendError } from "../model/errors.ts"
-import type { Message, ReceivedMessage, SendResult } from "../model/Message.ts"
+import { type CallError, InvalidMessageError, SendError, type UnsupportedFeatureError } from "../model/errors.ts"
+import type { Message, ReceivedMessage, SendResult, TypedMessage } from "../model/Message.ts"
+import * as Topic from "../model/Topic.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
 import { autoCreateKey } from "../protocol/names.ts"
@@ -22,19 +24,36 @@ import { Settings, timeoutIn } from "./options.ts"
 import type { ProducerCallbacks } from "./ProducerRegistry.ts"
 import type { SendPlan } from "./send/pendingMessage.ts"
 
-/** Sends a message and waits for the reply to it. `timeout` covers both, and defaults to the producer's. */
-export type SendRequest = (
-  message: Message,
-  options?: { readonly timeout?: Duration.Input | undefined },
-) => Effect.Effect<ReceivedMessage, SendFailure | ReplyTimeoutError>
+/** What one request may set for itself. */
+export interface RequestOptions {
+  /** For the send and the reply together. Default: the producer's. */
+  readonly timeout?: Duration.Input | undefined
+}
 
-/** Answers a message that came from `request`. A requester that has gone gives a `BrokerError`. */
-export type SendAnswer = (
-  request: ReceivedMessage,
-  body: string | Uint8Array,
-) => Effect.Effect<void, RefusedError | RouteError | CallError>
+/** Sends a message and waits for the reply to it. With `reply`, that is decoded by this Topic, whose name is not used. */
+export interface SendRequest {
+  <A>(
+    message: Message,
+    options: RequestOptions & { readonly reply: Topic.Topic<A> },
+  ): Effect.Effect<TypedMessage<A>, SendFailure | ReplyTimeoutError>
+  (message: Message, options?: RequestOptions): Effect.Effect<ReceivedMessage, SendFailure | ReplyTimeoutError>
+}
+
+/** What `reply` can fail with. */
+export type ReplyError = RefusedError | RouteError | CallError | UnsupportedFeatureError
+
+/** Answers a message that came from `request`, with a body or a Topic's value. It succeeds with false if the requester has gone. */
+export interface SendAnswer {
+  <A>(request: ReceivedMessage, topic: Topic.Topic<A>, value: NoInfer<A>): Effect.Effect<boolean, ReplyError>
+  (request: ReceivedMessage, body: string | Uint8Array): Effect.Effect<boolean, ReplyError>
+}
 
 type Pushed = Input<typeof PushReply>
+
+const isTopic = (input: unknown): input is Topic.Topic<unknown> => Predicate.hasProperty(input, "encode")
+
+const isRequesterGone = (error: ReplyError): boolean =>
+  error._tag === "BrokerError" && /^push reply message .*(fail|not found)/.test(error.remark)
 
 const asStored = (pushed: Pushed): StoredMessage => {
   // Java prints a socket address as name/ip:port.
@@ -59,7 +78,7 @@ export const make = Effect.fnUntraced(function* (
     Effect.forEach([...waiting.values()], (answer) => Deferred.succeed(answer, undefined)),
   )
 
-  const request: SendRequest = Effect.fnUntraced(function* (message, options) {
+  const ask = Effect.fnUntraced(function* (message: Message, options: RequestOptions | undefined) {
     const timeout = (yield* timeoutIn(options)) ?? settings.timeout
     const correlationId = nextId()
     const properties = encodeProperties({
@@ -89,12 +108,25 @@ export const make = Effect.fnUntraced(function* (
     )
   })
 
+  const request = ((message: Message, options?: RequestOptions & { readonly reply?: Topic.Topic<unknown> }) => {
+    if (options?.reply === undefined) return ask(message, options)
+    const { reply: topic, ...rest } = options
+    if (!isTopic(topic))
+      return new InvalidMessageError({ field: "reply", reason: "it must be the result of Topic.make" })
+    return Effect.flatMap(ask(message, rest), (answer) => Topic.decode(topic, answer))
+  }) as SendRequest
+
   const receive: ProducerCallbacks["receiveReply"] = (pushed) => {
     const answer = waiting.get(decodeProperties(pushed.properties ?? "")[Property.CorrelationId] ?? "")
     return answer === undefined ? Effect.void : Effect.asVoid(Deferred.succeed(answer, pushed))
   }
 
-  const reply: SendAnswer = Effect.fnUntraced(function* ({ queue, systemProperties: asked }, body) {
+  const sendReply = Effect.fnUntraced(function* (
+    { queue, systemProperties: asked }: ReceivedMessage,
+    given: string | Uint8Array | Topic.Topic<unknown>,
+    value?: unknown,
+  ) {
+    const body = isTopic(given) ? yield* Effect.fromResult(given.encode(value)) : given
     const correlationId = asked[Property.CorrelationId]
     const replyTo = asked[Property.ReplyTo]
     if (correlationId === undefined || replyTo === undefined) {
@@ -133,6 +165,9 @@ export const make = Effect.fnUntraced(function* (
       settings.timeout,
     )
   })
+
+  const reply = ((...args: Parameters<typeof sendReply>) =>
+    Effect.catchIf(Effect.as(sendReply(...args), true), isRequesterGone, () => Effect.succeed(false))) as SendAnswer
 
   return { request, receive, reply }
 })

@@ -41,3 +41,16 @@ export const decodeOffsetId = (id: string): OffsetId | undefined => {
   const bytes = Buffer.from(id, "hex")
   return { address: decodeHost(bytes.subarray(0, -8)), commitLogOffset: bytes.readBigInt64BE(bytes.length - 8) }
 }
+
+let lastServer = { hex: "", attributes: [] as ReadonlyArray<readonly [string, unknown]> }
+
+/** The span attributes for the broker that an offset id names. Neighbouring messages mostly name the same one. */
+export const serverAttributes = (id: string): ReadonlyArray<readonly [string, unknown]> => {
+  const hex = id.slice(0, -16)
+  if (hex === lastServer.hex) return lastServer.attributes
+  const address = decodeOffsetId(id)?.address
+  if (address === undefined) return []
+  const { host, port } = Address.split(address)
+  lastServer = { hex, attributes: Object.entries({ "server.address": host, "server.port": port }) }
+  return lastServer.attributes
+}

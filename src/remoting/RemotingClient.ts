@@ -18,6 +18,7 @@ import { sign } from "../protocol/signature.ts"
 import { oncePer } from "../runtime/layers.ts"
 import * as Metrics from "../runtime/metrics.ts"
 import { summarize } from "../runtime/redact.ts"
+import * as Series from "../runtime/series.ts"
 import { Supervisor } from "../runtime/supervisor.ts"
 import { releasesBytes } from "./bufferPool.ts"
 import { Connection, type ConnectionOwner } from "./connection.ts"
@@ -69,7 +70,8 @@ const make = Effect.gen(function* () {
   const earnedAt = new Map<string, number>()
   let closed = false
   yield* Effect.addFinalizer(() => Effect.sync(() => (closed = true)))
-  yield* Metrics.observe(Metrics.connections, { client: config.clientId }, () => open.size)
+  const series = yield* Series.make()
+  series.observe(Metrics.connections, () => open.size)
 
   const release = (connection: Connection): void => {
     const { address } = connection

@@ -23,6 +23,10 @@ export class ByteBudget {
     this.limit = limit
   }
 
+  get hasWaiters(): boolean {
+    return this.#waiters.size > 0
+  }
+
   #isLarge(bytes: number): boolean {
     return bytes * 4 > this.limit
   }

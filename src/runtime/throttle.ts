@@ -1,4 +1,5 @@
 import * as Effect from "effect/Effect"
+import type * as Tracer from "effect/Tracer"
 import type { Background } from "./background.ts"
 
 const windowMillis = 10_000
@@ -24,15 +25,18 @@ export const makeThrottle = (now: () => number): (() => string | undefined) => {
   }
 }
 
-/** Logs in the background, as far as a throttle of its own allows. */
+/** Logs in the background, as far as a throttle of its own allows. A line can belong to a span. */
 export const throttled = (
   background: Background,
   log: (...message: ReadonlyArray<unknown>) => Effect.Effect<void>,
-): ((line: () => readonly [string, ...ReadonlyArray<unknown>]) => void) => {
+): ((line: () => readonly [string, ...ReadonlyArray<unknown>], span?: Tracer.AnySpan) => void) => {
   const allow = makeThrottle(background.now)
-  return (line) => {
+  return (line, span) => {
     const more = allow()
-    if (more !== undefined)
-      background.fork(Effect.flatMap(Effect.sync(line), ([text, ...rest]) => log(text + more, ...rest)))
+    if (more === undefined) return
+    const logging = Effect.flatMap(Effect.sync(line), ([text, ...rest]) => log(text + more, ...rest))
+    background.fork(
+      span ? Effect.annotateLogs(Effect.withParentSpan(logging, span), { traceId: span.traceId }) : logging,
+    )
   }
 }

@@ -3,12 +3,14 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
+import { failureListeners, type HandlerFailure } from "../consumer/handling/reports.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import type { InvalidConfigError } from "../model/errors.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
 import { Transport, type TransportService } from "../remoting/Transport.ts"
 import { type Contents, makeContents } from "./contents.ts"
 import { type Faults, makeFaults } from "./faults.ts"
+import * as HandlerFailures from "./handlerFailures.ts"
 import { listen, type Listening, type ListenOptions } from "./listen.ts"
 import { Network } from "./network.ts"
 import { checkOptions, type FakeClusterOptions, type Version } from "./options.ts"
@@ -29,6 +31,10 @@ export interface FakeClusterService extends Contents, Faults {
   readonly settle: Effect.Effect<void>
   /** Serves the same cluster over TCP while the scope lasts, for other processes and other languages. */
   readonly listen: (options?: ListenOptions) => Effect.Effect<Listening, InvalidConfigError, Scope.Scope>
+  /** The last 10,000 failed runs of its clients' handlers. */
+  readonly failures: Effect.Effect<ReadonlyArray<HandlerFailure>>
+  /** Adds one to `failures`. `layerTransport` does so for its client. */
+  readonly noteFailure: (failure: HandlerFailure) => void
   /** Connections in memory, for the client with this id. */
   readonly transport: (clientId: string) => TransportService
 }
@@ -36,6 +42,7 @@ export interface FakeClusterService extends Contents, Faults {
 const make = Effect.fnUntraced(function* (
   options?: FakeClusterOptions,
 ): Effect.fn.Return<FakeClusterService, InvalidConfigError, Scope.Scope> {
+  const failures = yield* HandlerFailures.make
   const world = yield* makeWorld(yield* checkOptions(options))
   const servers = yield* Effect.acquireRelease(
     Effect.sync(() => startServers(world)),
@@ -47,6 +54,9 @@ const make = Effect.fnUntraced(function* (
   return {
     ...contents,
     ...makeFaults(servers, network),
+    caughtUp: (group) => failures.unlessAssertionFails(contents.caughtUp(group)),
+    failures: failures.all,
+    noteFailure: failures.add,
     version: world.settings.version,
     nameServers: servers.nameServers.map(({ address }) => address),
     brokers: servers.masters.map(({ name }) => name),
@@ -79,7 +89,9 @@ export class FakeCluster extends Context.Service<FakeCluster, FakeClusterService
     Layer.effect(
       Transport,
       Effect.gen(function* () {
-        return (yield* FakeCluster).transport((yield* ClientConfig).clientId)
+        const [cluster, config] = yield* Effect.all([FakeCluster, ClientConfig])
+        failureListeners.set(config, cluster.noteFailure)
+        return cluster.transport(config.clientId)
       }),
     ),
   )

@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
+import type { HandlerFailure } from "../consumer/handling/reports.ts"
 import type { ClientOptions } from "../model/ClientConfig.ts"
 import * as Opt from "../model/options.ts"
 import * as RocketMQ from "../RocketMQ.ts"
@@ -71,3 +72,11 @@ export const layer = <O extends RocketMQ.Overrides = Record<never, never>>(
       }),
     ),
   )
+
+/** Each failed run of a handler so far, oldest first. */
+export const failures: Effect.Effect<ReadonlyArray<HandlerFailure>, never, FakeCluster> = Effect.flatMap(
+  FakeCluster,
+  (cluster) => cluster.failures,
+)
+
+export { received, type ReceivedFields } from "./received.ts"

@@ -7,8 +7,44 @@ import { javaHash } from "../protocol/hash.ts"
 import { encodeProperties, Property } from "../protocol/Properties.ts"
 import { Send } from "../protocol/requests/send.ts"
 import { withProperties } from "./broker/delivery.ts"
+import type { Draft } from "./broker/store.ts"
 import { maxMessageSize, sendOne } from "./families/send.ts"
 import type { Servers } from "./servers.ts"
+
+/** A checked message as it reaches a broker. */
+export const toDraft = (
+  message: Message,
+  {
+    host,
+    id,
+    now,
+    queueId,
+  }: { readonly id: string; readonly queueId: number; readonly now: number; readonly host: Uint8Array },
+): Draft => {
+  const { body, delayLevel, deliverAt, keys, orderKey, topic } = message
+  return withProperties(
+    {
+      topic,
+      queueId,
+      flag: message.flag ?? 0,
+      sysFlag: 0,
+      bornTimestamp: now,
+      bornHost: host,
+      reconsumeTimes: 0,
+      preparedOffset: 0n,
+      body: typeof body === "string" ? Buffer.from(body) : body,
+      properties: encodeProperties(message.properties ?? {}),
+    },
+    {
+      [Property.Id]: id,
+      [Property.Tag]: message.tag,
+      [Property.Keys]: keys?.join(" "),
+      [Property.OrderKey]: orderKey,
+      [Property.DelayLevel]: delayLevel?.toString(),
+      [Property.DeliverAt]: deliverAt && `${DateTime.toEpochMillis(DateTime.makeUnsafe(deliverAt))}`,
+    },
+  )
+}
 
 /** Stores a message in one of its topic's queues with no client: the one named, its order key's, or any. */
 export const put = Effect.fnUntraced(function* (
@@ -16,7 +52,7 @@ export const put = Effect.fnUntraced(function* (
   given: Message,
 ): Effect.fn.Return<SendResult, InvalidMessageError> {
   const message = withoutNulls(given)
-  const { body, delayLevel, deliverAt, keys, orderKey, queue, topic } = message
+  const { deliverAt, orderKey, queue, topic } = message
   const fault = messageFault(message, maxMessageSize)
   if (fault !== undefined) return yield* fault
   if (deliverAt !== undefined && !world.settings.is5) {
@@ -35,28 +71,7 @@ export const put = Effect.fnUntraced(function* (
 
   const { broker, queueId } = place
   const messageId = `${world.next()}`.padStart(32, "0")
-  const draft = withProperties(
-    {
-      topic,
-      queueId,
-      flag: message.flag ?? 0,
-      sysFlag: 0,
-      bornTimestamp: broker.now(),
-      bornHost: broker.storeHost,
-      reconsumeTimes: 0,
-      preparedOffset: 0n,
-      body: typeof body === "string" ? Buffer.from(body) : body,
-      properties: encodeProperties(message.properties ?? {}),
-    },
-    {
-      [Property.Id]: messageId,
-      [Property.Tag]: message.tag,
-      [Property.Keys]: keys?.join(" "),
-      [Property.OrderKey]: orderKey,
-      [Property.DelayLevel]: delayLevel?.toString(),
-      [Property.DeliverAt]: deliverAt && `${DateTime.toEpochMillis(DateTime.makeUnsafe(deliverAt))}`,
-    },
-  )
+  const draft = toDraft(message, { id: messageId, queueId, now: broker.now(), host: broker.storeHost })
   const { msgId, queueOffset } = yield* Effect.try({
     try: () => Send.decodeReply(sendOne(broker, draft)),
     catch: (cause) =>

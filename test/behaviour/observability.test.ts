@@ -3,8 +3,9 @@ import { Deferred, Effect, Layer, Metric } from "effect"
 import { FetchHttpClient } from "effect/http"
 import { OtlpSerialization, OtlpTracer } from "effect/observability"
 import { createServer } from "node:http"
+import { hostname } from "node:os"
 import { json } from "node:stream/consumers"
-import { ClientConfig, type ClientOptions, Consumer, Producer, RocketMQ, Subscription } from "../../src/index.ts"
+import { type ClientOptions, Consumer, Producer, RocketMQ, Subscription } from "../../src/index.ts"
 import { makeWitness } from "../model/witness.ts"
 import { listening } from "../remoting/loopback.ts"
 import { behaviour, client, createTopic, eventually, unique } from "../support/target.ts"
@@ -72,18 +73,18 @@ behaviour("an OTLP receiver gets one trace, from the sender's span to the handle
 )
 
 /** One client's series, each summed over its other labels. */
-const seriesOf = (clientId: string) =>
+const seriesOf = (instanceName: string) =>
   Effect.map(Metric.snapshot, (all) => {
     const totals: Record<string, number> = {}
     for (const { attributes, id, state } of all) {
-      if (attributes?.client !== clientId) continue
+      if (attributes?.client !== `${hostname()}@${instanceName}`) continue
       const name = [id.replace("rocketmq_", ""), attributes.tag ?? []].flat().join(" ")
       totals[name] = (totals[name] ?? 0) + Number("count" in state ? state.count : "value" in state ? state.value : NaN)
     }
     return totals
   })
 
-behaviour("metrics count a client's work, and go when it closes", () =>
+behaviour("metrics count a client's work, and only the counts stay when it closes", () =>
   Effect.gen(function* () {
     const [topic, group] = [yield* createTopic({ queues: 1 }), unique("g")]
     const release = yield* Deferred.make<void>()
@@ -93,7 +94,7 @@ behaviour("metrics count a client's work, and go when it closes", () =>
         command.code === 310 && refusals-- > 0 ? Effect.succeed({ ...command, code: 2 }) : next(command),
     }
     const series = yield* Effect.gen(function* () {
-      const own = seriesOf((yield* ClientConfig).clientId)
+      const own = seriesOf(group)
       const producer = yield* Producer.make({ group })
       for (const body of ["a", "b", "poison"]) yield* producer.send({ topic, body })
       yield* Effect.flip(producer.send({ topic, body: "" }))
@@ -120,8 +121,10 @@ behaviour("metrics count a client's work, and go when it closes", () =>
         consumer_buffered_bytes: 0,
       })
       return { own }
-    }).pipe(Effect.scoped, Effect.provide(client(refuseOnce)))
-    expect(yield* series.own).toEqual({})
+    }).pipe(Effect.scoped, Effect.provide(client({ ...refuseOnce, instanceName: group })))
+    const last = yield* series.own
+    expect(last).toMatchObject({ sent_total: 4, handled_total: 3, handler_duration_seconds: 4 })
+    expect(Object.keys(last).filter((name) => /lag|bytes|connections|age/.test(name.split(" ")[0]!))).toEqual([])
   }),
 )
 

@@ -344,7 +344,9 @@ describe("what can be observed", () => {
     expect(logs.join()).not.toContain("SECRET")
     expect(logs).toHaveLength(20)
     const counts = (yield* Metric.snapshot).flatMap(({ attributes, id, state }) =>
-      attributes?.group === group && "count" in state ? [[id, state.count]] : [],
+      attributes?.group === group && attributes.topic === topic && id.endsWith("total") && "count" in state
+        ? [[id, state.count]]
+        : [],
     )
     expect(Object.fromEntries(counts)).toEqual({
       rocketmq_handled_total: 1,

@@ -22,7 +22,7 @@ export const changes: ReadonlyArray<Change> = [
   change(
     "runs a handler while its lock is in doubt",
     "consumer/pull/processQueue",
-    "|| !this.#owner.mayRun()",
+    "&& this.#owner.mayRun()",
     "",
     "consumer/guards",
   ),
@@ -78,15 +78,15 @@ export const changes: ReadonlyArray<Change> = [
   change(
     "passes an ordered message that waits for its retry",
     "consumer/pull/processQueue",
-    "this.#running + this.#sendingBack + this.#delayed > 0",
-    "this.#running + this.#sendingBack > 0",
+    "this.#delayed++",
+    "this.#delayed++; entry.waiting.finished(entry); this.offer()",
     "consumer/handling",
   ),
   change(
     "hands a queue over while a message is on its way back",
     "consumer/pull/processQueue",
-    "if (this.#running + this.#sendingBack === 0)",
-    "if (this.#running === 0)",
+    "if (this.#running + this.#sendingBack === 0 &&",
+    "if (this.#running === 0 &&",
     "consumer/guards",
   ),
   change(

@@ -21,7 +21,7 @@ expectTypeOf<Of<"sendAsync">>().toEqualTypeOf<Refused>()
 expectTypeOf<Of<"sendOneway">>().toEqualTypeOf<Oneway>()
 expectTypeOf<Of<"sendBatch">>().toEqualTypeOf<Refused | "BatchSendError">()
 expectTypeOf<Of<"request">>().toEqualTypeOf<Send | "ReplyTimeoutError">()
-expectTypeOf<Of<"reply">>().toEqualTypeOf<Refused | Route | Refusal | Remoting>()
+expectTypeOf<Of<"reply">>().toEqualTypeOf<Refused | Route | Refusal | Remoting | "UnsupportedFeatureError">()
 expectTypeOf<Of<"recall">>().toEqualTypeOf<
   "InvalidMessageError" | "ClientClosedError" | "UnsupportedFeatureError" | Route | Refusal | Remoting
 >()

@@ -141,7 +141,7 @@ it.for(cases.map((one) => [JSON.stringify(one), one] as const))(
   { timeout: 60_000 },
   ([, one]) => {
     const { share, waste, ...rest } = run(one)
-    expect(rest).toEqual({ repeats: 0, logs: [], health: { ok: true, problems: [] } })
+    expect(rest).toEqual({ repeats: 0, logs: [], health: { ok: true, canSend: true, canConsume: true, problems: [] } })
     expect(share).toBeGreaterThan(0.8)
     expect(waste).toBeLessThan(0.1)
   },

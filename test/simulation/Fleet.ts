@@ -25,7 +25,7 @@ export interface Instance {
   readonly wire: Wire
   readonly fiber: Fiber.Fiber<unknown, unknown>
   /** Ends once it has started. */
-  readonly health: Effect.Effect<HealthReport>
+  readonly health: Effect.Effect<Pick<HealthReport, "problems">>
 }
 
 /** The processes of one simulated run. */
@@ -36,7 +36,7 @@ export const makeFleet = (cluster: FakeClusterService, loop: Loop, workload: Wor
   const launch = Effect.fnUntraced(function* (role: Role) {
     const process = new Process(`${role.name}-${all.length}`, workload)
     const wire = new Wire(loop, latency)
-    const started = yield* Deferred.make<Effect.Effect<HealthReport>>()
+    const started = yield* Deferred.make<Effect.Effect<Pick<HealthReport, "problems">>>()
     const client = RocketMQ.layer(
       { nameServers: cluster.nameServers, instanceName: process.name, requestHook: process.requestHook },
       { Transport: Layer.succeed(Transport, wire.over(cluster.transport(process.name))) },
@@ -51,7 +51,7 @@ export const makeFleet = (cluster: FakeClusterService, loop: Loop, workload: Wor
     const fiber = yield* role
       .start(process)
       .pipe(
-        Effect.andThen(Health.use(({ current }) => Deferred.succeed(started, current))),
+        Effect.andThen(Health.use(({ current }) => Deferred.succeed<Instance["health"], never>(started, current))),
         Effect.andThen(Effect.never),
         Effect.scoped,
         Effect.provide(client),

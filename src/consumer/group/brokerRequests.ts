@@ -1,4 +1,3 @@
-import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Latch from "effect/Latch"
@@ -45,7 +44,7 @@ export const serveRunningInfo = Effect.fnUntraced(function* (membership: Members
         properties: {
           PROP_CLIENT_VERSION: "effect-rocketmq",
           PROP_CONSUME_TYPE: membership.data.consumeType,
-          PROP_CONSUMEORDERLY: String(settings.ordered),
+          PROP_CONSUMEORDERLY: String(settings.ordered !== false),
           PROP_CONSUMER_START_TIMESTAMP: String(startedAt),
           PROP_NAMESERVER_ADDR: nameServers.join(";"),
           PROP_THREADPOOL_CORE_SIZE: String(settings.concurrency),
@@ -60,11 +59,11 @@ export const serveRunningInfo = Effect.fnUntraced(function* (membership: Members
   )
 })
 
-/** Answers what else brokers ask of a consumer, while the scope lasts. A stream has no `handlerContext`. */
+/** Answers what else brokers ask of a consumer, while the scope lasts. */
 export const serve = Effect.fnUntraced(function* (
   membership: Membership,
   source: Source,
-  handlerContext: Context.Context<never> | undefined,
+  isStream: boolean,
 ): Effect.fn.Return<void, never, Member | Namespace | RemotingClient | Scope.Scope | Supervisor> {
   const { settings, subscriptions, wireGroup } = yield* Member
   const { background } = yield* Supervisor
@@ -78,11 +77,11 @@ export const serve = Effect.fnUntraced(function* (
       stored &&
       (subscriptions.get(stored.topic) ?? subscriptions.get(wrap(propertyOf(stored, Property.RetryTopic) ?? "")))
     if (!stored || !subscription) return yield* Effect.fail("this consumer does not subscribe to that topic")
-    if (!handlerContext) return yield* Effect.fail("this consumer is a stream, and has no handler to run")
+    if (isStream) return yield* Effect.fail("this consumer is a stream, and has no handler to run")
     const received = yield* toReceived(stored, { brokerName, unwrap })
     const message = subscription.decode ? yield* subscription.decode(received) : received
     yield* Effect.suspend(() => runHandler(subscription.handle([message]))).pipe(
-      Effect.setContext(handlerContext),
+      Effect.setContext(subscription.context),
       Effect.timeout(settings.handlerTimeout),
       Effect.raceFirst(Effect.andThen(closed.await, Effect.fail("the consumer closed"))),
     )
@@ -120,7 +119,7 @@ export const serve = Effect.fnUntraced(function* (
       const exit = yield* Effect.exit(consume(body[0], brokerName ?? ""))
       return {
         body: {
-          order: settings.ordered,
+          order: settings.ordered !== false,
           autoCommit: true,
           consumeResult: Exit.isSuccess(exit) ? "CR_SUCCESS" : Exit.hasDies(exit) ? "CR_THROW_EXCEPTION" : "CR_LATER",
           remark: Exit.isSuccess(exit) ? undefined : summarize(exit.cause).slice(0, 1000),

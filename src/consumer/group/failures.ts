@@ -57,6 +57,10 @@ export class FailureCount {
     this.#brokerName = brokerName
   }
 
+  get isFailing(): boolean {
+    return this.#count >= failuresToReport
+  }
+
   /** How long to wait before the next try. */
   get pause(): number {
     return pauseAfter(this.#count)

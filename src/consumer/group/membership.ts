@@ -1,5 +1,6 @@
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import * as Semaphore from "effect/Semaphore"
 import { Heartbeat } from "../../cluster/Heartbeat.ts"
 import { admit, checkFilter, onlyDenial, unreadableError } from "../../cluster/readAccess.ts"
 import { mastersOf } from "../../cluster/Route.ts"
@@ -21,6 +22,7 @@ import { Wakeup } from "../../runtime/wakeup.ts"
 import { differenceOf } from "./disagreement.ts"
 import { Member } from "./member.ts"
 import { type GroupView, lingerMillis, Peers } from "./peers.ts"
+import type { CheckedSubscription } from "./subscriptions.ts"
 
 type JoinError = AccessDeniedError | DuplicateGroupError | InvalidConfigError | UnsupportedFeatureError
 
@@ -42,6 +44,8 @@ export interface Membership {
   readonly membersChanged: () => void
   /** Checks that the consumer may read its topics, joins the group, and watches for what would leave messages unread. */
   readonly join: Effect.Effect<void, JoinError, Services>
+  /** Changes the subscriptions of a running member, and tells the others through the topic's brokers. */
+  readonly change: (topic: string, apply: () => void) => Effect.Effect<void>
 }
 
 const checkMillis = 30_000
@@ -58,9 +62,11 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
   const who = `group ${settings.group}`
   const mismatch = problems.flag("GroupMismatch", who)
   const wakeup = new Wakeup(background)
+  const changing = Semaphore.makeUnsafe(1)
   const isBroadcast = settings.delivery === "broadcast"
   // A broker keeps the filter with the highest version, and uses it for Java's pulls. A broadcast member leaves it alone.
   let version = isBroadcast ? 1n : BigInt(background.epochMillis())
+  let highestVersion = version
   let others: ReadonlyArray<string> = []
   /** What the broker's table has shown since a member last left. */
   let tableDifference: string | undefined
@@ -87,8 +93,10 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
     const table = Object.values(view?.subscriptionTable ?? {})
     const theirs = new Map(table.map((one) => [one.topic, Filter.fromSubscriptionData(one)]))
     const difference = differenceOf(filters, theirs, unwrap)
-    if (difference === undefined || isBroadcast) return difference
-    for (const { subVersion } of table) if (subVersion >= version) version = BigInt(subVersion) + 1n
+    for (const { subVersion } of table) if (subVersion > highestVersion) highestVersion = BigInt(subVersion)
+    if (difference !== undefined && !isBroadcast && table.some(({ subVersion }) => subVersion >= version)) {
+      version = ++highestVersion
+    }
     return difference
   }
 
@@ -153,23 +161,48 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
       "the check of the subscriptions",
       Effect.forever(Effect.flatMap(wakeup.wait(checkMillis), () => check(true))),
     )
-    yield* watchTopics
   })
 
-  return { data, join, membersChanged: wakeup.ring }
+  // A broker tells the members only when its table gains or loses a topic. So the table first gets our old list.
+  const change: Membership["change"] = Effect.fnUntraced(
+    function* (topic, apply) {
+      const route = routes.peek(topic)
+      const addresses = [...new Set([...masters(), ...(route ? mastersOf(route) : [])])]
+      const tell = Effect.forEach(addresses, (address) => Effect.ignore(heartbeat.ensure(address, { again: true })), {
+        concurrency: "unbounded",
+      })
+      const look = Effect.map(peers.look(addresses[0] ?? ""), compareTable)
+      if (!isBroadcast && addresses.length > 0)
+        yield* finishWithin(noticeMillis, Effect.andThen(Effect.ignore(look), tell))
+      apply()
+      if (!isBroadcast) version = ++highestVersion
+      peers.ownChanged()
+      yield* finishWithin(noticeMillis, tell)
+      wakeup.ring()
+    },
+    (effect) => changing.withPermit(effect),
+  )
+
+  return { data, join, change, membersChanged: wakeup.ring }
 })
 
-/** Reports the topics that are missing, or that the group cannot read. */
-const watchTopics = Effect.gen(function* () {
-  const { settings, subscriptions, wireGroup } = yield* Member
+/** Makes the function that reports a topic which is missing, or which the group cannot read, while a scope lasts. */
+export const makeTopicWatch = Effect.gen(function* () {
+  const { settings, wireGroup } = yield* Member
   const [supervisor, routes] = yield* Effect.all([Supervisor, RouteCache])
   const { problems } = supervisor
   const who = `group ${settings.group}`
   const filterChecks = yield* supervisor.makeLoops("the check of a filter")
   const context = yield* Effect.context<ClientConfig | RemotingClient | RouteCache>()
-  for (const { filter, topic, wireTopic } of subscriptions.values()) {
+  return Effect.fnUntraced(function* ({ filter, topic, wireTopic }: CheckedSubscription) {
     const missing = problems.flag("TopicMissing", `${topic} for ${who}`)
     const unreadable = problems.flag("ConsumeFailing", `${topic} for ${who}`)
+    yield* Effect.addFinalizer(() =>
+      Effect.sync(() => {
+        filterChecks.stop(topic)
+        for (const flag of [missing, unreadable]) flag.drop()
+      }),
+    )
     yield* routes.watch(wireTopic, (route) => {
       const advice = "Check the name and the namespace, or create it."
       missing.set(route ? undefined : `The topic ${topic} does not exist, so the ${who} is waiting for it. ${advice}`)
@@ -181,5 +214,5 @@ const watchTopics = Effect.gen(function* () {
       })
       filterChecks.run(topic, checked)
     })
-  }
+  })
 })

@@ -2,6 +2,7 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as Semaphore from "effect/Semaphore"
+import { isDeepStrictEqual } from "node:util"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import type { CallError } from "../../model/errors.ts"
 import * as Filter from "../../protocol/Filter.ts"
@@ -40,6 +41,10 @@ export class Peers extends Context.Service<
     readonly state: { readonly hasWidened: boolean }
     /** Each is called when `filterFor` may have changed. */
     readonly onChange: Set<() => void>
+    /** Each is called when a running member has changed its topics. */
+    readonly onProfile: Set<() => void>
+    /** This member's own subscriptions have changed. */
+    readonly ownChanged: () => void
     /** Those of the members that should share a topic's queues. */
     readonly readers: (
       topic: string,
@@ -88,6 +93,7 @@ export const make = Effect.gen(function* () {
   const peers = new Map<string, Peer>()
   const looks = new Map<string, Effect.Effect<GroupView | undefined, CallError>>()
   const onChange = new Set<() => void>()
+  const onProfile = new Set<() => void>()
   const state = { hasWidened: false }
   /** Filters that were seen in a broker's table. They stand in for the members that do not answer. */
   const tabled = new Map<string, readonly [topic: string, Filter.Filter]>()
@@ -122,8 +128,10 @@ export const make = Effect.gen(function* () {
       return Effect.match(request, {
         onSuccess: ({ body: { properties, subscriptionSet } }) => {
           const isLitePull = properties.PROP_CONSUME_TYPE === "CONSUME_ACTIVELY"
+          const before = peer.profile?.filters
           peer.profile = { filters: toFilters(subscriptionSet), isOurs: sharesProperty in properties, isLitePull }
           Object.assign(peer, { askAt: Infinity, awaitedUntil: 0, failures: 0 })
+          if (before && !isDeepStrictEqual(before, peer.profile.filters)) for (const listener of onProfile) listener()
         },
         onFailure: (error) => {
           if (isRefused(error) || error._tag === "ProtocolError") peer.awaitedUntil = 0
@@ -206,6 +214,11 @@ export const make = Effect.gen(function* () {
     look,
     state,
     onChange,
+    onProfile,
+    ownChanged: () => {
+      update()
+      for (const listener of onProfile) listener()
+    },
     filterFor,
     isLearning: () =>
       [...peers.values()].some(({ awaitedUntil, listedAt }) => listedAt.size > 0 && background.now() < awaitedUntil),
@@ -221,7 +234,7 @@ export const make = Effect.gen(function* () {
         id !== clientId && (!peers.get(id)?.listedAt.size || background.now() >= (peers.get(id)?.askAt ?? 0))
       if (ids.some(isDue)) yield* Effect.ignore(look(address))
       const profileOf = (id: string): Profile | undefined => (id === clientId ? own : peers.get(id)?.profile)
-      return readersOf(topic, ids, profileOf, settings.ordered, background.epochMillis())
+      return readersOf(topic, ids, profileOf, settings.ordered !== false, background.epochMillis())
     }),
   })
 })

@@ -1,8 +1,10 @@
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
+import * as References from "effect/References"
 import * as Result from "effect/Result"
 import * as Schema from "effect/Schema"
-import type * as Scope from "effect/Scope"
+import * as Scope from "effect/Scope"
 import { InvalidConfigError, type InvalidMessageError, type InvalidNameError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import * as Opt from "../../model/options.ts"
@@ -13,15 +15,25 @@ import type { Filter as WireFilter } from "../../protocol/Filter.ts"
 import { retryTopic } from "../../protocol/names.ts"
 import { withValue } from "../../protocol/Received.ts"
 import * as Filter from "../filter.ts"
+import type { Settings } from "../options.ts"
+import type { Counts } from "./counts.ts"
 
 /** Takes a message that cannot be inflated or decoded. Its body is as far as it could be read. */
 export type OnInvalid<Result> = (error: InvalidMessageError, message: ReceivedMessage) => Result
+
+/** What `orderBy` returns. Messages with no key share one sequence in each queue. */
+export type OrderKey = string | number | bigint | undefined
 
 /** A topic, a filter and a handler that needs `R`. The consumer checks it when it starts. */
 export interface Subscription<out R = never> {
   readonly topic: string
   readonly options: Filter.FilterOptions
   readonly batchSize: number
+  /** How long a batch may wait to fill, in milliseconds. */
+  readonly within?: number | undefined
+  readonly concurrency?: number | undefined
+  readonly orderBy?: ((message: ReceivedMessage) => string | undefined) | undefined
+  readonly isBatch?: boolean
   readonly hasOrderKey: boolean
   readonly decode: ((message: ReceivedMessage) => Effect.Effect<ReceivedMessage, InvalidMessageError>) | undefined
   readonly handle: (messages: ReadonlyArray<ReceivedMessage>) => Effect.Effect<unknown, unknown, R | Scope.Scope>
@@ -34,6 +46,10 @@ export interface Subscription<out R = never> {
 export interface CheckedSubscription extends Subscription {
   readonly wireTopic: string
   readonly filter: WireFilter
+  /** What its handler runs with, and the log annotations in that if there are any. */
+  readonly context: Context.Context<never>
+  readonly annotations: Readonly<Record<string, unknown>> | undefined
+  readonly counts: Counts
 }
 
 /** A topic's name, or a `Topic`. */
@@ -47,19 +63,43 @@ const Arguments = Schema.Struct({ topic: topicOption, handler: Opt.callback() })
 
 /** The options of a subscription to one message at a time, and to batches. */
 export const fields = { ...Filter.fields, onInvalid: Opt.optional(Opt.callback<OnInvalid<Effect.Effect<unknown>>>()) }
-export const Single = Schema.Struct(fields)
-export const Batch = Schema.Struct({ ...fields, size: Opt.integer(1, 1024) })
+const concurrency = Opt.optional(Opt.integer(1, 100_000))
+export const Single = Schema.Struct({
+  ...fields,
+  concurrency,
+  orderBy: Opt.optional(Opt.callback<(message: ReceivedMessage) => OrderKey>()),
+})
+export const Batch = Schema.Struct({
+  ...fields,
+  concurrency,
+  size: Opt.integer(1, 10_000),
+  within: Opt.optional(Opt.interval),
+})
 
 export const describeSubscription = <R>(
   given: { readonly topic: unknown; readonly handler: unknown },
-  options: Result.Result<typeof Single.Type & { readonly size?: number }, InvalidConfigError>,
+  options: Result.Result<Partial<typeof Single.Type & typeof Batch.Type>, InvalidConfigError>,
   handle: Subscription<R>["handle"],
 ): Subscription<R> => {
   const plain = { topic: "", options: {}, batchSize: 1, hasOrderKey: false, decode: undefined, handle }
   const checked = Result.all([Opt.parse(Arguments, given), options])
   if (Result.isFailure(checked)) return { ...plain, fault: checked.failure }
-  const [{ topic }, { onInvalid, size = 1, ...filter }] = checked.success
-  const common = { ...plain, options: filter, batchSize: size, onInvalid }
+  const [{ topic }, { orderBy, size, sql, tags, ...rest }] = checked.success
+  const common: Subscription<R> = {
+    ...plain,
+    ...rest,
+    options: { sql, tags },
+    batchSize: size ?? 1,
+    isBatch: size !== undefined,
+    ...(orderBy && {
+      orderBy: (message) => orderBy(message)?.toString(),
+      // If it throws, the message must fail, so that the mistake is seen.
+      handle: (messages) => {
+        messages.forEach((message) => orderBy(message))
+        return handle(messages)
+      },
+    }),
+  }
   if (typeof topic === "string") return { ...common, topic }
   return {
     ...common,
@@ -70,34 +110,45 @@ export const describeSubscription = <R>(
   }
 }
 
-/** Checks a consumer's subscriptions, and keys them by wire topic. */
-export const checkSubscriptions = Effect.fnUntraced(function* (
-  wireGroup: string,
-  given: ReadonlyArray<Subscription>,
-): Effect.fn.Return<
-  ReadonlyMap<string, CheckedSubscription>,
-  InvalidConfigError | InvalidNameError,
-  Namespace | Validators
-> {
-  const { wrap } = yield* Namespace
-  const validators = yield* Validators
-  const refuse = (reason: string): InvalidConfigError => new InvalidConfigError({ field: "subscriptions", reason })
-  const subscriptions = new Map<string, CheckedSubscription>()
-  if (given.length === 0) return yield* refuse("give at least one")
-  for (const subscription of given) {
-    if (!Predicate.hasProperty(subscription as unknown, "handle")) {
-      return yield* refuse("pass each result of Subscription.make as an argument of its own")
-    }
-    if (subscription.fault !== undefined) return yield* subscription.fault
-    const wireTopic = wrap(subscription.topic)
-    yield* validators.checkTopic(wireTopic)
-    if (wireTopic === retryTopic(wireGroup)) return yield* refuse("a group reads its own retry topic already")
-    if (subscriptions.has(wireTopic)) {
-      return yield* refuse(
-        `${subscription.topic} is there twice, and a group has one filter a topic; list both tags in one`,
-      )
-    }
-    subscriptions.set(wireTopic, { ...subscription, wireTopic, filter: yield* Filter.make(subscription.options) })
+export const refuse = (reason: string): InvalidConfigError => new InvalidConfigError({ field: "subscriptions", reason })
+
+/** Checks a subscription for a consumer that has these already. Its handler will run with the caller's services. */
+export const checkSubscription = Effect.fnUntraced(function* (
+  subscription: Subscription,
+  context: Context.Context<never>,
+  member: {
+    readonly settings: Settings
+    readonly wireGroup: string
+    readonly subscriptions: ReadonlyMap<string, unknown>
+  },
+  countsOf: (topic: string, wireTopic: string) => Counts,
+): Effect.fn.Return<CheckedSubscription, InvalidConfigError | InvalidNameError, Namespace | Validators> {
+  if (!Predicate.hasProperty(subscription as unknown, "handle")) {
+    return yield* refuse("pass each result of Subscription.make as an argument of its own")
   }
-  return subscriptions
+  const { fault, isBatch, orderBy, topic } = subscription
+  const isByKey = member.settings.ordered === "key"
+  if (fault !== undefined) return yield* fault
+  if (isByKey && isBatch) return yield* Opt.invalid("ordered", `"key" runs one message at a time; for batches use true`)
+  if (!isByKey && orderBy) return yield* Opt.invalid("orderBy", `it needs a consumer with ordered: "key"`)
+  const wireTopic = (yield* Namespace).wrap(topic)
+  yield* (yield* Validators).checkTopic(wireTopic)
+  if (wireTopic === retryTopic(member.wireGroup)) return yield* refuse("a group reads its own retry topic already")
+  if (member.subscriptions.has(wireTopic)) {
+    return yield* refuse(`${topic} is there twice, and a group has one filter a topic; list both tags in one`)
+  }
+  const filter = yield* Filter.make(subscription.options)
+  const annotations = Context.get(context, References.CurrentLogAnnotations)
+  return {
+    ...subscription,
+    wireTopic,
+    filter,
+    // A run replaces these two, which costs less than adding them.
+    context: context.pipe(
+      Context.add(References.CurrentLogAnnotations, annotations),
+      Context.add(Scope.Scope, yield* Scope.make()),
+    ),
+    annotations: Object.keys(annotations).length > 0 ? annotations : undefined,
+    counts: countsOf(topic, wireTopic),
+  }
 })

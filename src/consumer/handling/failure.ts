@@ -15,6 +15,13 @@ export class RetryLater extends Schema.TaggedError<RetryLater>()("RetryLater", {
   }
 }
 
+/** A handler's request to see its message again after a delay, at the same attempt. */
+export class Postponed extends Schema.TaggedError<Postponed>()("Postponed", { delay: Schema.Duration }) {
+  override get message(): string {
+    return `the handler postponed its message for ${Duration.format(this.delay)}`
+  }
+}
+
 /** A handler's request to give up on its message. */
 export class DeadLetter extends Schema.TaggedError<DeadLetter>()("DeadLetter", { reason: Schema.String }) {
   override get message(): string {
@@ -26,14 +33,18 @@ export class DeadLetter extends Schema.TaggedError<DeadLetter>()("DeadLetter", {
 export const retryAfter = (delay: Duration.Input): Effect.Effect<never, RetryLater> =>
   new RetryLater({ delay: Duration.fromInputUnsafe(delay) })
 
+/** Like `retryAfter`, but it uses no attempt and is no failure. For throttling, and for "not yet". */
+export const postpone = (delay: Duration.Input): Effect.Effect<never, Postponed> =>
+  new Postponed({ delay: Duration.fromInputUnsafe(delay) })
+
 /** Ends a handler and moves its message to the group's dead-letter topic, with no more tries. The reason is logged, and stored with it. */
 export const deadLetter = (reason: string): Effect.Effect<never, DeadLetter> =>
   new DeadLetter({ reason: String(reason) })
 
-/** A handler may also return one of the two as its value, as an async function must. */
+/** A handler may also return one of the three as its value, as an async function must. */
 export const handlerRole: Role = {
   name: "handler",
-  isFailure: (value) => value instanceof RetryLater || value instanceof DeadLetter,
+  isFailure: (value) => value instanceof RetryLater || value instanceof Postponed || value instanceof DeadLetter,
 }
 
 /** Runs what a handler returned, in a Scope of its own. Runner does the same for less, where there is no span around it. */
@@ -46,7 +57,7 @@ export interface Failure {
   readonly deadLetter: boolean
   /** Undefined leaves the delay to the usual backoff. */
   readonly delayMillis: number | undefined
-  /** No handler ran, so it uses no attempt. */
+  /** No handler ran, or it postponed the message. That uses no attempt. */
   readonly isOnlyWaiting?: boolean
   /** It is for another member of the group. */
   readonly isPassedOn?: boolean
@@ -61,8 +72,14 @@ const reasonOf = (error: unknown): string | undefined => {
   return typeof name === "string" && /^[\w$./@-]{1,100}$/.test(name) ? name : undefined
 }
 
+export const isPostponed = (cause: Cause.Cause<unknown>): boolean =>
+  Cause.squash(cause) instanceof Postponed && !Cause.hasDies(cause)
+
 export const failureOf = (cause: Cause.Cause<unknown>, lastAttempt: boolean): Failure => {
   const error = Cause.squash(cause)
+  if (isPostponed(cause)) {
+    return { deadLetter: false, delayMillis: Duration.toMillis((error as Postponed).delay), isOnlyWaiting: true }
+  }
   const isOver = lastAttempt || error instanceof DeadLetter
   return {
     deadLetter: isOver,

@@ -1,222 +1,248 @@
+import * as Arr from "effect/Array"
 import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import * as References from "effect/References"
 import * as Result from "effect/Result"
-import type * as Scope from "effect/Scope"
+import * as Scope from "effect/Scope"
+import type * as Tracer from "effect/Tracer"
 import type { RouteCache } from "../../cluster/RouteCache.ts"
-import { ClientConfig } from "../../model/ClientConfig.ts"
 import { InvalidMessageError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
-import { printable, quote } from "../../model/text.ts"
-import { deadLetterTopic } from "../../protocol/names.ts"
-import { type Origin, receivedAsStored, toPlainReceived } from "../../protocol/Received.ts"
+import { printable } from "../../model/text.ts"
+import { receivedAsStored, toPlainReceived } from "../../protocol/Received.ts"
+import { backgroundContext } from "../../runtime/background.ts"
 import { pauseAfter } from "../../runtime/backoff.ts"
-import * as Metrics from "../../runtime/metrics.ts"
-import { redact, redactCause } from "../../runtime/redact.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
-import { throttled } from "../../runtime/throttle.ts"
 import { Member } from "../group/member.ts"
 import type { Peers } from "../group/peers.ts"
 import type { CheckedSubscription } from "../group/subscriptions.ts"
-import type { Delivery, Job, Outcome } from "./delivery.ts"
-import { bodiesOf, DeadLetter, failureOf, RetryLater, runHandler } from "./failure.ts"
+import type { Deliveries, Delivery, Outcome } from "./delivery.ts"
+import { failureOf, isPostponed, runHandler } from "./failure.ts"
 import * as Inflater from "./inflater.ts"
+import * as Reports from "./reports.ts"
 import * as Telemetry from "./telemetry.ts"
 import * as Triage from "./triage.ts"
 
-/** A job while it runs. */
-export interface Run extends Inflater.Holder {
+/** The parts of a batch that was split, which run one after another. */
+export type Parts = ReadonlyArray<Deliveries>
+
+/** One call of a handler. */
+export class Run implements Inflater.Call, Reports.Circumstances, Telemetry.Run {
+  /** Undefined for a retry of a topic that this consumer does not subscribe to. */
+  readonly subscription: CheckedSubscription | undefined
+  readonly scope: Scope.Closeable = Scope.makeUnsafe()
+  /** For the handler's logs. They are filled in once the message is decoded. */
+  readonly annotations: Record<string, unknown>
+  readonly context: Context.Context<Scope.Scope>
+  readonly startedAt: number
   /** Those that are still to be settled. */
   deliveries: ReadonlyArray<Delivery>
+  later: Parts
   /** Why the runner interrupted it. */
-  cutShort: "timeout" | "returned" | undefined
-  /** What its handler was given. */
-  messages: ReadonlyArray<ReceivedMessage>
+  cutShort: "timeout" | "returned" | undefined = undefined
+  messages: ReadonlyArray<ReceivedMessage> = none
+  span: Tracer.AnySpan | undefined = undefined
+  inflated: Array<number> | undefined = undefined
+
+  constructor(deliveries: Deliveries, later: Parts, startedAt: number, fallback: Context.Context<never>) {
+    const [{ holder, stored }] = deliveries
+    const { context = fallback, annotations } = (this.subscription = holder.subscriptionOf(stored)) ?? {}
+    this.annotations = annotations === undefined ? {} : { ...annotations }
+    const annotated = Context.add(context, References.CurrentLogAnnotations, this.annotations)
+    this.context = Context.add(annotated, Scope.Scope, this.scope)
+    this.deliveries = deliveries
+    this.later = later
+    this.startedAt = startedAt
+  }
 }
 
-/** Decodes a job's messages, runs its handler, and settles, counts and logs the result. */
+type Handling = Effect.Effect<unknown, unknown, Scope.Scope>
+
+/** Decodes a call's messages, runs its handler, and settles them by the result. */
 export class Processor extends Context.Service<
   Processor,
   {
-    readonly begin: (job: Job) => Run
-    readonly process: (run: Run) => Effect.Effect<unknown, unknown, Scope.Scope>
-    readonly end: (run: Run, exit: Exit.Exit<unknown, unknown>) => void
+    readonly begin: (deliveries: Deliveries, later: Parts, startedAt: number) => Run
+    readonly process: (run: Run) => Handling
+    /** Returns the parts that are to run next. */
+    readonly end: (run: Run, exit: Exit.Exit<unknown, unknown>) => Parts
     readonly describe: (run: Run) => string
-    /** Logs and counts a message once it is safely in the dead-letter topic. */
-    readonly deadLettered: (delivery: Delivery, origin: Origin) => void
+    readonly deadLettered: (delivery: Delivery) => void
   }
 >()("effect-rocketmq/consumer/Processor") {}
 
 type Services = Member | Peers | RouteCache | Telemetry.Services | Scope.Scope
 
-const describeMessage = ({ stored }: Delivery, origin: Origin): string => {
-  const { messageId, queue, queueOffset, topic } = receivedAsStored(stored, origin)
-  const via = queue.topic === topic ? "" : `${queue.topic} on `
-  // The sender chooses the id, and can choose the topic that a retry names.
-  return `message ${quote(messageId, 100)} of ${printable(topic.slice(0, 255))} (${via}${queue.brokerName}, queue ${queue.queueId}, offset ${queueOffset})`
-}
+/** A message for the handler, or what takes the handler's place. */
+type Step = { readonly message: ReceivedMessage } | { readonly instead: Handling } | { readonly outcome: Outcome }
 
 const none: ReadonlyArray<never> = []
 
 export const make: Effect.Effect<Processor["Service"], never, Services> = Effect.gen(function* () {
-  const { settings } = yield* Member
-  const { background, report } = yield* Supervisor
-  const triage = yield* Triage.make
-  const { group } = settings
-  const labels = { client: (yield* ClientConfig).clientId, group }
-  const countHandled = yield* Metrics.count(Metrics.handled, labels)
-  const countFailures = yield* Metrics.count(Metrics.handlerFailures, labels)
-  const countDeadLetters = yield* Metrics.count(Metrics.deadLetters, labels)
-  const observe = yield* Telemetry.make(group)
+  const { countsOf, settings } = yield* Member
+  const { report } = yield* Supervisor
+  const [triage, reports, observe] = yield* Effect.all([Triage.make, Reports.make, Telemetry.make(settings.group)])
   const inflater = Inflater.make(settings.maxBufferedBytes)
-  const warn = throttled(background, Effect.logWarning)
-  const alert = throttled(background, Effect.logError)
+  const fallback = yield* backgroundContext()
 
-  const fail = (
-    deliveries: ReadonlyArray<Delivery>,
-    origin: Origin,
-    cause: Cause.Cause<unknown>,
-    messages: ReadonlyArray<ReceivedMessage> = none,
-  ): void => {
-    const [first] = deliveries
-    if (first === undefined) return
-    countFailures(deliveries.length)
-    const error = Cause.squash(cause)
-    if (!(error instanceof RetryLater)) {
-      const others = deliveries.length > 1 ? ` and ${deliveries.length - 1} more` : ""
-      warn(() => [
-        `Group ${group} failed attempt ${first.attempt} at ${describeMessage(first, origin)}${others}`,
-        error instanceof DeadLetter ? redact(error.reason, bodiesOf(messages)) : redactCause(cause, bodiesOf(messages)),
-      ])
-    }
-    for (const delivery of deliveries) delivery.settle(failureOf(cause, delivery.attempt >= settings.maxAttempts))
+  /** An order must not pass a message that is not handled. */
+  const returnLaterParts = (run: Run): void => {
+    for (const delivery of run.later.flat()) delivery.settle("returned")
+    run.later = none
   }
 
-  const handle = (run: Run, messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<unknown, unknown, Scope.Scope> => {
+  const fail = (run: Run, deliveries: Deliveries, cause: Cause.Cause<unknown>): void => {
+    const failures = deliveries.map(({ attempt }) => failureOf(cause, attempt >= settings.maxAttempts))
+    const isFailure = !isPostponed(cause)
+    if (isFailure) reports.failed(deliveries, cause, run)
+    // Only a message that fails alone becomes a dead letter.
+    if (deliveries.length > 1 && failures.some(({ deadLetter }) => deadLetter)) {
+      run.later = [...Arr.chunksOf(deliveries, Math.ceil(deliveries.length / 2)), ...run.later]
+      return
+    }
+    if (isFailure) countsOf(run.subscription).failures.total += deliveries.length
+    for (const [index, failure] of failures.entries()) deliveries[index]?.settle(failure)
+    if (settings.ordered) returnLaterParts(run)
+  }
+
+  const handle = (run: Run, messages: ReadonlyArray<ReceivedMessage>): Handling => {
     // Triage lets no message through without one.
-    const handler = (run.job.subscription as CheckedSubscription).handle
+    const subscription = run.subscription as CheckedSubscription
+    const { attempt, messageId } = messages[0] as ReceivedMessage
     run.messages = messages
-    if (observe === undefined) return handler(messages)
-    return observe(
-      messages,
-      Effect.suspend(() => runHandler(handler(messages))),
-      () => run.cutShort === "timeout",
-    )
+    run.annotations.topic = subscription.topic
+    run.annotations.messageId = printable(messageId)
+    run.annotations.attempt = attempt
+    return observe(run, subscription.handle)
   }
 
   /** What runs in place of the handler. With no `message`, the body could not even be inflated. */
   const refuse = (
-    { origin, subscription }: Job,
-    { attempt, stored }: Delivery,
+    { subscription }: Run,
+    { attempt, holder, stored }: Delivery,
     error: InvalidMessageError,
     message?: ReceivedMessage,
-  ): Effect.Effect<unknown, unknown, Scope.Scope> => {
+  ): Handling => {
     const onInvalid = subscription?.onInvalid
     if (onInvalid === undefined) return Effect.fail(error)
-    return Effect.suspend(() => runHandler(onInvalid(error, message ?? receivedAsStored(stored, origin, attempt))))
+    return Effect.suspend(() =>
+      runHandler(onInvalid(error, message ?? receivedAsStored(stored, holder.origin, attempt))),
+    )
   }
 
-  // Only a swapped service can throw here, and that is no failure of the message.
+  // Only a swapped service or the client itself can throw here, and that is no failure of the message.
   const returnLater = (run: Run, defect: unknown): Effect.Effect<never> => {
     report("reading a message", Cause.die(defect))
     run.cutShort = "returned"
     return Effect.delay(Effect.interrupt, pauseAfter(1))
   }
 
-  // A message that cannot be handled is settled alone. In an ordered group, the messages before it go first.
-  const runBatch = Effect.fnUntraced(function* (run: Run) {
-    const { job } = run
-    const { deliveries, origin } = job
-    const isPlain = deliveries.every((delivery) => triage.isForHandler(job, delivery))
-    const [decided, opened] = yield* Effect.catchDefect(
-      Effect.all([isPlain ? Effect.succeed(none) : triage.decide(job), inflater.open(run)]),
-      (defect) => returnLater(run, defect),
-    )
-    // A message for the handler, or what takes the handler's place.
-    type Step =
-      | { readonly message: ReceivedMessage }
-      | { readonly instead: Effect.Effect<unknown, unknown, Scope.Scope> }
-      | { readonly outcome: Outcome }
-    const steps = yield* Effect.forEach(opened, (received, index): Effect.Effect<Step> => {
-      const [outcome, delivery] = [decided[index], deliveries[index] as Delivery]
-      if (outcome instanceof InvalidMessageError) return Effect.succeed({ instead: Effect.fail(outcome) })
-      if (outcome !== undefined) return Effect.succeed({ outcome })
-      if (Result.isFailure(received)) return Effect.succeed({ instead: refuse(job, delivery, received.failure) })
-      return Effect.suspend(
-        () => job.subscription?.decode?.(received.success) ?? Effect.succeed(received.success),
-      ).pipe(
-        Effect.match({
-          onSuccess: (message) => ({ message }),
-          onFailure: (error) => ({ instead: refuse(job, delivery, error, received.success) }),
+  const decodeStep = (run: Run, delivery: Delivery, received: Inflater.Opened): Effect.Effect<Step> => {
+    if (Result.isFailure(received)) return Effect.succeed({ instead: refuse(run, delivery, received.failure) })
+    const { decode = Effect.succeed } = run.subscription ?? {}
+    return Effect.matchCause(
+      Effect.suspend(() => decode(received.success)),
+      {
+        onSuccess: (message) => ({ message }),
+        onFailure: (cause) => ({
+          instead: Effect.catch(Effect.failCause(cause), (error) => refuse(run, delivery, error, received.success)),
         }),
-        Effect.catchDefect((defect) => Effect.succeed({ instead: Effect.die(defect) })),
-      )
+      },
+    )
+  }
+
+  // A message that cannot be handled is settled alone. In an ordered group, the messages before it go first.
+  const runSteps = Effect.fnUntraced(function* (run: Run, plain?: ReadonlyArray<ReceivedMessage>) {
+    const { deliveries, subscription } = run
+    const [decided, opened] = plain
+      ? [none, plain.map(Result.succeed)]
+      : yield* Effect.catchDefect(Effect.all([triage.decide(subscription, deliveries), inflater.open(run)]), (defect) =>
+          returnLater(run, defect),
+        )
+    const steps = yield* Effect.forEach(opened, (received: Inflater.Opened, index): Effect.Effect<Step> => {
+      const outcome = decided[index]
+      if (outcome === undefined) return decodeStep(run, deliveries[index] as Delivery, received)
+      return Effect.succeed(outcome instanceof InvalidMessageError ? { instead: Effect.fail(outcome) } : { outcome })
     })
     const firstBad = steps.findIndex((step) => !("message" in step))
     const count = settings.ordered && firstBad !== -1 ? Math.max(firstBad, 1) : steps.length
     const messages: Array<ReceivedMessage> = []
+    const kept: Array<Delivery> = []
     for (const [index, delivery] of deliveries.entries()) {
       const step = (index < count && steps[index]) || { outcome: "returned" as const }
       if ("message" in step) {
         messages.push(step.message)
+        kept.push(delivery)
         continue
       }
-      const exit = "instead" in step ? yield* Effect.exit(step.instead) : undefined
-      run.deliveries = run.deliveries.filter((other) => other !== delivery)
-      if (exit !== undefined && Exit.isFailure(exit)) fail([delivery], origin, exit.cause)
-      else delivery.settle("outcome" in step ? step.outcome : "handled")
+      if (settings.ordered) returnLaterParts(run)
+      if ("outcome" in step) {
+        delivery.settle(step.outcome)
+        continue
+      }
+      // What an interruption would leave to settle.
+      run.deliveries = kept.concat(deliveries.slice(index))
+      const exit = yield* Effect.exit(step.instead)
+      if (Exit.isFailure(exit)) fail(run, [delivery], exit.cause)
+      else delivery.settle("handled")
     }
+    run.deliveries = kept
     return messages.length > 0 ? yield* handle(run, messages) : undefined
   })
 
+  /** Undefined unless all are whole, not compressed and for the handler, as almost all are. */
+  const openPlain = ({ deliveries, subscription }: Run): ReadonlyArray<ReceivedMessage> | undefined => {
+    const messages = deliveries.map((delivery) =>
+      triage.isForHandler(subscription, delivery)
+        ? toPlainReceived(delivery.stored, delivery.holder.origin, delivery.attempt)
+        : undefined,
+    )
+    return messages.includes(undefined) ? undefined : (messages as ReadonlyArray<ReceivedMessage>)
+  }
+
+  const process = (run: Run): Handling => {
+    let plain: ReadonlyArray<ReceivedMessage> | undefined
+    try {
+      plain = openPlain(run)
+    } catch (defect) {
+      return returnLater(run, defect)
+    }
+    const decode = run.subscription?.decode
+    if (plain !== undefined && decode === undefined) return handle(run, plain)
+    const only = plain?.length === 1 ? plain[0] : undefined
+    if (only === undefined || decode === undefined) return runSteps(run, plain)
+    return Effect.matchCauseEffectEager(decode(only), {
+      onSuccess: (message) => handle(run, [message]),
+      onFailure: (cause) =>
+        Effect.catch(Effect.failCause(cause), (error) => refuse(run, run.deliveries[0] as Delivery, error, only)),
+    })
+  }
+
+  const timeout = (): Cause.Cause<unknown> =>
+    Cause.fail(
+      new Cause.TimeoutError(`the handler ran longer than its handlerTimeout of ${settings.handlerTimeout} ms`),
+    )
+
   return {
-    begin: (job) => ({ job, deliveries: job.deliveries, cutShort: undefined, messages: none, inflated: none }),
-    process: (run) =>
-      Effect.suspend(() => {
-        const { subscription, deliveries, origin } = run.job
-        const only = deliveries.length === 1 ? deliveries[0] : undefined
-        if (only === undefined || !triage.isForHandler(run.job, only)) return runBatch(run)
-        let plain: ReceivedMessage | undefined
-        try {
-          plain = toPlainReceived(only.stored, origin, only.attempt)
-        } catch (defect) {
-          return returnLater(run, defect)
-        }
-        if (plain === undefined) return runBatch(run)
-        if (subscription?.decode === undefined) return handle(run, [plain])
-        return Effect.matchCauseEffectEager(subscription.decode(plain), {
-          onSuccess: (message) => handle(run, [message]),
-          onFailure: (cause) => Effect.catch(Effect.failCause(cause), (error) => refuse(run.job, only, error, plain)),
-        })
-      }),
+    begin: (deliveries, later, startedAt) => new Run(deliveries, later, startedAt, fallback),
+    process: (run) => Effect.suspend(() => process(run)),
     end: (run, exit) => {
-      const { cutShort, deliveries, job } = run
+      const { cutShort, deliveries } = run
       inflater.release(run)
       if (Exit.isSuccess(exit)) {
-        countHandled(deliveries.length)
+        countsOf(run.subscription).handled.total += deliveries.length
         for (const delivery of deliveries) delivery.settle("handled")
       } else if (cutShort === "returned") {
         for (const delivery of deliveries) delivery.settle("returned")
-      } else if (cutShort === "timeout") {
-        const timeout = new Cause.TimeoutError(
-          `the handler ran longer than its handlerTimeout of ${settings.handlerTimeout} ms`,
-        )
-        fail(deliveries, job.origin, Cause.fail(timeout))
-      } else {
-        fail(deliveries, job.origin, exit.cause, run.messages)
+        returnLaterParts(run)
+      } else if (Arr.isReadonlyArrayNonEmpty(deliveries)) {
+        fail(run, deliveries, cutShort === "timeout" ? timeout() : exit.cause)
       }
+      return run.later
     },
-    describe: ({ job }) =>
-      job.deliveries
-        .slice(0, 1)
-        .map((first) => describeMessage(first, job.origin))
-        .join(),
-    deadLettered: (delivery, origin) => {
-      countDeadLetters(1)
-      alert(() => [
-        `Group ${group} gave up on ${describeMessage(delivery, origin)} at attempt ${delivery.attempt}, and moved it to ${deadLetterTopic(group)}`,
-      ])
-    },
+    describe: ({ deliveries }) => deliveries.slice(0, 1).map(Reports.describeMessage).join(),
+    deadLettered: reports.deadLettered,
   }
 })

@@ -9,30 +9,51 @@ import { Fifo } from "../../runtime/fifo.ts"
 import type { Flag } from "../../runtime/problems.ts"
 import { type Place, Roster } from "../../runtime/roster.ts"
 import { failureIn } from "../../runtime/userEffect.ts"
+import type { CheckedSubscription } from "../group/subscriptions.ts"
 import type { Settings } from "../options.ts"
-import type { Job, JobQueue } from "./delivery.ts"
+import type { Deliveries, Holder, JobQueue } from "./delivery.ts"
 import { handlerRole } from "./failure.ts"
-import type { Run, Processor } from "./processor.ts"
+import type { Parts, Processor, Run } from "./processor.ts"
+import { Slots } from "./slots.ts"
+
+/** The reader of a stream, which sets the pace. */
+export interface Demand {
+  /** The chunk that it waits for, if it does. */
+  readonly chunk: Chunk | undefined
+  /** No more messages start in this turn. */
+  readonly flush: () => void
+}
+
+/** A reader works through a chunk in turn, so the deadlines of its messages count from when it last settled one. */
+export interface Chunk {
+  progressAt: number
+}
 
 export interface RunnerOptions {
   readonly settings: Settings
+  readonly subscriptions: ReadonlyMap<string, CheckedSubscription>
   readonly background: Background
   readonly processor: Processor["Service"]
-  /** What handlers run with. */
-  readonly context: Context.Context<never>
   readonly stuck: Flag
-  /** False while a stream's reader has not asked for more. */
-  readonly isWanted: () => boolean
+  readonly demand?: Demand | undefined
 }
 
 type Ending = Exit.Exit<unknown, unknown>
 
+const none: Parts = []
+
+/** A handler can succeed with a value that stands for a failure. */
+const resultOf = (exit: Ending): Ending => (Exit.isSuccess(exit) && failureIn(handlerRole, exit.value)) || exit
+
 interface Running {
-  readonly jobQueue: JobQueue
+  readonly slots: Slots
   readonly run: Run
   readonly fiber: Fiber.Fiber<unknown, unknown>
   readonly startedAt: number
+  readonly chunk: Chunk | undefined
 }
+
+const clockOf = ({ chunk, startedAt }: Running): number => Math.max(startedAt, chunk?.progressAt ?? 0)
 
 // Handlers that never wait would otherwise keep sockets and timers waiting until the whole buffer is handled.
 const sliceMillis = 5
@@ -44,16 +65,16 @@ const quickMillis = 0.1
 const longestStride = 16
 
 /**
- * Runs the job queues' jobs, a bounded number at once. Each has a fiber of its own, which costs about 0.1 µs, so that a
+ * Runs the handlers, a bounded number at once for each topic. Each has a fiber of its own, which costs about 0.1 µs, so that a
  * handler's child fibers end with it and interrupting it touches nothing else. One timer serves all their deadlines.
  */
 export class Runner {
   static readonly key = Context.Service<Runner>("effect-rocketmq/consumer/Runner")
   readonly #options: RunnerOptions
   readonly #alarm: Alarm
-  readonly #ready = new Set<JobQueue>()
-  /** The ready job queues, in the order of their turns. */
-  readonly #turns = new Fifo<JobQueue>()
+  readonly #slots = new Map<string, Slots>()
+  /** The topics that may have something to start, in the order of their turns. */
+  readonly #turns = new Fifo<Slots>()
   /** Oldest first. A handler that ends without waiting never gets here. */
   readonly #running = new Roster<Running>()
   readonly #idle = Latch.makeUnsafe(false)
@@ -62,7 +83,6 @@ export class Runner {
   #pumpDue = false
   #sliceEnd: number | undefined
   #sliceLeft = 0
-  #turnLeft = turnJobs
   #isStuck = false
 
   constructor(options: RunnerOptions) {
@@ -70,12 +90,19 @@ export class Runner {
     this.#alarm = options.background.alarm(() => this.#checkDeadlines())
   }
 
+  get isOpen(): boolean {
+    return this.#state === "open"
+  }
+
+  get isClosed(): boolean {
+    return this.#state === "closed" || this.#state === "aborted"
+  }
+
   /** Says that a job queue has something to run. Repeats are harmless. */
-  readonly offer = (jobQueue: JobQueue): void => {
-    if (!this.#ready.has(jobQueue)) {
-      this.#ready.add(jobQueue)
-      this.#turns.push(jobQueue)
-    }
+  offer(jobQueue: JobQueue): void {
+    const slots = this.#slotsOf(jobQueue.topic)
+    slots.offer(jobQueue)
+    this.#list(slots)
     if (this.#pumping || this.#pumpDue) return
     this.#pumpDue = true
     const { soon } = this.#options.background
@@ -88,9 +115,38 @@ export class Runner {
     )
   }
 
-  /** Interrupts the running handlers of one job queue. Their messages are settled as `"returned"`. */
-  readonly interrupt = (jobQueue: JobQueue): void => {
-    for (const running of this.#running.toArray()) if (running.jobQueue === jobQueue) this.#cut(running, "returned")
+  #slotsOf(topic: string): Slots {
+    const { background, subscriptions } = this.#options
+    let slots = this.#slots.get(topic)
+    if (slots === undefined) {
+      const added: Slots = new Slots(
+        topic,
+        background.alarm(() => {
+          this.#list(added)
+          this.pump()
+        }),
+      )
+      this.#slots.set(topic, (slots = added))
+    }
+    slots.subscription = subscriptions.get(topic) ?? slots.subscription
+    return slots
+  }
+
+  #list(slots: Slots): void {
+    if (!slots.isListed) this.#turns.push(slots)
+    slots.isListed = true
+  }
+
+  /** The holder has dropped its messages. */
+  forget(holder: Holder, jobQueues: ReadonlyArray<JobQueue>): void {
+    for (const { topic } of jobQueues) this.#slots.get(topic)?.forget(holder)
+  }
+
+  /** Interrupts the handlers that have a message of this holder. All their messages are settled as `"returned"`. */
+  interrupt(holder: Holder): void {
+    for (const running of this.#running.toArray()) {
+      if (running.run.deliveries.some((delivery) => delivery.holder === holder)) this.#cut(running, "returned")
+    }
   }
 
   setPaused(paused: boolean): void {
@@ -106,44 +162,72 @@ export class Runner {
     return this.#idle.await
   }
 
-  /** Interrupts every handler, and returns how many there were. */
-  abort(): number {
-    const count = this.#running.size
-    this.#state = "aborted"
-    for (const running of this.#running.toArray()) this.#cut(running, "returned")
-    return count
+  /** Ends when no handler of this topic runs. */
+  idle(topic: string): Effect.Effect<void> {
+    return this.#slots.get(topic)?.idle.await ?? Effect.void
   }
 
-  /** Starts as many jobs as may run. */
+  /** Interrupts the handlers of one topic, or else every handler for good. It returns how many there were. */
+  abort(topic?: string): number {
+    if (topic === undefined) this.#state = "aborted"
+    const cut = this.#running.toArray().filter(({ slots }) => slots.topic === (topic ?? slots.topic))
+    for (const running of cut) this.#cut(running, "returned")
+    return cut.length
+  }
+
+  /** Starts as many handlers as may run. */
   pump(): void {
     if (this.#pumping) return
-    const { background, isWanted, settings } = this.#options
+    const { background, demand } = this.#options
     this.#pumping = true
-    let now = -Infinity
-    let stride = 1
-    let untilReading = 1
-    while (this.#state === "open" && this.#ready.size > 0 && this.#running.size < settings.concurrency && isWanted()) {
-      if (--untilReading === 0) {
-        const before = now
-        now = background.now()
-        untilReading = stride = now - before < quickMillis ? Math.min(2 * stride, longestStride) : 1
-      }
-      if (!this.#sliceAllows(now)) {
-        // Handlers that compute for long must not hold up the other job queues for a whole turn.
-        this.#turnLeft = 1
-        break
-      }
-      const jobQueue = this.#turns.at(0) as JobQueue
-      const job = jobQueue.take()
-      const hasEnded = job !== undefined && this.#start(jobQueue, job) === "ended"
-      if (hasEnded && --this.#turnLeft > 0) continue
-      this.#turnLeft = turnJobs
-      this.#turns.shift()
-      if (job === undefined) this.#ready.delete(jobQueue)
-      else this.#turns.push(jobQueue)
+    for (let now: number | undefined; this.#turns.size > 0 && this.#mayStart();) {
+      if (!this.#sliceAllows((now ??= background.now()))) break
+      now = this.#takeTurn(this.#turns.shift() as Slots, now)
     }
     this.#pumping = false
-    if ((this.#state === "closed" || this.#state === "aborted") && this.#running.size === 0) this.#idle.openUnsafe()
+    if (this.isClosed && this.#running.size === 0) this.#idle.openUnsafe()
+    demand?.flush()
+  }
+
+  #mayStart(): boolean {
+    const { demand } = this.#options
+    return this.#state === "open" && (demand === undefined || demand.chunk !== undefined)
+  }
+
+  /** Starts handlers of one topic until one has to wait, and returns the time after that. */
+  #takeTurn(slots: Slots, startedAt: number): number {
+    const { background, settings } = this.#options
+    const { concurrency = settings.concurrency, counts } = slots.subscription ?? {}
+    let now = startedAt
+    let stride = 1
+    /** How many have ended since the clock was read. */
+    let untimed = 0
+    slots.isListed = false
+    if (slots.running >= concurrency) return now
+    for (let left = turnJobs; left > 0 && this.#mayStart(); left--) {
+      const deliveries = slots.take(now)
+      if (deliveries === undefined) break
+      this.#list(slots)
+      this.#sliceLeft--
+      const waitsSince = this.#start(slots, deliveries, none, now)
+      if (waitsSince !== undefined) {
+        if (untimed > 0) counts?.durations.add(0, untimed)
+        slots.endTurn()
+        return waitsSince
+      }
+      if (++untimed < stride) continue
+      const before = now
+      now = background.now()
+      counts?.durations.add((now - before) / 1000 / untimed, untimed)
+      stride = now - before < quickMillis ? Math.min(2 * stride, longestStride) : 1
+      untimed = 0
+      if (!this.#sliceAllows(now)) break
+    }
+    slots.endTurn()
+    if (untimed === 0) return now
+    const endedAt = background.now()
+    counts?.durations.add((endedAt - now) / 1000 / untimed, untimed)
+    return endedAt
   }
 
   #sliceAllows(now: number): boolean {
@@ -155,44 +239,66 @@ export class Runner {
         this.pump()
       })
     }
-    return now <= this.#sliceEnd && this.#sliceLeft-- > 0
+    return now <= this.#sliceEnd && this.#sliceLeft > 0
   }
 
-  #start(jobQueue: JobQueue, job: Job): "ended" | "running" {
-    const { background, context, processor, settings } = this.#options
-    const run = processor.begin(job)
-    const scope = Scope.makeUnsafe()
-    const fiber = Effect.runForkWith(Context.add(context, Scope.Scope, scope))(processor.process(run))
-    const exit = fiber.pollUnsafe()
-    if (exit !== undefined && scope.state._tag === "Empty") {
-      this.#closeScope(scope, exit, run, processor.end)
-      return "ended"
+  /** Runs a handler, and then the `parts` of a batch that was split. If one has to wait, it returns the time. */
+  #start(slots: Slots, first: Deliveries, parts: Parts, startedAt: number): number | undefined {
+    const { background, demand, processor, settings } = this.#options
+    for (let deliveries: Deliveries | undefined = first; deliveries; deliveries = parts[0], parts = parts.slice(1)) {
+      const run = processor.begin(deliveries, parts, startedAt)
+      const fiber = Effect.runForkWith(run.context)(processor.process(run))
+      const exit = fiber.pollUnsafe()
+      if (exit !== undefined && run.scope.state._tag === "Empty") {
+        const result = resultOf(exit)
+        Scope.closeUnsafe(run.scope, result)
+        parts = this.#end(run, result)
+        if (parts === none) return undefined
+        continue
+      }
+      const now = background.now()
+      const running = { slots, run, fiber, startedAt: now, chunk: demand?.chunk }
+      const place = this.#running.add(running)
+      if (slots.running++ === 0) slots.idle.closeUnsafe()
+      this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))
+      fiber.addObserver((ended) => this.#closeScope(place, resultOf(ended)))
+      // The handler itself may have set off the closing, before it was listed.
+      if (this.#state === "aborted") this.#cut(running, "returned")
+      return now
     }
-    const now = background.now()
-    const running = { jobQueue, run, fiber, startedAt: now }
-    const place = this.#running.add(running)
-    this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))
-    fiber.addObserver((ended) => this.#closeScope(scope, ended, place, this.#finish))
-    // The handler itself may have set off the closing, before it was listed.
-    if (this.#state === "aborted") this.#cut(running, "returned")
-    return "running"
+    return undefined
   }
 
-  /** Checks a handler's result and runs its finalizers, which can fail it too. */
-  #closeScope<A>(scope: Scope.Closeable, exit: Ending, owner: A, then: (owner: A, result: Ending) => void): void {
-    const result = (Exit.isSuccess(exit) && failureIn(handlerRole, exit.value)) || exit
+  /** Settles a run, and returns the parts that are to run next. */
+  #end(run: Run, result: Ending): Parts {
+    const parts = this.#options.processor.end(run, result)
+    if (parts.length === 0) return none
+    if (this.#state === "open" && parts[0]?.every(({ holder }) => holder.mayRun())) return parts
+    for (const delivery of parts.flat()) delivery.settle("returned")
+    return none
+  }
+
+  /** Runs a handler's finalizers, which can fail it too. */
+  #closeScope(place: Place<Running>, result: Ending): void {
+    const { context, scope } = (place.item as Running).run
     const closing = Scope.closeUnsafe(scope, result)
-    if (closing === undefined) return then(owner, result)
-    Effect.runForkWith(this.#options.context)(closing).addObserver((closed) =>
-      then(owner, Exit.isSuccess(result) ? closed : result),
+    if (closing === undefined) return this.#finish(place, result)
+    Effect.runForkWith(context)(closing).addObserver((closed) =>
+      this.#finish(place, Exit.isSuccess(result) ? closed : result),
     )
   }
 
-  readonly #finish = (place: Place<Running>, result: Ending): void => {
-    const { run } = place.item as Running
+  #finish(place: Place<Running>, result: Ending): void {
+    const { chunk, run, slots } = place.item as Running
+    const now = this.#options.background.now()
     this.#running.remove(place)
-    this.#options.processor.end(run, result)
+    if (chunk !== undefined && run.cutShort === undefined) chunk.progressAt = now
+    slots.subscription?.counts.durations.add((now - run.startedAt) / 1000)
+    const parts = this.#end(run, result)
+    if (parts[0] !== undefined) this.#start(slots, parts[0], parts.slice(1), now)
+    if (--slots.running === 0) slots.idle.openUnsafe()
     if (this.#isStuck) this.#checkStuck()
+    this.#list(slots)
     this.pump()
   }
 
@@ -206,7 +312,7 @@ export class Runner {
     const { background, processor, settings, stuck } = this.#options
     const oldest = this.#running.first
     const wasStuck = this.#isStuck
-    this.#isStuck = oldest !== undefined && background.now() >= oldest.startedAt + settings.stuckAfter
+    this.#isStuck = oldest !== undefined && background.now() >= clockOf(oldest) + settings.stuckAfter
     if (oldest === undefined || !this.#isStuck) return this.#state === "aborted" ? stuck.drop() : stuck.lower()
     if (wasStuck) return
     stuck.raise(
@@ -218,8 +324,8 @@ export class Runner {
     const { background, settings } = this.#options
     const now = background.now()
     for (const running of this.#running.toArray()) {
-      const stuckAt = running.startedAt + settings.stuckAfter
-      const timeoutAt = running.startedAt + settings.handlerTimeout
+      const stuckAt = clockOf(running) + settings.stuckAfter
+      const timeoutAt = clockOf(running) + settings.handlerTimeout
       if (now >= timeoutAt) this.#cut(running, "timeout")
       else this.#alarm.setFor(timeoutAt)
       if (now < stuckAt) this.#alarm.setFor(stuckAt)

@@ -17,7 +17,7 @@ import { Supervisor } from "../../runtime/supervisor.ts"
 import { Wakeup } from "../../runtime/wakeup.ts"
 import { type FailureCount, Failures } from "../group/failures.ts"
 import { Member } from "../group/member.ts"
-import type { Delivery, Outcome } from "../handling/delivery.ts"
+import type { Delivery, Holder, Outcome } from "../handling/delivery.ts"
 import type { Failure } from "../handling/failure.ts"
 import { Processor } from "../handling/processor.ts"
 import { SendBack } from "../handling/sendBack.ts"
@@ -25,7 +25,7 @@ import { SendBack } from "../handling/sendBack.ts"
 /** The pop loop that the messages came from. */
 export interface Owner {
   readonly from: ReadFrom
-  readonly origin: Origin
+  readonly holder: Holder
   /** The broker's master, as last known. */
   readonly address: () => string
   /** Once it is open, a request that fails is not tried again. */
@@ -37,6 +37,7 @@ export interface Owner {
 /** What the broker hides under one receipt handle: one message, or a batch that it stores whole. */
 interface Hidden {
   handle: ReceiptHandle
+  readonly storedAt: number
   receivedAt: number
   /** The earliest that the broker may hand it out again. */
   expiresAt: number
@@ -73,7 +74,7 @@ const delayOf = ({ reconsumeTimes }: StoredMessage, outcome: Failure | "returned
  * The messages that a member has popped from one topic on one broker, each kept hidden until it is settled. Whatever
  * fails here, the broker hands the message out again when its time is up.
  */
-export const make = Effect.fnUntraced(function* ({ address, closing, from, onEnded, origin }: Owner) {
+export const make = Effect.fnUntraced(function* ({ address, closing, from, holder, onEnded }: Owner) {
   const { group, invisibleFor } = (yield* Member).settings
   const { background, fork } = yield* Supervisor
   const [failures, budget, processor, call] = yield* Effect.all([Failures.key, ByteBudget.key, Processor, makeCall])
@@ -176,7 +177,7 @@ export const make = Effect.fnUntraced(function* ({ address, closing, from, onEnd
       return { ...failure, deadLetter: false, delayMillis: failure.deadLetter ? undefined : failure.delayMillis }
     if (!failure.deadLetter) return "handled"
     if (result === "stored") {
-      processor.deadLettered(delivery, origin)
+      processor.deadLettered(delivery)
       return "handled"
     }
     // Sending it again at once would only pile up copies that are no safer.
@@ -231,9 +232,19 @@ export const make = Effect.fnUntraced(function* ({ address, closing, from, onEnd
     const hidden = (last =
       last?.handle === handle
         ? last
-        : { handle, receivedAt: background.now(), expiresAt, unsettled: 0, returns: undefined, isExtending: false })
+        : {
+            handle,
+            storedAt: stored.storeTimestamp,
+            receivedAt: background.now(),
+            expiresAt,
+            unsettled: 0,
+            returns: undefined,
+            isExtending: false,
+          })
     const delivery: Delivery = {
       stored,
+      holder,
+      arrivedAt: hidden.receivedAt,
       attempt: stored.reconsumeTimes + 1,
       settle: (outcome) => {
         state.settling++
@@ -248,5 +259,7 @@ export const make = Effect.fnUntraced(function* ({ address, closing, from, onEnd
     return delivery
   }
 
-  return { add, state: state as Readonly<typeof state> }
+  const oldestStoredAt = (): number => [...toExtend].reduce((oldest, one) => Math.min(oldest, one.storedAt), Infinity)
+
+  return { add, oldestStoredAt, state: state as Readonly<typeof state> }
 })

@@ -15,13 +15,13 @@ import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { sizeOf } from "../../protocol/StoredMessage.ts"
 import { makeCall } from "../../remoting/call.ts"
 import { ByteBudget } from "../../runtime/byteBudget.ts"
-import { Fifo } from "../../runtime/fifo.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { Failures } from "../group/failures.ts"
 import { Member } from "../group/member.ts"
 import { Peers } from "../group/peers.ts"
 import type { CheckedSubscription } from "../group/subscriptions.ts"
-import type { Delivery, JobQueue } from "../handling/delivery.ts"
+import type { Delivery, Holder } from "../handling/delivery.ts"
+import { Unordered } from "../handling/jobQueues.ts"
 import { Runner } from "../handling/runner.ts"
 import type { ReceiveWindow } from "../receiveWindow.ts"
 import * as InFlight from "./inFlight.ts"
@@ -39,6 +39,8 @@ export interface Owner {
 /** One topic on one broker. */
 export interface PopLoop {
   readonly lag: () => number
+  readonly oldestStoredAt: () => number
+  readonly isFailing: () => boolean
   /** Undefined while the broker has no master or no readable queue. */
   readonly setMaster: (address: string | undefined) => void
   /** A broker can restart while no pop is in flight to fail. */
@@ -53,6 +55,7 @@ export interface PopLoop {
 const pollMillis = 3000
 const pauseMillis = 50
 const maxSettling = 1024
+const lagMillis = 5000
 // While no message has waited this long for a handler, the handlers could take more.
 const promptMillis = 50
 // A pop that is held up on its way would hide messages for a member that has given up on it. A broker refuses one that
@@ -70,13 +73,24 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   const [routes, runner, budget, call] = yield* Effect.all([RouteCache, Runner.key, ByteBudget.key, makeCall])
   const popFailures = (yield* Failures.key).count("read from", brokerName)
   const [peers, offsets] = yield* Effect.all([Peers, Offsets.makeAs(wireGroup)])
-  const { batchSize, wireTopic } = subscription
+  const { batchSize, concurrency = settings.concurrency, wireTopic, within } = subscription
   const from = { consumerGroup: wireGroup, topic: wireTopic, brokerName }
   const everyQueue = { ...from, queueId: -1, bornTime: 0 }
   const origin = { brokerName, unwrap: (yield* Namespace).unwrap, copiesBodies: true }
   const link = owner.windowOf(brokerName)
-  const prefetch = Math.min(settings.concurrency * batchSize, Math.max(2 * maxPopCount, batchSize))
-  const waiting = new Fifo<Delivery>()
+  // It pops while at most half of this waits, and a window needs a whole batch.
+  const prefetch = within ? 2 * batchSize : Math.min(concurrency * batchSize, Math.max(2 * maxPopCount, batchSize))
+  const holder: Holder = {
+    origin,
+    subscriptionOf: () => subscription,
+    mayRun: owner.isActive,
+    isFull: () => budget.hasWaiters,
+    // Not from within the runner's turn: by its end there may be room for more.
+    started: () => {
+      if (waiting.size === 0 ? depth > 1 || !room.isOpen() : !room.isOpen() && hasRoom()) background.soon(offerRoom)
+    },
+  }
+  const waiting = new Unordered<Delivery>(holder, wireTopic)
   const [room, ended] = [Latch.makeUnsafe(false), Latch.makeUnsafe(false)]
   let address = ""
   let isListed = false
@@ -87,6 +101,7 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   let waitingSince = 0
   /** The messages that the broker still had at the last pop. */
   let rest = 0
+  let stalledLag = 0
   /** The largest message of the last pop. Until there is one, a pop asks for a single message. */
   let largest = Infinity
   let emptyPops = 0
@@ -117,18 +132,7 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
     ended.openUnsafe()
     offerRoom()
   }
-  const inFlight = yield* InFlight.make({ from, origin, address: () => address, closing: owner.closing, onEnded })
-
-  const jobs: JobQueue = {
-    take: () => {
-      const length = Math.min(waiting.size, batchSize)
-      if (length === 0) return undefined
-      const deliveries = Array.from({ length }, () => waiting.shift() as Delivery)
-      // Not from within the runner's turn: by its end there may be room for more.
-      if (waiting.size === 0 ? depth > 1 || !room.isOpen() : !room.isOpen() && hasRoom()) background.soon(offerRoom)
-      return { subscription, origin, deliveries }
-    },
-  }
+  const inFlight = yield* InFlight.make({ from, holder, address: () => address, closing: owner.closing, onEnded })
 
   /** Succeeds with how many messages came, or with undefined if it is to be tried again. */
   const pop = Effect.fnUntraced(function* (maxMsgNums: number): Effect.fn.Return<number | undefined, CallError> {
@@ -174,10 +178,10 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
     depth = Math.max(Math.min(depth + (isPrompt ? 1 : -1), Math.ceil(link.window.roundTrip)), 1)
     for (const delivery of popped.map((one) => inFlight.add(one, askedAt))) {
       if (!accepts(filter, delivery.stored)) delivery.settle("handled")
-      else if (owner.isActive()) waiting.push(delivery)
+      else if (owner.isActive()) waiting.add(delivery)
       else delivery.settle("returned")
     }
-    if (waiting.size > 0) runner.offer(jobs)
+    if (waiting.size > 0) runner.offer(waiting)
     return popped.length
   })
 
@@ -205,9 +209,22 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
       )
   })
 
+  const queues = (): ReadonlyArray<MessageQueue> =>
+    routes.peek(wireTopic)?.readQueues.filter((queue) => queue.brokerName === brokerName) ?? []
+
+  const endsOf = (queue: MessageQueue): Effect.Effect<[number | undefined, number], Offsets.OffsetError> =>
+    Effect.all([offsets.committed(wireGroup, queue), offsets.max(queue)])
+
+  // With no pop to say what is left, the lag would stand still.
+  const askForRest = Effect.suspend(() => Effect.forEach(queues(), endsOf)).pipe(
+    Effect.map((ends) => ends.reduce((sum, [committed = 0, max]) => sum + max - committed, 0)),
+    Effect.map((lag) => (stalledLag = lag)),
+    Effect.ignore,
+  )
+
   // A broker that lost the end of its log would move the group to the new end, past whatever was sent since.
   const rewindIfPastEnd = Effect.fnUntraced(function* (queue: MessageQueue) {
-    const [committed = 0, max] = yield* Effect.all([offsets.committed(wireGroup, queue), offsets.max(queue)])
+    const [committed = 0, max] = yield* endsOf(queue)
     if (committed <= max) return
     const start = yield* offsets.min(queue)
     yield* offsets.commit(wireGroup, queue, start)
@@ -218,8 +235,7 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
 
   const popOrWait = Effect.gen(function* () {
     if (mayHaveRestarted) {
-      const queues = routes.peek(wireTopic)?.readQueues.filter((queue) => queue.brokerName === brokerName) ?? []
-      yield* Effect.forEach(queues, rewindIfPastEnd, { concurrency: Offsets.queryConcurrency })
+      yield* Effect.forEach(queues(), rewindIfPastEnd, { concurrency: Offsets.queryConcurrency })
       mayHaveRestarted = false
     }
     const restBefore = rest
@@ -239,8 +255,9 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   const turn = Effect.gen(function* () {
     while (!hasRoom()) {
       room.closeUnsafe()
-      yield* room.await
+      yield* Effect.raceFirst(room.await, Effect.forever(Effect.delay(askForRest, lagMillis)))
     }
+    stalledLag = 0
     if (Result.isSuccess(yield* popFailures.attempt(popOrWait))) return
     mayHaveRestarted = true
     if (!isWanted()) return popFailures.drop()
@@ -249,8 +266,12 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   })
   yield* fork("a pop loop", Effect.forever(turn))
 
+  yield* Effect.addFinalizer(() => Effect.sync(() => popFailures.drop()))
+
   const loop: PopLoop = {
-    lag: () => rest + inFlight.state.count,
+    lag: () => Math.max(rest + inFlight.state.count, stalledLag),
+    oldestStoredAt: inFlight.oldestStoredAt,
+    isFailing: () => popFailures.isFailing,
     setMaster: (master) => {
       isListed = master !== undefined
       address = master ?? address

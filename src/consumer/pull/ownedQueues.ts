@@ -1,5 +1,6 @@
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
+import * as Result from "effect/Result"
 import * as Offsets from "../../cluster/offsets.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
@@ -15,6 +16,7 @@ import { RemotingClient } from "../../remoting/RemotingClient.ts"
 import { ByteBudget } from "../../runtime/byteBudget.ts"
 import { finishWithin } from "../../runtime/shutdown.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
+import { Wakeup } from "../../runtime/wakeup.ts"
 import { type FailureCount, Failures } from "../group/failures.ts"
 import { Member } from "../group/member.ts"
 import { Peers } from "../group/peers.ts"
@@ -33,15 +35,19 @@ import * as Retries from "./retries.ts"
 const handOverMillis = 2000
 // An idle queue first looks at its stored offset after one long poll.
 const lateCommitMillis = 30_000
+// How long a queue with `ordered: "key"` may take to finish what lies below its highest started offset.
+const longestFinishMillis = 10_000
+// A queue that is not being pulled is asked for its end this often, so that its lag stays true.
+const lagMillis = 5000
 // Enough to keep handlers busy during a pull. More would only cost memory.
 const prefetchCount = 128
 
 /** The queues that this member pulls, each from its assignment to its hand-over. Closing hands them all over. */
 export const make = Effect.gen(function* () {
-  const { requestTimeout } = yield* ClientConfig
-  const { unwrap } = yield* Namespace
-  const { labelOf, settings, subscriptions, wireGroup } = yield* Member
-  const { background, makeLoops, watch } = yield* Supervisor
+  const { requestTimeout, shutdownTimeout } = yield* ClientConfig
+  const { unwrap, wrap } = yield* Namespace
+  const { everSubscribed, labelOf, settings, subscriptions, wireGroup } = yield* Member
+  const { background, fork, makeLoops, watch } = yield* Supervisor
   const [routes, remoting] = yield* Effect.all([RouteCache, RemotingClient])
   const [failures, runner, budget, store] = yield* Effect.all([Failures.key, Runner.key, ByteBudget.key, OffsetStore])
   const offsets = yield* Offsets.makeAs(wireGroup)
@@ -51,7 +57,8 @@ export const make = Effect.gen(function* () {
   // A quarter is left for the messages that are in handlers.
   const share = (): number => (budget.limit * 0.75) / Math.max(owned.size, 2)
   const shared: Shared = { ordered, background, budget, runner, share }
-  const byPlainName = new Map([...subscriptions.values()].map((subscription) => [subscription.topic, subscription]))
+  const finishMillis = Math.min(longestFinishMillis, shutdownTimeout / 2)
+  const lagDue = new Wakeup(background)
   const closing = Latch.makeUnsafe(false)
 
   const commits = yield* Commits.make
@@ -72,7 +79,6 @@ export const make = Effect.gen(function* () {
     /** Whether the user subscribes to a group's failed messages, whose attempts and first topic are that group's. */
     readonly isFailureTopic: boolean
     readonly origin: Origin
-    readonly prefetch: number
     readonly offset: Commits.QueueOffset
     readonly pullFailures: FailureCount
     marks = new Continuity.Marks()
@@ -96,10 +102,15 @@ export const make = Effect.gen(function* () {
         this.subscription !== undefined &&
         [deadLetterPrefix, retryPrefix].some((prefix) => queue.topic.startsWith(prefix))
       this.origin = { brokerName: queue.brokerName, unwrap }
-      this.prefetch = Math.max(prefetchCount, 2 * (this.subscription?.batchSize ?? 1))
       this.filter = peers.filterFor(queue.topic)
       this.offset = commits.offsetOf(this)
       this.pullFailures = failures.count("read from", queue.brokerName)
+    }
+
+    // In the retry topic, the messages of a subscription that is full must not keep out those of another.
+    get prefetch(): number {
+      if (this.subscription === undefined && subscriptions.size > 1) return Infinity
+      return Math.max(prefetchCount, 2 * ((this.subscription ?? subscriptions.values().next().value)?.batchSize ?? 1))
     }
 
     position(): number | undefined {
@@ -132,21 +143,44 @@ export const make = Effect.gen(function* () {
       if (!this.isStopped) pullLoops.run(queueKey(this.queue), read(this))
     }
 
-    /** Stops pulling, and starts no more handlers. The result waits for those that are running. */
-    stop(): Effect.Effect<void> {
+    #stopPulling(): void {
       if (!this.isStopped) pullLoops.stop(queueKey(this.queue))
       this.isStopped = true
+    }
+
+    /** Stops pulling, and starts no more handlers. The result waits for those that are running. */
+    stop(): Effect.Effect<void> {
+      this.#stopPulling()
       return this.processQueue?.stop() ?? Effect.void
     }
 
-    subscriptionOf(stored: StoredMessage): CheckedSubscription | undefined {
-      if (this.subscription !== undefined) return this.subscription
+    /** Stops pulling. The result waits until no more handlers are to start, so that keys need not repeat. */
+    finish(): Effect.Effect<void> {
+      this.#stopPulling()
+      const finishing = ordered === "key" && runner.isOpen ? this.processQueue?.finishStarted() : undefined
+      if (finishing !== undefined) return Effect.map(finishWithin(finishMillis, finishing), () => void this.stop())
+      void this.stop()
+      return Effect.void
+    }
+
+    topicOf(stored: StoredMessage): string {
+      if (this.subscription !== undefined) return this.queue.topic
       const topic = propertyOf(stored, Property.RetryTopic) ?? ""
-      return subscriptions.get(topic) ?? byPlainName.get(topic)
+      if (everSubscribed.has(topic)) return topic
+      // Java names the first topic without its namespace.
+      const wired = Result.getOrElse(
+        Result.try(() => wrap(topic)),
+        () => "",
+      )
+      return everSubscribed.has(wired) ? wired : ""
+    }
+
+    subscriptionOf(stored: StoredMessage): CheckedSubscription | undefined {
+      return this.subscription ?? subscriptions.get(this.topicOf(stored))
     }
 
     makeRetries(): Retries.Retries {
-      return makeRetries(this.queue, this.origin, ordered || !isShared || this.isFailureTopic)
+      return makeRetries(this.queue, ordered !== false || !isShared || this.isFailureTopic)
     }
 
     attemptOf({ reconsumeTimes }: StoredMessage): number {
@@ -165,10 +199,11 @@ export const make = Effect.gen(function* () {
       this.pulledAt = background.epochMillis()
       this.resetsInBroker = resetsInBroker
       if (this.start.max === Infinity) this.start.max = max
+      if (max > (this.processQueue?.position ?? max)) lagDue.ringAt(background.now() + lagMillis)
     }
 
     onLocked(): void {
-      if (this.processQueue !== undefined) runner.offer(this.processQueue)
+      this.processQueue?.offer()
     }
 
     onLockLost(): void {
@@ -271,6 +306,7 @@ export const make = Effect.gen(function* () {
 
   /** Lets the running handlers end, commits, and only then unlocks. */
   const handOver = Effect.fnUntraced(function* (own: OwnedQueue) {
+    yield* own.finish()
     const drained = own.stop()
     own.offset.flush()
     yield* ordered ? drained : Effect.timeoutOption(drained, handOverMillis)
@@ -299,14 +335,43 @@ export const make = Effect.gen(function* () {
     else handOvers.run(key, handOver(own))
   }
 
-  const stop = (): void => {
-    closing.openUnsafe()
-    for (const own of owned.values()) void own.stop()
+  const ownedOf = (topic: string | undefined): Array<OwnedQueue> =>
+    [...owned.values()].filter(({ queue }) => queue.topic === (topic ?? queue.topic))
+
+  const stop = (topic?: string): Effect.Effect<void> => {
+    if (topic === undefined) closing.openUnsafe()
+    return Effect.all(
+      ownedOf(topic).map((own) => own.finish()),
+      { concurrency: "unbounded", discard: true },
+    )
   }
+
+  const release = Effect.fnUntraced(function* (topic: string) {
+    const leaving = ownedOf(topic).map((own) => [queueKey(own.queue), own] as const)
+    for (const [key, own] of leaving) remove(key, own)
+    yield* finishWithin(
+      2 * requestTimeout,
+      Effect.forEach(leaving, ([key]) => handOvers.join(key)),
+    )
+  })
+
+  const askForEnds = Effect.gen(function* () {
+    yield* lagDue.wait()
+    const behind = started().filter(([, { max }, position]) => max > position)
+    const stalled = behind.filter(([{ pulledAt }]) => Math.abs(background.epochMillis() - pulledAt) >= lagMillis / 2)
+    yield* Effect.forEach(
+      stalled,
+      ([{ queue }, processQueue]) => Effect.ignore(Effect.map(offsets.max(queue), (end) => (processQueue.end = end))),
+      { concurrency: Offsets.queryConcurrency },
+    )
+    if (behind.length > 0) lagDue.ringAt(background.now() + lagMillis)
+  })
+  yield* fork("the measuring of lag", Effect.forever(askForEnds))
 
   yield* Effect.addFinalizer(
     Effect.fnUntraced(function* () {
-      stop()
+      closing.openUnsafe()
+      for (const own of owned.values()) void own.stop()
       for (const [key, own] of owned) remove(key, own)
       if (yield* finishWithin(2 * requestTimeout, handOvers.joinAll)) return
       yield* Effect.logWarning(`Group ${group} closed before its last offsets were saved, so messages may come again.`)
@@ -328,13 +393,20 @@ export const make = Effect.gen(function* () {
   })
 
   /** Those that know where they start. */
-  const started = (): Array<readonly [OwnedQueue, ProcessQueue, number]> =>
-    [...owned.values()].flatMap((own) =>
-      own.processQueue?.position === undefined ? [] : [[own, own.processQueue, own.processQueue.position]],
-    )
+  const started = (isCounted = (_topic: string): boolean => true): Array<readonly [OwnedQueue, ProcessQueue, number]> =>
+    [...owned.values()]
+      .filter(({ queue }) => isCounted(queue.topic))
+      .flatMap((own) =>
+        own.processQueue?.position === undefined ? [] : [[own, own.processQueue, own.processQueue.position]],
+      )
 
   return {
     stop,
+    release,
+    isFailing: (topic: string, brokerName: string): boolean => {
+      const there = ownedOf(topic).filter(({ queue }) => queue.brokerName === brokerName)
+      return there.length > 0 && there.every(({ pullFailures }) => pullFailures.isFailing)
+    },
     /** Hands over the queues that are only in `before`, and starts to pull those that are only in `after`. */
     reassign: (before: ReadonlyArray<MessageQueue>, after: ReadonlyArray<MessageQueue>): void => {
       if (closing.isOpen()) return
@@ -346,7 +418,16 @@ export const make = Effect.gen(function* () {
       for (const [key, queue] of wanted) if (!owned.has(key)) owned.set(key, new OwnedQueue(queue)).get(key)?.restart()
     },
     progress: () => new Map(started().map((one) => [one[0].queue, infoOf(...one)])),
-    lag: () => started().reduce((sum, [, { count, max, next }]) => sum + Math.max(max - next, 0) + count, 0),
+    lag: (isCounted: (topic: string) => boolean): number =>
+      started(isCounted).reduce(
+        (sum, [, { end, max }, position]) => sum + Math.max(Math.max(end, max) - position, 0),
+        0,
+      ),
+    oldestStoredAt: (isCounted: (topic: string) => boolean): number =>
+      started(isCounted).reduce(
+        (oldest, [, { oldestStoredAt = oldest }]) => Math.min(oldest, oldestStoredAt),
+        Infinity,
+      ),
     reset: (table: ReadonlyMap<MessageQueue, number>): void => {
       for (const [queue, offset] of table) if (offset >= 0) owned.get(queueKey(queue))?.restart(offset)
     },

@@ -6,14 +6,16 @@ import { sizeOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
 import type { Background } from "../../runtime/background.ts"
 import type { ByteBudget } from "../../runtime/byteBudget.ts"
 import type { CheckedSubscription } from "../group/subscriptions.ts"
-import type { Delivery, Job, JobQueue, Outcome } from "../handling/delivery.ts"
+import type { Delivery, Outcome } from "../handling/delivery.ts"
 import type { Failure } from "../handling/failure.ts"
+import { Sequences, Unordered, type Waiting } from "../handling/jobQueues.ts"
 import type { Runner } from "../handling/runner.ts"
+import { KeyOrder, type Owner as KeyOrderOwner } from "./keyOrder.ts"
 import type { Retries } from "./retries.ts"
 
 /** What the process queues of one consumer share. */
 export interface Shared {
-  readonly ordered: boolean
+  readonly ordered: boolean | "key"
   readonly background: Background
   readonly budget: ByteBudget
   readonly runner: Runner
@@ -27,6 +29,8 @@ export interface Owner {
   /** How many messages may wait for a handler before pulling pauses. */
   readonly prefetch: number
   subscriptionOf(stored: StoredMessage): CheckedSubscription | undefined
+  /** See `JobQueue.topic`. */
+  topicOf(stored: StoredMessage): string
   makeRetries(): Retries
   attemptOf(stored: StoredMessage): number
   /** False while an ordered queue's lock is in doubt. */
@@ -35,11 +39,16 @@ export interface Owner {
   onProgress(isCaughtUp: boolean): void
 }
 
+const none: ReadonlyArray<never> = []
+
 class Entry implements Delivery {
-  readonly processQueue: ProcessQueue
+  readonly holder: ProcessQueue
+  readonly waiting: Waiting<Entry>
   readonly size: number
+  readonly arrivedAt: number
   stored: StoredMessage
   attempt: number
+  key: string | undefined | null = undefined
   hasWaited = false
   isRunning = false
   /** While it waits for its retry time. */
@@ -47,15 +56,17 @@ class Entry implements Delivery {
   previous: Entry | undefined = undefined
   next: Entry | undefined = undefined
 
-  constructor(processQueue: ProcessQueue, stored: StoredMessage, size: number, attempt: number) {
-    this.processQueue = processQueue
+  constructor(holder: ProcessQueue, waiting: Waiting<Entry>, stored: StoredMessage, attempt: number, now: number) {
+    this.holder = holder
+    this.waiting = waiting
     this.stored = stored
-    this.size = size
+    this.size = sizeOf(stored)
     this.attempt = attempt
+    this.arrivedAt = now
   }
 
   settle(outcome: Outcome): void {
-    this.processQueue.settle(this, outcome)
+    this.holder.settle(this, outcome)
   }
 }
 
@@ -63,32 +74,32 @@ class Entry implements Delivery {
  * One queue's unfinished messages, in a list in offset order. A message leaves it only when it is handled or safely
  * sent back, so the head is always an offset that is safe to commit. Each step takes constant time.
  */
-export class ProcessQueue implements JobQueue {
+export class ProcessQueue implements KeyOrderOwner {
   /** Where to pull next, and the queue's end at the last pull. */
   next: number
   max: number = 0
+  /** The queue's end when it was last asked for, while there was no room to pull. */
+  end: number = 0
   count: number = 0
   bytes: number = 0
   /** The size of the last message that was pulled. */
   lastSize: number = 1024
   readonly #shared: Shared
   readonly #owner: Owner
-  /** Those that were taken before and are due again. */
-  readonly #again = new Set<Entry>()
+  /** One for each topic. Only the group's retry topic has several. */
+  #waiting: ReadonlyArray<Waiting<Entry>> = none
   // These three are made when first needed, since most queues of a large consumer are idle.
   #room: Latch.Latch | undefined
   #idle: Latch.Latch | undefined
   #retries: Retries | undefined
   #head: Entry | undefined
   #tail: Entry | undefined
-  /** The first that was never taken. */
-  #cursor: Entry | undefined
   /** How many are in a handler, on their way back to the broker, and waiting for their retry time. */
   #running = 0
   #sendingBack = 0
   #delayed = 0
   #runningBytes = 0
-  #state: "open" | "stopped" | "dropped" = "open"
+  #state: "open" | "finishing" | "stopped" | "dropped" = "open"
 
   constructor(shared: Shared, owner: Owner, start: number) {
     this.#shared = shared
@@ -99,6 +110,32 @@ export class ProcessQueue implements JobQueue {
   /** The offset to commit. Undefined once it is dropped. */
   get position(): number | undefined {
     return this.#state === "dropped" ? undefined : (this.#head?.stored.queueOffset ?? this.next)
+  }
+
+  /** When the oldest unfinished message was stored, by the broker's clock. */
+  get oldestStoredAt(): number | undefined {
+    return this.#head?.stored.storeTimestamp
+  }
+
+  get origin(): Origin {
+    return this.#owner.origin
+  }
+
+  subscriptionOf(stored: StoredMessage): CheckedSubscription | undefined {
+    return this.#owner.subscriptionOf(stored)
+  }
+
+  mayRun(): boolean {
+    return (this.#state === "open" || this.#state === "finishing") && this.#owner.mayRun()
+  }
+
+  isFull(): boolean {
+    return !this.#hasRoom() || this.#shared.budget.hasWaiters
+  }
+
+  /** Tells the runner that messages may be able to start. */
+  offer(): void {
+    for (const waiting of this.#waiting) this.#shared.runner.offer(waiting)
   }
 
   /** Waits until it is time to pull. */
@@ -115,7 +152,8 @@ export class ProcessQueue implements JobQueue {
    */
   add(messages: ReadonlyArray<StoredMessage>, next: number, max: number, reserved: number): boolean {
     if (this.#state === "dropped") return true
-    const { budget, runner } = this.#shared
+    const { background, budget } = this.#shared
+    const now = background.now()
     const before = this.next
     let hasBudget = true
     this.next = next
@@ -128,11 +166,25 @@ export class ProcessQueue implements JobQueue {
         this.next = stored.queueOffset
         break
       }
-      this.#append(new Entry(this, stored, size, this.#owner.attemptOf(stored)))
+      this.#append(new Entry(this, this.#waitingFor(stored), stored, this.#owner.attemptOf(stored), now))
     }
     if (this.next !== before) this.#owner.onProgress(this.count === 0 && this.next >= max)
-    if (this.count > 0) runner.offer(this)
+    if (this.count > 0) this.offer()
     return hasBudget
+  }
+
+  #waitingFor(stored: StoredMessage): Waiting<Entry> {
+    const topic = this.#owner.topicOf(stored)
+    for (const waiting of this.#waiting) if (waiting.topic === topic) return waiting
+    const { background, ordered } = this.#shared
+    const added: Waiting<Entry> =
+      ordered === "key"
+        ? new KeyOrder(this, topic, background)
+        : ordered
+          ? new Sequences(this, topic)
+          : new Unordered(this, topic)
+    this.#waiting = [...this.#waiting, added]
+    return added
   }
 
   #append(entry: Entry): void {
@@ -140,7 +192,7 @@ export class ProcessQueue implements JobQueue {
     if (this.#tail === undefined) this.#head = entry
     else this.#tail.next = entry
     this.#tail = entry
-    this.#cursor ??= entry
+    entry.waiting.add(entry)
     this.count++
     this.bytes += entry.size
   }
@@ -150,50 +202,28 @@ export class ProcessQueue implements JobQueue {
     return this.count === this.#running || this.bytes - this.#runningBytes + size <= this.#shared.share()
   }
 
-  // A pull brings up to half a share. Messages that wait for their retry time must not stop the others.
+  // A pull brings up to half a share. Messages that wait for their key or their retry time must not stop the others.
   #hasRoom(): boolean {
-    const waiting = this.count - this.#running - this.#delayed
+    let waiting = this.count - this.#running - this.#delayed
+    for (const { parked } of this.#waiting) waiting -= parked
     const wanted = waiting === 0 ? this.lastSize : Math.max(this.lastSize, this.#shared.share() / 2)
     return waiting < this.#owner.prefetch && this.#isInShare(wanted)
   }
 
-  #notifyWaiters(): void {
+  notifyWaiters(): void {
     if (this.#state !== "open") {
-      if (this.#running + this.#sendingBack === 0) this.#idle?.openUnsafe()
+      const isFinishing = this.#state === "finishing" && this.#waiting.some(({ size }) => size > 0)
+      if (this.#running + this.#sendingBack === 0 && !isFinishing) this.#idle?.openUnsafe()
     } else if (this.#room?.isOpen() === false && this.#hasRoom()) this.#room.openUnsafe()
   }
 
-  take(): Job | undefined {
-    if (this.#state !== "open") return undefined
-    if (this.#shared.ordered) {
-      if (this.#running + this.#sendingBack + this.#delayed > 0 || !this.#owner.mayRun()) return undefined
-      this.#again.clear()
-      this.#cursor = this.#head
+  started(deliveries: ReadonlyArray<Delivery>): void {
+    for (const entry of deliveries as ReadonlyArray<Entry>) {
+      entry.isRunning = true
+      this.#runningBytes += entry.size
     }
-    const first = this.#peek()
-    if (first === undefined) return undefined
-    const subscription = this.#owner.subscriptionOf(first.stored)
-    const deliveries = [this.#start(first)]
-    while (deliveries.length < (subscription?.batchSize ?? 1)) {
-      const entry = this.#peek()
-      if (entry === undefined || this.#owner.subscriptionOf(entry.stored) !== subscription) break
-      deliveries.push(this.#start(entry))
-    }
-    this.#notifyWaiters()
-    return { subscription, origin: this.#owner.origin, deliveries }
-  }
-
-  #peek(): Entry | undefined {
-    return this.#again.size > 0 ? this.#again.values().next().value : this.#cursor
-  }
-
-  #start(entry: Entry): Entry {
-    if (entry === this.#cursor) this.#cursor = entry.next
-    else this.#again.delete(entry)
-    entry.isRunning = true
-    this.#running++
-    this.#runningBytes += entry.size
-    return entry
+    this.#running += deliveries.length
+    this.notifyWaiters()
   }
 
   settle(entry: Entry, outcome: Outcome): void {
@@ -204,7 +234,7 @@ export class ProcessQueue implements JobQueue {
     else if (outcome === "handled") this.#finish(entry)
     else if (outcome === "returned") this.#requeue(entry)
     else this.#fail(entry, outcome)
-    this.#notifyWaiters()
+    this.notifyWaiters()
   }
 
   #finish(entry: Entry): void {
@@ -219,12 +249,13 @@ export class ProcessQueue implements JobQueue {
     this.#shared.budget.release(entry.size)
     this.#owner.onProgress(this.count === 0 && this.next >= this.max)
     this.#retries?.finished(entry)
-    if (this.#shared.ordered) this.#shared.runner.offer(this)
+    entry.waiting.finished(entry)
+    if (this.#shared.ordered) this.offer()
   }
 
   #requeue(entry: Entry): void {
-    this.#again.add(entry)
-    this.#shared.runner.offer(this)
+    entry.waiting.again(entry)
+    this.offer()
   }
 
   #fail(entry: Entry, failure: Failure): void {
@@ -236,7 +267,7 @@ export class ProcessQueue implements JobQueue {
           if (retryIn === undefined) this.#finish(entry)
           else this.#retryLater(entry, retryIn, failure)
         }
-        this.#notifyWaiters()
+        this.notifyWaiters()
       }),
     )
   }
@@ -254,11 +285,25 @@ export class ProcessQueue implements JobQueue {
     )
   }
 
+  /** For `ordered: "key"`: starts only what lies below the highest started offset. The result waits until that has run. */
+  finishStarted(): Effect.Effect<void> {
+    if (this.#state === "open") {
+      this.#state = "finishing"
+      for (const waiting of this.#waiting) if (waiting instanceof KeyOrder) waiting.finishStarted()
+    }
+    return this.#untilIdle()
+  }
+
   /** Starts no more handlers. The result waits until none is running and no message is on its way to the broker. */
   stop(): Effect.Effect<void> {
-    if (this.#state === "open") this.#state = "stopped"
+    if (this.#state !== "dropped") this.#state = "stopped"
+    return this.#untilIdle()
+  }
+
+  #untilIdle(): Effect.Effect<void> {
     this.#idle ??= Latch.makeUnsafe()
-    this.#notifyWaiters()
+    this.#idle.closeUnsafe()
+    this.notifyWaiters()
     return this.#idle.await
   }
 
@@ -266,9 +311,10 @@ export class ProcessQueue implements JobQueue {
   drop(): void {
     this.#state = "dropped"
     this.#retries?.close()
-    this.#again.clear()
+    this.#shared.runner.forget(this, this.#waiting)
+    this.#waiting = none
     let entry = this.#head
-    this.#head = this.#tail = this.#cursor = undefined
+    this.#head = this.#tail = undefined
     // Unlinked, so that one running message does not keep the others in memory.
     while (entry !== undefined) {
       const { next }: Entry = entry
@@ -277,5 +323,6 @@ export class ProcessQueue implements JobQueue {
       if (!entry.isRunning) this.#shared.budget.release(entry.size)
       entry = next
     }
+    this.notifyWaiters()
   }
 }

@@ -1,4 +1,5 @@
 import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import * as Offsets from "../../cluster/offsets.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
@@ -9,6 +10,7 @@ import { Supervisor } from "../../runtime/supervisor.ts"
 import type { Allocation } from "../Allocation.ts"
 import { Member } from "../group/member.ts"
 import { Peers } from "../group/peers.ts"
+import type { CheckedSubscription } from "../group/subscriptions.ts"
 import { RebalanceService } from "../RebalanceService.ts"
 import { makeAssignments, type Source } from "../source.ts"
 import { inFile } from "./offsetFile.ts"
@@ -22,10 +24,10 @@ const openStore = Effect.gen(function* () {
   return settings.delivery === "broadcast" ? inMemory() : onBroker(yield* Offsets.makeAs(wireGroup), wireGroup)
 })
 
-/** Pulls the queues that rebalancing gives this member, or all of them for broadcast. POP pulls only its retry topic. */
+/** Pulls the queues that rebalancing gives this member, or all of them for broadcast. It pulls the group's retry topic from the start. */
 export const make = Effect.fnUntraced(
-  function* (pulled: "subscribed topics" | "retry topic only") {
-    const { settings, subscriptions, wireGroup } = yield* Member
+  function* () {
+    const { settings, wireGroup } = yield* Member
     const { unwrap, wrap } = yield* Namespace
     const supervisor = yield* Supervisor
     const rebalancer = yield* RebalanceService
@@ -47,22 +49,33 @@ export const make = Effect.fnUntraced(
             topic,
             allocation,
             readers: (ids, address) => peers.readers(topic, ids, address),
+            onReaders: peers.onProfile,
           })
         : Stream.map(routes.changes(topic), (route) => route?.readQueues ?? [])
 
-    yield* Effect.forEach(subscriptions.values(), prepareStart, { concurrency: 8 })
-    const { reassign, ...owned } = yield* OwnedQueues.make
-    const topics = pulled === "subscribed topics" ? [...subscriptions.keys()] : []
-    for (const topic of isShared ? [...topics, retryTopic(wireGroup)] : topics) {
+    const { reassign, release, ...owned } = yield* OwnedQueues.make
+    const context = yield* Effect.context<Effect.Services<ReturnType<typeof prepareStart>>>()
+
+    const follow = (topic: string): Effect.Effect<void, never, Scope.Scope> => {
       let before: ReadonlyArray<MessageQueue> = []
       const assign = (queues: ReadonlyArray<MessageQueue>): Effect.Effect<void> => {
         reassign(before, queues)
         before = queues
         return assignments.set(topic, queues)
       }
-      yield* supervisor.watch("rebalancing", () => queuesOf(topic), assign)
+      return supervisor.watch("rebalancing", () => queuesOf(topic), assign)
     }
-    const source: Source = { ...owned, assignments: assignments.changes }
+    if (isShared) yield* follow(retryTopic(wireGroup))
+
+    const prepare = (subscription: CheckedSubscription): Effect.Effect<void> =>
+      Effect.provideContext(prepareStart(subscription), context)
+    const source: Source & { readonly prepare: typeof prepare } = {
+      ...owned,
+      prepare,
+      open: (subscription) => Effect.andThen(prepare(subscription), follow(subscription.wireTopic)),
+      release: (topic) => Effect.andThen(release(topic), () => assignments.remove(topic)),
+      assignments: assignments.changes,
+    }
     return source
   },
   Effect.provideServiceEffect(OffsetStore, openStore),

@@ -43,7 +43,7 @@ export const make = Effect.gen(function* () {
   const sendBack = yield* SendBack
   const routes = yield* RouteCache
 
-  return (queue: MessageQueue, origin: Origin, isInPlace: boolean): Retries => {
+  return (queue: MessageQueue, isInPlace: boolean): Retries => {
     const sendBacks = failures.count("send failed messages back to", queue.brokerName)
     let blocked: Flag | undefined
     // The last message that had to stay here. Once it is finished, the problems are over.
@@ -61,7 +61,7 @@ export const make = Effect.gen(function* () {
     const keep = (delivery: Delivery, failure: Failure): number => {
       const { attempt, stored } = delivery
       if (attempt >= (kept?.attempt ?? 0)) kept = delivery
-      if (isOpen && attempt >= attemptsToReport) {
+      if (isOpen && attempt >= attemptsToReport && !failure.isOnlyWaiting) {
         // In a fiber, where a defect in Namespace cannot stop the retry.
         background.fork(
           Effect.sync(() => {
@@ -100,7 +100,7 @@ export const make = Effect.gen(function* () {
         const result = yield* sendBacks.attempt(sendBack.inTurn(queue.brokerName, giveBack(delivery, failure)))
         if (!isOpen) sendBacks.drop()
         if (Result.isFailure(result) || !result.success) return keep(delivery, failure)
-        if (failure.deadLetter) deadLettered(delivery, origin)
+        if (failure.deadLetter) deadLettered(delivery)
         return undefined
       }),
       finished: (delivery) => {

@@ -10,7 +10,7 @@ export class SendObserver extends Context.Service<
     /** A message was refused before it was sent. */
     readonly onRefused: (cause: Cause.Cause<SendFailure>) => void
     readonly onRequest: (latency: number) => void
-    readonly onRetry: () => void
+    readonly onRetry: (message: PendingMessage) => void
     readonly onEnd: (message: PendingMessage, outcome: Outcome) => void
   }
 >()("effect-rocketmq/producer/SendObserver") {}

@@ -2,6 +2,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import * as Predicate from "effect/Predicate"
+import type * as Tracer from "effect/Tracer"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { ClientClosedError, InvalidMessageError, type InvalidNameError } from "../../model/errors.ts"
 import type { Message, SendResult } from "../../model/Message.ts"
@@ -10,7 +11,7 @@ import { refusalOf } from "../../model/refusal.ts"
 import { withoutNulls } from "../../naming/messageFault.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { Validators } from "../../naming/Validators.ts"
-import { isTracing } from "../../runtime/tracing.ts"
+import { HandledProperties, isTracing, parentOf, recordedSpan, withTraceContext } from "../../runtime/tracing.ts"
 import type { RefusedError, SendFailure } from "../errors.ts"
 import { Settings } from "../options.ts"
 import { SendObserver } from "./observer.ts"
@@ -81,20 +82,32 @@ export const make = Effect.fnUntraced(function* (sender: Sender, isClosing: () =
 
   const admit: Pipeline["admit"] = (message) => (isClosing() ? new ClientClosedError() : check(message))
 
-  const isDirect = (fiber: Fiber.Fiber<unknown, unknown>): boolean => interceptors.length === 0 && !isTracing(fiber)
+  const isDirect = (fiber: Fiber.Fiber<unknown, unknown>): boolean =>
+    interceptors.length === 0 &&
+    !isTracing(fiber) &&
+    parentOf(fiber) === undefined &&
+    fiber.getRef(HandledProperties) === undefined
 
-  const intercepted = (plain: Message, plan: SendPlan, hasSpan: boolean): ReturnType<Send> => {
-    const bare: Send = (changed) => Effect.flatMap(check(changed), (checked) => sender.send(checked.wired, plan))
-    const traced: Send = hasSpan ? (changed) => withSendSpan(config, changed, bare) : bare
+  const intercepted = (admitted: Checked, plan: SendPlan, fiber: Fiber.Fiber<unknown, unknown>): ReturnType<Send> => {
+    const inTrace = ({ wired }: Checked, span: Tracer.AnySpan | undefined): ReturnType<Send> => {
+      const properties = withTraceContext(wired.properties, span, fiber.getRef(HandledProperties))
+      return sender.send({ ...wired, properties }, plan)
+    }
+    const traced: Send = (changed) =>
+      Effect.flatMapEager(interceptors.length === 0 ? Effect.succeed(admitted) : check(changed), (checked) => {
+        if (isTracing(fiber)) return withSendSpan(config, checked.plain, plan, (span) => inTrace(checked, span))
+        const parent = parentOf(fiber)
+        return inTrace(checked, parent && recordedSpan(parent))
+      })
     return interceptors.reduceRight<Send>(
       (next, interceptor) => (changed) => interceptor(changed, next, plan.mode),
       traced,
-    )(plain)
+    )(admitted.plain)
   }
 
-  const deliver: Pipeline["deliver"] = ({ plain, wired }, plan) =>
+  const deliver: Pipeline["deliver"] = (checked, plan) =>
     Effect.withFiber((fiber) =>
-      isDirect(fiber) ? sender.send(wired, plan) : intercepted(plain, plan, isTracing(fiber)),
+      isDirect(fiber) ? sender.send(checked.wired, plan) : intercepted(checked, plan, fiber),
     )
 
   // The usual send takes one step of its fiber, where `admit` and `deliver` in turn would take three.

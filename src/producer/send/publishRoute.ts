@@ -4,6 +4,7 @@ import { MergeProof } from "../../cluster/mergeProof.ts"
 import type { Route } from "../../cluster/Route.ts"
 import type { RouteCacheService, RouteError } from "../../cluster/RouteCache.ts"
 import { compareQueues, type MessageQueue } from "../../model/Message.ts"
+import type { IsReachable } from "../../runtime/parts.ts"
 import type { SupervisorService } from "../../runtime/supervisor.ts"
 import type { ProducerSettings } from "../options.ts"
 
@@ -37,6 +38,8 @@ export interface PublishRouteContext {
 
 // Long enough for round robin to create the topic on every broker, rather than leave it on the first for good.
 const provisionalMillis = 10 * 60_000
+// A service that a probe has taken out of rotation sends nothing more, so a refusal must pass by itself.
+const refusalMillis = 10_000
 
 /** One topic's route as a producer needs it: with auto-creation, and with order keys kept in place. */
 export class PublishRoute {
@@ -48,6 +51,9 @@ export class PublishRoute {
   readonly #goneAt = new Map<string, number>()
   /** While the topic is being created: the auto-creation key's route, and ours made from it. */
   #provisional: { readonly template: Route; readonly route: Route; readonly until: number } | undefined
+  /** Until when each broker counts as refusing writes. */
+  readonly #refusingUntil = new Map<string, number>()
+  #missingUntil = 0
   #route: Route | undefined
   #targets: Targets | undefined
   #validUntil = Infinity
@@ -86,6 +92,24 @@ export class PublishRoute {
             ),
       ),
       Effect.map((route) => this.#targetsOf(route)),
+      Effect.tapError(() => Effect.sync(() => (this.#missingUntil = this.#context.now() + refusalMillis))),
+    )
+  }
+
+  /** Notes whether a broker stored a message, or failed for a reason other than its content or a short rush. */
+  noteWrite(address: string, isRefused: boolean): void {
+    if (isRefused) this.#refusingUntil.set(address, this.#context.now() + refusalMillis)
+    else if (this.#refusingUntil.size > 0) this.#refusingUntil.delete(address)
+  }
+
+  /** Whether any broker takes writes. Undefined if the topic is not in use. */
+  takesWrites(isReachable: IsReachable): boolean | undefined {
+    const now = this.#context.now()
+    for (const [address, until] of this.#refusingUntil) if (until <= now) this.#refusingUntil.delete(address)
+    const targets = this.peek()
+    if (targets === undefined) return now < this.#missingUntil ? false : undefined
+    return [...targets.byBroker.values()].some(
+      ([target]) => target !== undefined && isReachable(target.address) && !this.#refusingUntil.has(target.address),
     )
   }
 

@@ -33,7 +33,10 @@ export const hasOtherBroker = (message: PendingMessage, brokerName: string): boo
 const hasNoPlace = ({ orderedQueue, sequence }: PendingMessage): boolean =>
   sequence !== undefined && orderedQueue === undefined
 
-export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessages, onRetry: () => void) {
+export const make = Effect.fnUntraced(function* (
+  pendingMessages: PendingMessages,
+  onRetry: (message: PendingMessage) => void,
+) {
   const settings = yield* Settings
   const { background } = yield* Supervisor
   // A Schedule's time must not jump with the wall clock.
@@ -51,7 +54,7 @@ export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessage
         return pendingMessages.giveUp(message, tries === 1 ? "its one try failed" : `all ${tries} tries failed`)
       if (background.now() + delay >= message.deadline) return pendingMessages.giveUp(message, outOfTime(message))
       if (delay > 0) yield* Effect.sleep(delay)
-      if (message.state === "Held") onRetry()
+      if (message.state === "Held") onRetry(message)
       message.release()
     },
     (effect, message) =>

@@ -75,6 +75,7 @@ export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessage
     error: CallError,
   ): void => {
     if (!isBusy(error)) target.mergeProof.clear()
+    if (!isBusy(error) && !blamesContent(error)) sendQueue.route.noteWrite(target.address, true)
     // One bad message must not fail the others.
     const alone = !blamesContent(error) ? [] : messages.length > 1 ? [...messages, ...heldBack] : heldBack
     sendAgain(alone, true)
@@ -102,6 +103,7 @@ export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessage
     }
     if (exit.value === undefined) return pendingMessages.succeed(first, undefined)
     onRequest(latency)
+    sendQueue.route.noteWrite(target.address, false)
     reportTry(target, latency)
     sendQueue.stopClocks(first.orderedQueue)
     onStored(batch, exit.value)

@@ -10,6 +10,7 @@ import { Namespace } from "../../naming/Namespace.ts"
 import { type Compression, codecFlag, compress } from "../../protocol/Compression.ts"
 import * as MessageIds from "../../protocol/MessageIds.ts"
 import { endingOf } from "../../protocol/SendRefusal.ts"
+import type { Part } from "../../runtime/parts.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import type { Ending } from "../../runtime/window.ts"
 import type { SendFailure } from "../errors.ts"
@@ -37,6 +38,7 @@ export interface Sender {
     plan: SendPlan,
   ) => Effect.Effect<ReadonlyArray<Outcome>, ClientClosedError>
   readonly nextId: () => string
+  readonly canSend: NonNullable<Part["canSend"]>
   /** Waits until no message is on its way. */
   readonly drained: Effect.Effect<void>
 }
@@ -175,6 +177,10 @@ export const make = Effect.gen(function* () {
   const sender: Sender = {
     nextId: () => nextId(background.epochMillis()),
     drained: pendingMessages.drained,
+    canSend: (isReachable) => {
+      const answers = [...sendQueues.values()].map(({ route }) => route.takesWrites(isReachable))
+      return answers.includes(true) || (answers.includes(false) ? false : undefined)
+    },
     start,
     send: (message, plan) => Effect.callback((resume) => start(message, plan, resume)),
     sendAll: (messages, plan) =>

@@ -2,10 +2,10 @@ import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Result from "effect/Result"
-import { ClientConfig } from "../../model/ClientConfig.ts"
 import type { SendResult } from "../../model/Message.ts"
 import { MessageKind } from "../../protocol/Trace.ts"
 import * as Metrics from "../../runtime/metrics.ts"
+import * as Series from "../../runtime/series.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import type { SendFailure } from "../errors.ts"
 import { defaultRegion, MessageTrace } from "../MessageTrace.ts"
@@ -42,19 +42,24 @@ const kindOf = ({ message, plan }: PendingMessage): number => {
 /** Turns a producer's sends into metrics, health problems and message trace records. */
 export const makeObserver = Effect.gen(function* () {
   const { group } = yield* Settings
-  const labels = { client: (yield* ClientConfig).clientId, group }
+  const series = yield* Series.make({ group })
   const { background, guard, problems, report } = yield* Supervisor
   const trace = yield* MessageTrace
-  const countSent = yield* Metrics.count(Metrics.sent, labels)
-  const countRetries = yield* Metrics.count(Metrics.sendRetries, labels)
-  const failureCounters = new Map<string, (count: number) => void>()
-  for (const tag of failureTags)
-    failureCounters.set(tag, yield* Metrics.count(Metrics.sendFailures, { ...labels, tag }))
+  const latency = series.distribution(Metrics.sendLatency)
+  const countsOf = Series.byTopic((labels) => ({
+    sent: series.count(Metrics.sent, labels),
+    retries: series.count(Metrics.sendRetries, labels),
+    failures: new Map(failureTags.map((tag) => [tag, series.count(Metrics.sendFailures, { ...labels, tag })])),
+  }))
+  // A message that is refused may not even have a topic.
+  countsOf(Series.otherTopics)
+
   const subjectOf = ({ sendQueue }: PendingMessage): string => `${group} to ${sendQueue.route.plainTopic}`
 
-  const countFailure = (cause: Cause.Cause<SendFailure>): SendFailure | undefined => {
+  const countFailure = (cause: Cause.Cause<SendFailure>, topic: string): SendFailure | undefined => {
     const error = Result.getOrUndefined(Cause.findError(cause))
-    if (error !== undefined) failureCounters.get(error._tag)?.(1)
+    const count = error && countsOf(topic).failures.get(error._tag)
+    if (count !== undefined) count.total++
     else if (Cause.hasDies(cause)) report("a send", cause)
     return error
   }
@@ -81,17 +86,18 @@ export const makeObserver = Effect.gen(function* () {
   })
 
   return SendObserver.of({
-    onRefused: countFailure,
-    onRequest: yield* Metrics.bind(Metrics.sendLatency, labels),
-    onRetry: () => countRetries(1),
+    onRefused: (cause) => countFailure(cause, Series.otherTopics),
+    onRequest: (millis) => latency.add(millis),
+    onRetry: ({ sendQueue }) => countsOf(sendQueue.route.plainTopic).retries.total++,
     onEnd: (pending, outcome) => {
+      const { plainTopic } = pending.sendQueue.route
       if (Exit.isSuccess(outcome)) {
-        countSent(1)
+        countsOf(plainTopic).sent.total++
         if (problems.hasTemporary) problems.recover("SendsFailing", subjectOf(pending))
         if (trace.enabled && outcome.value !== undefined) record(pending, outcome.value, true)
         return
       }
-      const error = countFailure(outcome.cause)
+      const error = countFailure(outcome.cause, plainTopic)
       if (error !== undefined && !pending.isInterrupted && unhealthyTags.has(error._tag)) {
         problems.raiseFor(problemMillis, { kind: "SendsFailing", subject: subjectOf(pending), message: error.message })
       }

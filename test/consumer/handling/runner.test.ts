@@ -1,4 +1,4 @@
-import { Context, Effect } from "effect"
+import { Context, Effect, Scope } from "effect"
 import { expect, it } from "vitest"
 import { Runner } from "../../../src/consumer/handling/runner.ts"
 
@@ -8,11 +8,14 @@ const firstSlice = (millis: (n: number) => number) => {
   const runner = new Runner({
     settings: { concurrency: 1 },
     background: { now: () => now, soon: () => {}, alarm: () => ({}) },
-    processor: { begin: () => ({}), process: () => Effect.sync(() => (now += millis(ran++))), end: () => {} },
-    context: Context.empty(),
-    isWanted: () => true,
+    subscriptions: new Map(),
+    processor: {
+      begin: () => ({ context: Context.empty(), scope: Scope.makeUnsafe() }),
+      process: () => Effect.sync(() => (now += millis(ran++))),
+      end: () => [],
+    },
   } as never)
-  runner.offer({ take: () => ({}) as never })
+  runner.offer({ topic: "", take: () => [{}] } as never)
   runner.pump()
   return ran
 }

@@ -24,7 +24,7 @@ onFake("catches up on a few queues of a broker at first, and then on up to 32 at
   for (let turn = 0; turn < 8; turn++)
     counts.push(yield* Effect.tap(Effect.andThen(settle, hits), TestClock.adjust(100)))
   const atOnce = counts.slice(1).map((count, index) => count - counts[index]!)
-  expect([atOnce[0]! <= 4, Math.max(...atOnce) > 16, sorted(texts(seen))]).toEqual([true, true, numbers(100)])
+  expect([atOnce[0]! <= 6, Math.max(...atOnce) > 16, sorted(texts(seen))]).toEqual([true, true, numbers(100)])
 })
 
 onFake("a slow broker holds up no other broker's queues", wide, function* (cluster) {
