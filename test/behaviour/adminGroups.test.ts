@@ -1,6 +1,8 @@
 import { Effect, Layer } from "effect"
 import { expect } from "vitest"
 import { Admin, ClientConfig, Consumer, type ReceivedMessage, Subscription } from "../../src/index.ts"
+import { makeCall } from "../../src/remoting/call.ts"
+import { Requests } from "../../src/testing/index.ts"
 import { adminTest, mark, queueOf, sendTo } from "../admin/support.ts"
 import { client, createTopic, eventually, target, unique } from "../support/target.ts"
 
@@ -52,6 +54,25 @@ adminTest("a group exists from its creation to its deletion, and a mistyped one 
     yield* admin.resetOffsets(group, { topic, to: "latest" })
     yield* admin.deleteGroup(group)
     yield* expectMissing
+  }),
+)
+
+adminTest("a group keeps its attributes on RocketMQ 5, and RocketMQ 4 refuses them", (admin) =>
+  Effect.gen(function* () {
+    const [group, call] = [unique("g"), yield* makeCall]
+    const stored = Effect.forEach(yield* admin.brokers, ({ master = "" }) =>
+      Effect.map(call(master, Requests.ListGroups, {}), ({ body }) => body.subscriptionGroupTable[group]),
+    )
+    const create = (attributes: Record<string, string>) => admin.createGroup(group, { attributes })
+    if (target.version.startsWith("4")) {
+      expect(yield* Effect.flip(create({ "priority.factor": "5" }))).toMatchObject({ feature: "group attributes" })
+      return expect(yield* stored).toEqual([undefined, undefined])
+    }
+    expect((yield* Effect.flip(create({ nonsense: "1" }))).message).toContain("unsupported key: nonsense")
+    yield* create({ "lite.bind.topic": "chats" })
+    yield* create({ "lite.sub.model": "Exclusive" })
+    const attributes = { "lite.bind.topic": "chats", "lite.sub.model": "Exclusive" }
+    expect(yield* stored).toMatchObject([{ attributes }, { attributes }])
   }),
 )
 

@@ -1,14 +1,16 @@
 import * as Effect from "effect/Effect"
 import * as Order from "effect/Order"
+import * as Record from "effect/Record"
 import * as Schema from "effect/Schema"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import type { InvalidConfigError, InvalidNameError } from "../../model/errors.ts"
+import type { InvalidConfigError, InvalidNameError, UnsupportedFeatureError } from "../../model/errors.ts"
 import * as Opt from "../../model/options.ts"
 import { deadLetterTopic, retryTopic } from "../../protocol/names.ts"
 import { CreateGroup, DeleteGroup } from "../../protocol/requests/adminGroups.ts"
 import { GetConsumerConnections } from "../../protocol/requests/membership.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { makeCall, orNone } from "../../remoting/call.ts"
+import * as Attributes from "../attributes.ts"
 import { type AdminError, type GroupNotFoundError, UnsafeOperationError } from "../errors.ts"
 import * as Names from "../names.ts"
 import { across, beforehand, brokersOf, changeTimeout, masterServer } from "../servers.ts"
@@ -22,6 +24,8 @@ export interface CreateGroupOptions {
   readonly maxAttempts?: number | undefined
   /** `false` makes brokers refuse the group's reads. Default: true. */
   readonly enabled?: boolean | undefined
+  /** Such as `{ "lite.bind.topic": "chats" }`. Those left out stay as they are. Needs RocketMQ 5. */
+  readonly attributes?: Readonly<Record<string, string>> | undefined
   /** Needed when the NameServers know more than one. */
   readonly cluster?: string | undefined
 }
@@ -49,7 +53,7 @@ export interface GroupOperations {
   readonly createGroup: (
     group: string,
     options?: CreateGroupOptions,
-  ) => Effect.Effect<void, InvalidNameError | InvalidConfigError | AdminError<void>>
+  ) => Effect.Effect<void, InvalidNameError | InvalidConfigError | UnsupportedFeatureError | AdminError<void>>
   /**
    * Deletes a group with its offsets, retries and dead letters. Without `force`, refuses while it has members, or dead
    * letters that were never redriven.
@@ -69,8 +73,11 @@ export interface GroupOperations {
 const CreateOptions = Schema.Struct({
   maxAttempts: Opt.orElse(Opt.integer(1, 2 ** 31 - 1), 17),
   enabled: Opt.orElse(Opt.boolean, true),
+  attributes: Opt.optional(Opt.record(Opt.text)),
   cluster: Opt.optional(Opt.text),
 } satisfies Opt.FieldsOf<CreateGroupOptions>)
+
+const boundTopic = "lite.bind.topic"
 
 const DeleteOptions = Schema.Struct({ force: Opt.optional(Opt.boolean) })
 
@@ -80,21 +87,29 @@ export const make = Effect.gen(function* () {
   const call = yield* makeCall
   const lookup = yield* GroupLookup.make
   const deadLetters = yield* DeadLetters.make
+  const requireSupport = yield* Attributes.makeRequireSupport
   const { deleteTopic } = yield* Topics.make
 
   const connectionsAt = (address: string, consumerGroup: string) =>
     call(address, GetConsumerConnections, { consumerGroup }).pipe(orNone(ResponseCode.ConsumerNotOnline))
 
   const createGroup: GroupOperations["createGroup"] = Effect.fn("Admin.createGroup")(function* (name, given) {
-    const options = yield* Opt.check(CreateOptions, given)
+    const { attributes = {}, ...options } = yield* Opt.check(CreateOptions, given)
+    yield* Attributes.check(attributes)
+    // The broker compares it with the topic's name on the wire.
+    const parent = attributes[boundTopic]
+    const onWire = parent === undefined ? attributes : { ...attributes, [boundTopic]: yield* names.topic(parent) }
     const body = {
       groupName: yield* names.group(name),
       retryMaxTimes: options.maxAttempts - 1,
       consumeEnable: options.enabled,
+      attributes: Record.mapKeys(onWire, (key) => `+${key}`),
     }
+    const masters = (yield* brokersOf(yield* routes.cluster, options.cluster)).map(masterServer)
+    yield* requireSupport("group", attributes, masters)
     yield* across(
       `create the group ${name}`,
-      (yield* brokersOf(yield* routes.cluster, options.cluster)).map(masterServer),
+      masters,
       (address) => call(address, CreateGroup, { body }, changeTimeout),
       () => undefined,
     )

@@ -5,7 +5,7 @@ import * as Schema from "effect/Schema"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { isVersion5 } from "../../model/Command.ts"
-import { InvalidConfigError, InvalidNameError, UnsupportedFeatureError } from "../../model/errors.ts"
+import { type InvalidConfigError, InvalidNameError, type UnsupportedFeatureError } from "../../model/errors.ts"
 import * as Opt from "../../model/options.ts"
 import { autoCreateKey, isSystemName } from "../../protocol/names.ts"
 import { GetRoute } from "../../protocol/requests/nameServer.ts"
@@ -14,6 +14,7 @@ import { CreateTopic, GetAllTopicConfigs, GetTopicConfig, type TopicConfig } fro
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { isRefusal, makeCall, orNone } from "../../remoting/call.ts"
 import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
+import * as Attributes from "../attributes.ts"
 import { type AdminError, BrokerNotReadyError, UnsafeOperationError } from "../errors.ts"
 import * as Names from "../names.ts"
 import { across, addressOf, beforehand, brokersOf, changeTimeout, makeLocate, masterServer } from "../servers.ts"
@@ -91,13 +92,6 @@ const encode = (attributes: Readonly<Record<string, string>>): string =>
     .map(([name, value]) => `+${name}=${value}`)
     .join(",")
 
-const checkAttributes = (attributes: Readonly<Record<string, string>>): Effect.Effect<void, InvalidConfigError> => {
-  const bad = Object.entries(attributes).find(([name, value]) => !/^[\w.-]+$/.test(name) || !/^[^,=]+$/.test(value))
-  if (bad === undefined) return Effect.void
-  const reason = `${JSON.stringify(bad[0])} needs a plain name, and a value with no comma or equals sign`
-  return Effect.fail(new InvalidConfigError({ field: "attributes", reason }))
-}
-
 export const make = Effect.gen(function* () {
   const { requestTimeout: timeout } = yield* ClientConfig
   const remoting = yield* RemotingClient
@@ -105,6 +99,7 @@ export const make = Effect.gen(function* () {
   const names = yield* Names.make
   const call = yield* makeCall
   const locate = yield* makeLocate
+  const requireSupport = yield* Attributes.makeRequireSupport
 
   const countMessages = Effect.fnUntraced(function* (address: string, topic: string, from: number, to: number) {
     let count = 0
@@ -158,7 +153,7 @@ export const make = Effect.gen(function* () {
         reason: "RocketMQ reserves it; choose another",
       })
     }
-    yield* checkAttributes(options.attributes ?? {})
+    yield* Attributes.check(options.attributes ?? {})
     const brokers = yield* brokersOf(yield* routes.cluster, options.cluster)
     const holders = yield* Effect.catchTag(locate(topic), "TopicNotFoundError", () => Effect.succeed([]))
     const configs = yield* Effect.forEach(
@@ -182,16 +177,7 @@ export const make = Effect.gen(function* () {
       }))
     })
 
-    if (Object.keys(options.attributes ?? {}).length > 0) {
-      const replies = yield* beforehand("check for support of attributes", plans, (address) =>
-        Effect.map(remoting.invoke(address, probe, { timeout }), ({ version }) => ({ address, version })),
-      )
-      const old = replies.find(({ version }) => !isVersion5(version))
-      if (old !== undefined) {
-        const advice = "Leave them out, or upgrade it to RocketMQ 5."
-        return yield* new UnsupportedFeatureError({ feature: "topic attributes", address: old.address, advice })
-      }
-    }
+    yield* requireSupport("topic", options.attributes ?? {}, plans)
 
     const shrinking = options.force ? [] : plans.filter((plan) => plan.layout.readQueueNums < plan.queuesBefore)
     const stranded = yield* beforehand(`look at the queues of ${name}`, shrinking, (address, plan) =>

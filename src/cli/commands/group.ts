@@ -11,6 +11,20 @@ import { lag } from "./lag.ts"
 
 const name = named("group", "The consumer group")
 
+const create = Command.make(
+  "create",
+  {
+    name,
+    maxAttempts: positive("max-attempts").pipe(optional("For members that state no limit (default: 17)")),
+    attributes: Flag.KeyValuePair("attribute").pipe(optional("Such as lite.bind.topic=chats; needs RocketMQ 5")),
+    cluster: Flag.String("cluster").pipe(optional("Needed when the NameServers know more than one")),
+  },
+  Effect.fnUntraced(function* ({ name, ...options }) {
+    yield* (yield* Admin).createGroup(name, options)
+    yield* report([{ group: name, created: true }], () => [`The group ${name} is ready.`])
+  }),
+).pipe(Command.withDescription("Create a group on every master, or replace its settings"))
+
 const members = Command.make("members", { name }, ({ name }) =>
   showing(
     Admin.use((admin) => admin.members(name)),
@@ -98,6 +112,7 @@ const redrive = Command.make(
 export const group = Command.make("group").pipe(
   Command.withDescription("Inspect consumer groups, move them, and redrive their dead letters"),
   Command.withSubcommands([
+    Command.provide(create, adminClient),
     Command.provide(lag, adminClient),
     Command.provide(members, adminClient),
     Command.provide(reset, adminClient),

@@ -5,6 +5,8 @@ import * as Request from "../Request.ts"
 
 /** A consumer group's settings on one broker. */
 export const GroupConfig = Schema.Struct({
+  /** RocketMQ 5 only. In `CreateGroup` each name has a sign: `+` sets it, and `-` removes it. */
+  attributes: Schema.optional(Schema.Record(Schema.String, Schema.String)),
   consumeEnable: Schema.optional(Schema.Boolean),
   groupName: Schema.String,
   retryMaxTimes: Schema.optional(Schema.Int),

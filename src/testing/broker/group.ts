@@ -4,6 +4,8 @@ export interface GroupConfig {
   readonly consumeBroadcastEnable: boolean
   readonly retryQueueNums: number
   readonly retryMaxTimes: number
+  /** Only RocketMQ 5 keeps them. */
+  readonly attributes?: Readonly<Record<string, string>>
 }
 
 /** A number for each of some queues: by topic, then by queue id. */

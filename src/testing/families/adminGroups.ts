@@ -54,11 +54,44 @@ const resetInMembers = (broker: Broker, { group, isForce, timestamp, topic }: Re
   return offsetTable
 }
 
+const anyText = /^/
+const trueOrFalse = /^(true|false)$/i
+const knownAttributes: ReadonlyMap<string, RegExp> = new Map([
+  ["priority.factor", /^(\d\d?|100)$/],
+  ["lite.bind.topic", anyText],
+  ["lite.sub.model", /^(Shared|Exclusive)$/],
+  ["lite.sub.reset.offset.exclusive", trueOrFalse],
+  ["lite.sub.reset.offset.unsubscribe", trueOrFalse],
+  ["lite.sub.client.quota", /^(-1|\d+)$/],
+  ["lite.sub.client.max.event.cnt", /^[1-9]\d+$/],
+  ["lite.sub.wildcard", anyText],
+])
+
+/** Applies changes such as `{ "+lite.bind.topic": "chats" }`. */
+const alter = (
+  attributes: Readonly<Record<string, string>> = {},
+  changes: Readonly<Record<string, string>> = {},
+): Record<string, string> => {
+  const altered = new Map(Object.entries(attributes))
+  for (const [key, value] of Object.entries(changes)) {
+    const name = key.slice(1)
+    const valid = knownAttributes.get(name)
+    if (valid === undefined) throw new Refusal(ResponseCode.SystemError, `unsupported key: ${name}`)
+    if (key.startsWith("+") && valid.test(value)) altered.set(name, value)
+    else if (!(key.startsWith("-") && altered.delete(name))) {
+      throw new Refusal(ResponseCode.SystemError, `wrong key or value: ${key}=${value}`)
+    }
+  }
+  return Object.fromEntries(altered)
+}
+
 /** Creating, listing, measuring, resetting and deleting consumer groups. */
 export const groupAdmin: Family<Broker> = (broker) => [
   handle(CreateGroup, ({ body }) => {
+    const attributes = broker.is5 && alter(broker.groups.get(body.groupName)?.config?.attributes, body.attributes)
     broker.group(body.groupName).config = {
       ...defaultGroupConfig,
+      ...(attributes && { attributes }),
       consumeEnable: body.consumeEnable ?? defaultGroupConfig.consumeEnable,
       retryMaxTimes: body.retryMaxTimes ?? defaultGroupConfig.retryMaxTimes,
       retryQueueNums: body.retryQueueNums ?? defaultGroupConfig.retryQueueNums,

@@ -1,0 +1,43 @@
+/** The attributes of topics and groups, which only RocketMQ 5 keeps. */
+import * as Effect from "effect/Effect"
+import { ClientConfig } from "../model/ClientConfig.ts"
+import { isVersion5 } from "../model/Command.ts"
+import { InvalidConfigError, UnsupportedFeatureError } from "../model/errors.ts"
+import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
+import type { AdminError } from "./errors.ts"
+import { beforehand, type Server } from "./servers.ts"
+
+/** Values by name, such as `{ "message.type": "FIFO" }`. */
+export type Attributes = Readonly<Record<string, string>>
+
+/** Refuses a name or value that the wire cannot carry. */
+export const check = (attributes: Attributes): Effect.Effect<void, InvalidConfigError> => {
+  const bad = Object.entries(attributes).find(([name, value]) => !/^[\w.-]+$/.test(name) || !/^[^,=]+$/.test(value))
+  if (bad === undefined) return Effect.void
+  const reason = `${JSON.stringify(bad[0])} needs a plain name, and a value with no comma or equals sign`
+  return Effect.fail(new InvalidConfigError({ field: "attributes", reason }))
+}
+
+/** Fails before anything is changed if a server would ignore the attributes. */
+export type RequireSupport = (
+  kind: "topic" | "group",
+  attributes: Attributes,
+  servers: ReadonlyArray<Server>,
+) => Effect.Effect<void, UnsupportedFeatureError | AdminError<void>>
+
+/** Makes a `RequireSupport`. */
+export const makeRequireSupport = Effect.gen(function* () {
+  const { requestTimeout: timeout } = yield* ClientConfig
+  const remoting = yield* RemotingClient
+  const requireSupport: RequireSupport = Effect.fnUntraced(function* (kind, attributes, servers) {
+    if (Object.keys(attributes).length === 0) return
+    const replies = yield* beforehand("check for support of attributes", servers, (address) =>
+      Effect.map(remoting.invoke(address, probe, { timeout }), ({ version }) => ({ address, version })),
+    )
+    const old = replies.find(({ version }) => !isVersion5(version))
+    if (old === undefined) return
+    const advice = "Leave them out, or upgrade it to RocketMQ 5."
+    return yield* new UnsupportedFeatureError({ feature: `${kind} attributes`, address: old.address, advice })
+  })
+  return requireSupport
+})
