@@ -164,9 +164,8 @@ export const health: Effect.Effect<HealthReport, never, Health> = Effect.gen(fun
  * Every consumer of this client stops starting handlers, at once and for good. It succeeds when the running ones have
  * ended. Run it before you close many consumers, since a Scope closes them one after another.
  */
-export const drain: Effect.Effect<void, never, Health> = Effect.flatMap(Health, (service) =>
-  Effect.all(
-    [...partsOf(service)].map((part) => part.drain?.() ?? Effect.void),
-    { discard: true },
-  ),
-)
+export const drain: Effect.Effect<void, never, Health> = Effect.flatMap(Health, (service) => {
+  // All stop in this step, before any is waited for.
+  const waits = [...partsOf(service)].map((part) => part.drain?.() ?? Effect.void)
+  return Effect.all(waits, { discard: true })
+})

@@ -16,6 +16,7 @@ export { deadLetterTopic } from "../protocol/names.ts"
 export { DeadLetter, deadLetter, postpone, Postponed, retryAfter, RetryLater } from "./handling/failure.ts"
 export type { Refusal } from "./group/failures.ts"
 export type { Subscribe, SubscribeError } from "./subscribe.ts"
+export type { LiteSubscription, SubscribeLite } from "./source.ts"
 export type { From } from "./options.ts"
 export { type Received, stream, type StreamError, type StreamOptions } from "./stream.ts"
 export type { Consumer, Options, Services, StartError }

@@ -17,10 +17,10 @@ export interface Options {
   /** Handles the messages of each key, or with `true` of each queue, one at a time and in order. Default: false. */
   readonly ordered?: boolean | "key" | undefined
   /** Default: `"cluster"`, in which the members share the queues. */
-  readonly delivery?: "cluster" | "broadcast" | "pop" | undefined
+  readonly delivery?: "cluster" | "broadcast" | "pop" | "lite" | undefined
   /** How many handlers of each subscription run at once. Default: 20. */
   readonly concurrency?: number | undefined
-  /** Tries before a message is dead-lettered. Default: 17, as in Java; no limit if ordered or broadcast. */
+  /** Tries before a message is dead-lettered. Default: 17, as in Java; no limit if ordered, lite or broadcast. */
   readonly maxAttempts?: number | undefined
   /** Default: `Allocation.averagely`. */
   readonly allocation?: Allocation | undefined
@@ -32,7 +32,7 @@ export interface Options {
   readonly maxBufferedBytes?: number | undefined
   /** Where a broadcast consumer keeps its place. Default: `"memory"`, so that each run starts at `from`. */
   readonly offsets?: "memory" | { readonly file: string } | undefined
-  /** POP only: how long a message stays hidden after its member dies. It is extended until then. Default: 30 seconds. */
+  /** POP and lite only: how long a message stays hidden after its member dies. It is extended until then. Default: 30 seconds. */
   readonly invisibleFor?: Duration.Input | undefined
 }
 
@@ -47,7 +47,7 @@ export const fields = {
     Opt.value<boolean | "key">(`true, false or "key"`, (input) => input === "key" || typeof input === "boolean", true),
     false,
   ),
-  delivery: Opt.orElse(Opt.choice("cluster", "broadcast", "pop"), "cluster"),
+  delivery: Opt.orElse(Opt.choice("cluster", "broadcast", "pop", "lite"), "cluster"),
   concurrency: Opt.optional(Opt.integer(1, 100_000)),
   maxAttempts: Opt.optional(Opt.limit()),
   allocation: Opt.optional(Opt.callback<Allocation>("a function, such as Allocation.averagely")),
@@ -81,9 +81,16 @@ const findConflict = (options: Checked): readonly [field: string, reason: string
   }
   if (typeof offsets === "object" && offsets.file === "") return ["offsets", "its file's name is empty"]
   if (ordered === "key" && delivery === "broadcast") return ["ordered", `"key" needs delivery: "cluster"; use true`]
-  if (delivery !== "pop") return invisibleFor === undefined ? undefined : ["invisibleFor", `it needs delivery: "pop"`]
+  if (delivery !== "pop" && delivery !== "lite") {
+    return invisibleFor === undefined ? undefined : ["invisibleFor", `it needs delivery: "pop" or "lite"`]
+  }
   if (invisibleFor !== undefined && (invisibleFor < 5000 || invisibleFor > 7_200_000)) {
     return ["invisibleFor", "it must be from 5 seconds to 2 hours"]
+  }
+  if (delivery === "lite") {
+    if (ordered === "key") return ["ordered", "each lite topic is in order already"]
+    if ((options.from ?? "earliest") !== "earliest") return ["from", "a group reads each lite topic from its start"]
+    return allocation === undefined ? undefined : ["allocation", "a lite member reads what it subscribes to"]
   }
   if (ordered) return ["ordered", `POP hands one queue's messages to many members at once; use delivery: "cluster"`]
   return allocation === undefined ? undefined : ["allocation", "every POP member reads every queue"]
@@ -94,11 +101,13 @@ export const toSettings = (options: Checked): Effect.Effect<Settings, InvalidCon
   const conflict = findConflict(options)
   if (conflict !== undefined) return Opt.invalid(...conflict)
   const isBroadcast = options.delivery === "broadcast"
+  const ordered = options.delivery === "lite" || options.ordered
   return Effect.succeed({
     ...options,
+    ordered,
     from: options.from ?? (isBroadcast ? "latest" : "earliest"),
     concurrency: options.concurrency ?? 20,
-    maxAttempts: options.maxAttempts ?? (options.ordered || isBroadcast ? Infinity : 17),
+    maxAttempts: options.maxAttempts ?? (ordered || isBroadcast ? Infinity : 17),
     allocation: options.allocation ?? averagely,
     offsetFile: typeof options.offsets === "object" ? options.offsets.file : undefined,
     invisibleFor: options.invisibleFor ?? 30_000,

@@ -2,17 +2,38 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import * as SubscriptionRef from "effect/SubscriptionRef"
-import type { InvalidConfigError, UnsupportedFeatureError } from "../model/errors.ts"
+import type {
+  AccessDeniedError,
+  BrokerError,
+  ClientClosedError,
+  InvalidConfigError,
+  UnsupportedFeatureError,
+} from "../model/errors.ts"
 import { compareQueues, type MessageQueue } from "../model/Message.ts"
 import type { QueueInfo } from "../protocol/requests/callbacks.ts"
 import type { Backlog } from "./group/counts.ts"
 import { Member } from "./group/member.ts"
 import type { CheckedSubscription } from "./group/subscriptions.ts"
 
+/** A lite topic that this member reads. */
+export interface LiteSubscription {
+  /** Succeeds when another member of an exclusive group has taken it. This member then reads it no more. */
+  readonly evicted: Effect.Effect<void>
+}
+
+/** Reads a lite topic until the scope closes. A group that is new to it reads it from its start. */
+export type SubscribeLite = (
+  name: string,
+) => Effect.Effect<
+  LiteSubscription,
+  AccessDeniedError | BrokerError | ClientClosedError | InvalidConfigError,
+  Scope.Scope
+>
+
 export type SourceError = InvalidConfigError | UnsupportedFeatureError
 
 /**
- * Where a consumer's messages come from: pull or POP. To close, the consumer calls `stop`, lets the running handlers
+ * Where a consumer's messages come from: pull, POP or lite topics. To close, the consumer calls `stop`, lets the running handlers
  * settle their messages, and then closes the source's scope, whose finalizers must not wait on a TestClock.
  */
 export interface Source extends Backlog {
@@ -24,6 +45,7 @@ export interface Source extends Backlog {
   readonly release: (topic: string) => Effect.Effect<void>
   /** Whether it reads a topic from this broker, and every request for that keeps failing. */
   readonly isFailing: (topic: string, brokerName: string) => boolean
+  readonly subscribeLite?: SubscribeLite
   /** For a source that should hold no messages while its handlers are paused. */
   readonly setPaused?: (paused: boolean) => void
   /** The queues of the subscribed topics that it reads, by wire names. */

@@ -17,6 +17,7 @@ import type {
 } from "../model/errors.ts"
 import { Health } from "../model/Health.ts"
 import type { MessageQueue } from "../model/Message.ts"
+import * as Opt from "../model/options.ts"
 import { Namespace } from "../naming/Namespace.ts"
 import { Validators } from "../naming/Validators.ts"
 import type { MessageTrace } from "../producer/MessageTrace.ts"
@@ -40,11 +41,12 @@ import { type CheckedSubscription, checkSubscription, refuse, type Subscription 
 import * as Processor from "./handling/processor.ts"
 import { type Demand, Runner } from "./handling/runner.ts"
 import * as SendBack from "./handling/sendBack.ts"
+import * as LiteSource from "./lite/liteSource.ts"
 import { type Checked, type Settings, toSettings } from "./options.ts"
 import * as PopSource from "./pop/popSource.ts"
 import * as PullSource from "./pull/pullSource.ts"
 import type { RebalanceService } from "./RebalanceService.ts"
-import type { Source } from "./source.ts"
+import type { Source, SubscribeLite } from "./source.ts"
 import * as Subscribe from "./subscribe.ts"
 
 /** What a consumer needs, all of which `RocketMQ.layer` provides. */
@@ -77,6 +79,8 @@ export interface Consumer {
   /** Fails when a broker keeps refusing for a reason that an operator must fix. The consumer itself goes on trying. */
   readonly failure: Effect.Effect<never, Refusal>
   readonly subscribe: Subscribe.Subscribe
+  /** Only with `delivery: "lite"`. */
+  readonly subscribeLite: SubscribeLite
 }
 
 /** The parts that exist only once a consumer has joined. */
@@ -132,7 +136,13 @@ const run = Effect.fnUntraced(function* (started: Started, series: Series.Series
   const membership = yield* Membership.make
   yield* BrokerRequests.serveRunningInfo(membership, () => started.source?.progress() ?? new Map())
   yield* membership.join
-  const source = (started.source = yield* settings.delivery === "pop" ? PopSource.make : PullSource.make())
+  const sources = {
+    cluster: PullSource.make(),
+    broadcast: PullSource.make(),
+    pop: PopSource.make,
+    lite: LiteSource.make,
+  }
+  const source: Source = (started.source = yield* sources[settings.delivery])
   const subscribe = yield* Subscribe.make(membership, source, isStream)
   yield* BrokerRequests.serve(membership, source, isStream)
   series.observe(Metrics.consumerBufferedBytes, () => budget.used)
@@ -170,6 +180,7 @@ const run = Effect.fnUntraced(function* (started: Started, series: Series.Series
     ),
     failure: Deferred.await((yield* Failures.key).firstRefusal),
     subscribe,
+    subscribeLite: source.subscribeLite ?? (() => Opt.invalid("delivery", `subscribeLite needs delivery: "lite"`)),
   }
   return [consumer, runner] as const
 })

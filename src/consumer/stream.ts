@@ -76,6 +76,8 @@ export function stream<A>(
   const opened = Effect.gen(function* () {
     const { onInvalid, sql, tags, topic, ...checked } = yield* Opt.check(AllOptions, options)
     if (checked.ordered === "key") return yield* Opt.invalid("ordered", `"key" needs a handler; in a stream use true`)
+    if (checked.delivery === "lite")
+      return yield* Opt.invalid("delivery", `"lite" needs Consumer.make, for subscribeLite`)
     const dispatcher = (yield* Scheduler.Scheduler).makeDispatcher()
     let ready: Array<Item> = []
     let reader: ((items: Effect.Effect<Arr.NonEmptyArray<Item>>) => void) | undefined

@@ -22,6 +22,10 @@ export interface Message {
   readonly orderKey?: string | undefined
   /** The exact queue. Messages that share it are stored in call order. */
   readonly queue?: MessageQueue | undefined
+  /** An ordered channel inside the topic, made by its first message. Needs RocketMQ 5.5. */
+  readonly liteTopic?: string | undefined
+  /** From 0. A POP group gets the highest first; each of the topic's queues is one level. Needs RocketMQ 5.5. */
+  readonly priority?: number | undefined
   /** 1 to 18: by default 1s 5s 10s 30s, 1m to 10m by the minute, 20m 30m 1h 2h. */
   readonly delayLevel?: number | undefined
   /** When consumers may see it, to the second. Needs RocketMQ 5. */
@@ -52,6 +56,8 @@ export interface ReceivedMessage {
   readonly tag: string | undefined
   readonly keys: ReadonlyArray<string>
   readonly orderKey: string | undefined
+  readonly liteTopic?: string | undefined
+  readonly priority?: number | undefined
   /** The sender's own properties. */
   readonly properties: Readonly<Record<string, string>>
   /** The properties that RocketMQ sets and reads, under their wire names. */

@@ -6,7 +6,8 @@ import { kindOf } from "../model/optionError.ts"
 import { isPlainObject } from "../model/options.ts"
 import { refusalOf } from "../model/refusal.ts"
 import { delayLevelMillis } from "../protocol/delayLevels.ts"
-import { isSystemProperty, maxPropertiesSize } from "../protocol/Properties.ts"
+import { liteTopicFault } from "../protocol/LiteTopic.ts"
+import { isSystemProperty, maxPropertiesSize, Property } from "../protocol/Properties.ts"
 import { javaTrim } from "../protocol/Tags.ts"
 
 type Fault = InvalidMessageError | undefined
@@ -17,7 +18,18 @@ const maxDelayLevel = delayLevelMillis.length
 
 const fault = (field: string, reason: string): InvalidMessageError => new InvalidMessageError({ field, reason })
 
-const optionalFields = ["tag", "keys", "properties", "orderKey", "queue", "delayLevel", "deliverAt", "flag"] as const
+const optionalFields = [
+  "tag",
+  "keys",
+  "properties",
+  "orderKey",
+  "queue",
+  "liteTopic",
+  "priority",
+  "delayLevel",
+  "deliverAt",
+  "flag",
+] as const
 const fields: ReadonlyArray<keyof Message> = ["topic", "body", ...optionalFields]
 // A message that was received can be sent again as it is.
 const receivedFields: ReadonlyArray<keyof ReceivedMessage | "value"> = [
@@ -43,8 +55,18 @@ const nameFault = (message: Message): Fault => {
 
 /** The same message without the fields that are null, as JSON and databases write an absent value. */
 export const withoutNulls = (message: Message): Message => {
-  const { delayLevel, deliverAt, flag, keys, orderKey, properties, queue, tag }: { [K in keyof Message]: unknown } =
-    message
+  const {
+    delayLevel,
+    deliverAt,
+    flag,
+    keys,
+    liteTopic,
+    orderKey,
+    priority,
+    properties,
+    queue,
+    tag,
+  }: { [K in keyof Message]: unknown } = message
   // Spelled out, because this runs for every send.
   const hasNull =
     tag === null ||
@@ -52,6 +74,8 @@ export const withoutNulls = (message: Message): Message => {
     properties === null ||
     orderKey === null ||
     queue === null ||
+    liteTopic === null ||
+    priority === null ||
     delayLevel === null ||
     deliverAt === null ||
     flag === null
@@ -88,7 +112,8 @@ const keyFault = (key: string): Fault =>
   textFault("keys", key) ?? (key.includes(" ") ? fault("keys", "a space would split the key in two") : undefined)
 
 const propertyFault = (name: string, value: string): Fault => {
-  if (isSystemProperty(name)) return fault(`properties.${name}`, "RocketMQ reserves this name; choose another")
+  if (isSystemProperty(name) && name !== Property.Priority)
+    return fault(`properties.${name}`, "RocketMQ reserves this name; choose another")
   return textFault("properties", name) ?? textFault(`properties.${name}`, value)
 }
 
@@ -140,6 +165,28 @@ const deliveryFault = ({ delayLevel, deliverAt, flag, orderKey, queue }: Message
     : fault("delayLevel", `it must be a whole number from 1 to ${maxDelayLevel}`)
 }
 
+const firstOf = (message: Message, names: ReadonlyArray<keyof Message>): string | undefined =>
+  names.find((name) => message[name] !== undefined)
+
+/** A broker accepts each of these, and then strands the message or ignores a field. */
+export const placementFault = (message: Message): Fault => {
+  const { liteTopic, priority } = message
+  if (liteTopic !== undefined) {
+    const other = firstOf(message, ["orderKey", "queue", "priority"])
+    if (other !== undefined) return fault(other, "a lite topic has its own order and broker; leave one of the two out")
+    const reason = liteTopicFault(liteTopic)
+    return reason === undefined ? undefined : fault("liteTopic", reason)
+  }
+  if (priority === undefined) return undefined
+  if (typeof priority !== "number" || (priority | 0) !== priority || priority < 0) {
+    return fault("priority", "it must be a whole number from 0")
+  }
+  const other = firstOf(message, ["orderKey", "queue", "delayLevel", "deliverAt"])
+  return other === undefined
+    ? undefined
+    : fault("priority", `a broker cannot follow both it and ${other}; leave one of the two out`)
+}
+
 /** What is wrong with a message to send, apart from its topic. */
 export const messageFault = (given: Message, maxSize: number): Fault => {
   const message = withoutNulls(given)
@@ -148,6 +195,7 @@ export const messageFault = (given: Message, maxSize: number): Fault => {
     nameFault(message) ??
     bodyFault(message, maxSize) ??
     propertiesFault(message) ??
-    deliveryFault(message)
+    deliveryFault(message) ??
+    placementFault(message)
   )
 }

@@ -28,6 +28,11 @@ export const Property = {
   MaxReconsumeTimes: "MAX_RECONSUME_TIMES",
   PopHandle: "POP_CK",
   InstanceId: "INSTANCE_ID",
+  LiteTopic: "__LITE_TOPIC",
+  LiteOffset: "INNER_MULTI_QUEUE_OFFSET",
+  Priority: "_SYS_MSG_PRIORITY_",
+  /** Ours: the lite topic of a dead letter, under a name that does not put the copy back into it. */
+  FirstLiteTopic: "__FIRST_LITE_TOPIC",
   /** Ours: for how many milliseconds after a half message is stored its local work may still be running. */
   LocalWorkMillis: "__LOCAL_WORK_MS",
   /** Ours: how much of a `retryAfter` is left when this copy comes back. */
@@ -42,9 +47,9 @@ const systemNames: ReadonlySet<string> = new Set([
   ...Object.values(Property),
   ...`MIN_OFFSET MAX_OFFSET BUYER_ID TRANSFER_FLAG CORRECTION_FLAG MQ2_FLAG CONSUME_START_TIME 1ST_POP_TIME POP_CK_OFFSET
       TRAN_PREPARED_QUEUE_OFFSET __transactionId__ ARRIVE_TIME PUSH_REPLY_TIME DUP_INFO EXTEND_UNIQ_INFO INNER_NUM INNER_BASE
-      INNER_MULTI_QUEUE_OFFSET TIMER_DELAY_SEC TIMER_DELAY_MS TIMER_DELAY_LEVEL TIMER_ENQUEUE_MS TIMER_DEQUEUE_MS
+      TIMER_DELAY_SEC TIMER_DELAY_MS TIMER_DELAY_LEVEL TIMER_ENQUEUE_MS TIMER_DEQUEUE_MS
       TIMER_ROLL_TIMES TIMER_OUT_MS TIMER_DEL_UNIQKEY __BORNHOST BORN_TIMESTAMP DLQ_ORIGIN_TOPIC DLQ_ORIGIN_MESSAGE_ID
-      __CRC32# __LITE_TOPIC INNER_MULTI_DISPATCH TIMER_ROLL_LABEL TRANS_OFFSET`.split(/\s+/),
+      __CRC32# INNER_MULTI_DISPATCH TIMER_ROLL_LABEL TRANS_OFFSET`.split(/\s+/),
 ])
 
 /** Whether RocketMQ gives this name a meaning of its own. */

@@ -36,12 +36,17 @@ const toDateTime = (millis: number, last: DateTime.Utc | undefined): DateTime.Ut
 const toQueue = (topic: string, queueId: number, { brokerName, queue: last }: Origin): MessageQueue =>
   last?.queueId === queueId && last.topic === topic ? last : { topic, brokerName, queueId }
 
+const toPriority = (text: string | undefined): number | undefined =>
+  text !== undefined && /^\d{1,10}$/.test(text) ? Number(text) : undefined
+
 class Received implements ReceivedMessage {
   readonly topic: string
   readonly body: Uint8Array
   readonly tag: string | undefined
   readonly keys: ReadonlyArray<string>
   readonly orderKey: string | undefined
+  readonly liteTopic: string | undefined
+  readonly priority: number | undefined
   readonly properties: Record<string, string> = {}
   readonly systemProperties: Record<string, string> = {}
   readonly flag: number
@@ -73,6 +78,8 @@ class Received implements ReceivedMessage {
     this.tag = system[Property.Tag]
     this.keys = system[Property.Keys]?.split(" ").filter((key) => key !== "") ?? noKeys
     this.orderKey = system[Property.OrderKey]
+    this.liteTopic = system[Property.LiteTopic] ?? system[Property.FirstLiteTopic]
+    this.priority = toPriority(system[Property.Priority])
     this.flag = stored.flag
     this.offsetMessageId = encodeOffsetId(stored.storeHost, stored.commitLogOffset)
     this.messageId = system[Property.Id] ?? this.offsetMessageId

@@ -49,6 +49,7 @@ export const toSend = (stored: StoredMessage, copy: Copy): Input<typeof Send> =>
   const kept = Object.entries(decodeProperties(stored.properties)).filter(
     ([name]) => !(leftBehind.test(name) && isSystemProperty(name)),
   )
+  const liteTopic = propertyOf(stored, Property.LiteTopic)
   return {
     producerGroup: copy.consumerGroup,
     topic: retryTopic(copy.consumerGroup),
@@ -65,6 +66,7 @@ export const toSend = (stored: StoredMessage, copy: Copy): Input<typeof Send> =>
       [Property.Id]: offsetId,
       [Property.OriginMessageId]: offsetId,
       ...Object.fromEntries(kept),
+      ...(liteTopic !== undefined && { [Property.FirstLiteTopic]: liteTopic }),
       [Property.RetryTopic]: copy.topic,
       ...(copy.delayLevel !== undefined && { [Property.DelayLevel]: String(copy.delayLevel) }),
       ...copy.properties,

@@ -13,8 +13,10 @@ import * as Topic from "../model/Topic.ts"
 import { deadLetterTopic, isSystemName } from "../protocol/names.ts"
 import { toReceived } from "../protocol/Received.ts"
 import type { Request } from "../protocol/Request.ts"
-import { topicConfig } from "./broker/broker.ts"
+import { type Broker, scheduleTopic, topicConfig } from "./broker/broker.ts"
+import { timerTopic, unparked } from "./broker/delivery.ts"
 import { defaultGroupConfig } from "./broker/group.ts"
+import type { Entry } from "./broker/store.ts"
 import { topicNameFault } from "./families/topics.ts"
 import { TopicLayout, type TopicOptions } from "./options.ts"
 import { put } from "./put.ts"
@@ -42,6 +44,11 @@ export interface Contents {
   readonly deadLetters: {
     (group: string): Effect.Effect<ReadonlyArray<ReceivedMessage>, InvalidMessageError>
     <A>(group: string, topic: Topic.Topic<A>): Effect.Effect<ReadonlyArray<TypedMessage<A>>, InvalidMessageError>
+  }
+  /** The messages that wait for their delay or their `deliverAt`, in the order stored: for a topic, or for any. */
+  readonly delayed: {
+    (topic?: string): Effect.Effect<ReadonlyArray<ReceivedMessage>, InvalidMessageError>
+    <A>(topic: Topic.Topic<A>): Effect.Effect<ReadonlyArray<TypedMessage<A>>, InvalidMessageError>
   }
   /** Each queue of the topics that a group subscribes to or has committed in, its retry topic included. */
   readonly offsets: (group: string) => Effect.Effect<ReadonlyArray<QueueProgress>>
@@ -72,10 +79,26 @@ const wireName = (namespace: string | undefined, name: string): string =>
 
 export const makeContents = (servers: Servers, namespace: string | undefined): Contents => {
   const { all, masters, world } = servers
-  const read = <A>(name: string, topic?: Topic.Topic<A>): Effect.Effect<Array<TypedMessage<A>>, InvalidMessageError> =>
+  const storedIn =
+    (name: string) =>
+    ({ store }: Broker): Array<Entry> =>
+      store.messages(wireName(namespace, name))
+
+  const delayedFor =
+    (name: string | undefined) =>
+    ({ store, waiting }: Broker): Array<Entry> =>
+      [scheduleTopic, timerTopic]
+        .flatMap((holding) => store.messages(holding))
+        .flatMap((entry) => (waiting.has(entry.commitLogOffset) ? [{ ...entry, ...unparked(entry) }] : []))
+        .filter(({ topic }) => name === undefined || topic === wireName(namespace, name))
+
+  const read = <A>(
+    entriesOf: (broker: Broker) => Array<Entry>,
+    topic?: Topic.Topic<A>,
+  ): Effect.Effect<Array<TypedMessage<A>>, InvalidMessageError> =>
     Effect.suspend(() => {
-      const stored = masters.flatMap(({ brokerName, store }) =>
-        store.messages(wireName(namespace, name)).map((entry) => ({ brokerName, entry })),
+      const stored = masters.flatMap((broker) =>
+        entriesOf(broker).map((entry) => ({ brokerName: broker.brokerName, entry })),
       )
       stored.sort((a, b) => a.entry.sequence - b.entry.sequence)
       return Effect.forEach(stored, ({ brokerName, entry }) => {
@@ -90,10 +113,13 @@ export const makeContents = (servers: Servers, namespace: string | undefined): C
   const progress = (name: string): Array<QueueProgress> => {
     const groups = masters.map((broker) => broker.groups.get(wireName(namespace, name)))
     const topics = new Set(groups.flatMap((group) => (group ? [...group.topics, ...group.offsets.byTopic.keys()] : [])))
-    return masters.flatMap(({ brokerName, store, topics: configs }, index) =>
+    // A lite group reads its lite topics, not their parent's own queues.
+    for (const group of groups) topics.delete(group?.config?.attributes?.["lite.bind.topic"] ?? "")
+    return masters.flatMap(({ brokerName, liteEnds, store, topics: configs }, index) =>
       [...topics].flatMap((topic) =>
-        Array.from({ length: configs.get(topic)?.readQueueNums ?? 0 }, (_, queueId) => {
-          const { end, start } = store.queue(topic, queueId)
+        Array.from({ length: liteEnds.has(topic) ? 1 : (configs.get(topic)?.readQueueNums ?? 0) }, (_, queueId) => {
+          const { end: stored, start } = store.queue(topic, queueId)
+          const end = liteEnds.get(topic) ?? stored
           const committed = groups[index]?.offsets.get(topic, queueId)
           const lag = Math.max(0, end - Math.max(start, committed ?? 0))
           return { queue: { topic, brokerName, queueId }, committed, end, lag }
@@ -111,8 +137,10 @@ export const makeContents = (servers: Servers, namespace: string | undefined): C
 
   return {
     messages: <A>(topic: string | Topic.Topic<A>) =>
-      typeof topic === "string" ? read(topic) : read(topic.name, topic),
-    deadLetters: <A>(group: string, topic?: Topic.Topic<A>) => read(deadLetterTopic(group), topic),
+      typeof topic === "string" ? read(storedIn(topic)) : read(storedIn(topic.name), topic),
+    delayed: <A>(topic?: string | Topic.Topic<A>) =>
+      typeof topic === "object" ? read(delayedFor(topic.name), topic) : read(delayedFor(topic)),
+    deadLetters: <A>(group: string, topic?: Topic.Topic<A>) => read(storedIn(deadLetterTopic(group)), topic),
     offsets: (group) => Effect.sync(() => progress(group).sort((a, b) => compareQueues(a.queue, b.queue))),
     lag: (group) => Effect.sync(() => progress(group).reduce((sum, { lag }) => sum + lag, 0)),
     caughtUp: (group) =>

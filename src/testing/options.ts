@@ -36,6 +36,8 @@ export interface FakeClusterOptions {
   readonly autoCreateGroups?: boolean | undefined
   /** Whether SQL92 filters are allowed, as with a broker's `enablePropertyFilter`. Default: true. */
   readonly sqlFilters?: boolean | undefined
+  /** Whether 5.5.1 serves lite topics, as with `enableLmq` and `enableMultiDispatch`. Default: true. */
+  readonly liteTopics?: boolean | undefined
   /** The delay of each level, for delayed messages and retries. Default: RocketMQ's 18, from 1 second to 2 hours. */
   readonly delayLevels?: ReadonlyArray<Duration.Input> | undefined
   /** The age from which an open transaction is checked. Default: 6 seconds. */
@@ -65,6 +67,7 @@ export const fields = {
   autoCreateTopics: Opt.orElse(Opt.boolean, true),
   autoCreateGroups: Opt.orElse(Opt.boolean, true),
   sqlFilters: Opt.orElse(Opt.boolean, true),
+  liteTopics: Opt.orElse(Opt.boolean, true),
   delayLevels: Opt.orElse(Schema.Array(Opt.interval), delayLevelMillis),
   transactionTimeout: Opt.orElse(Opt.timeout, 6000),
   transactionCheckInterval: Opt.optional(Opt.interval),

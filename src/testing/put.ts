@@ -4,6 +4,7 @@ import { describe, InvalidMessageError } from "../model/errors.ts"
 import type { Message, SendResult } from "../model/Message.ts"
 import { messageFault, withoutNulls } from "../naming/messageFault.ts"
 import { javaHash } from "../protocol/hash.ts"
+import { homeIndex } from "../protocol/LiteTopic.ts"
 import { encodeProperties, Property } from "../protocol/Properties.ts"
 import { Send } from "../protocol/requests/send.ts"
 import { withProperties } from "./broker/delivery.ts"
@@ -40,6 +41,8 @@ export const toDraft = (
       [Property.Tag]: message.tag,
       [Property.Keys]: keys?.join(" "),
       [Property.OrderKey]: orderKey,
+      [Property.LiteTopic]: message.liteTopic,
+      [Property.Priority]: message.priority?.toString(),
       [Property.DelayLevel]: delayLevel?.toString(),
       [Property.DeliverAt]: deliverAt && `${DateTime.toEpochMillis(DateTime.makeUnsafe(deliverAt))}`,
     },
@@ -63,7 +66,8 @@ export const put = Effect.fnUntraced(function* (
       Array.from({ length: broker.topics.get(topic)?.writeQueueNums ?? 0 }, (_, queueId) => ({ broker, queueId })),
     )
     .filter(({ broker, queueId }) => !queue || (queue.brokerName === broker.name && queue.queueId === queueId))
-  const place = places[orderKey ? Math.abs(javaHash(orderKey) % places.length) : world.random(places.length)]
+  const home = message.liteTopic === undefined ? undefined : places[homeIndex(message.liteTopic, places.length)]
+  const place = home ?? places[orderKey ? Math.abs(javaHash(orderKey) % places.length) : world.random(places.length)]
   if (place === undefined) {
     const reason = `the cluster has no such ${queue ? "queue in" : "topic as"} ${topic}; list it under topics`
     return yield* new InvalidMessageError({ field: queue ? "queue" : "topic", reason })

@@ -2,6 +2,7 @@ import * as Effect from "effect/Effect"
 import { InvalidConfigError } from "../model/errors.ts"
 import { Broker } from "./broker/broker.ts"
 import { brokerAdmin, nameServerAdmin } from "./families/admin.ts"
+import { lite } from "./families/lite.ts"
 import { locks } from "./families/locks.ts"
 import { membership } from "./families/membership.ts"
 import { offsets } from "./families/offsets.ts"
@@ -28,6 +29,7 @@ const brokerFamilies = [
   replies,
   pull,
   pop,
+  lite,
   sendBack,
   offsets,
   locks,

@@ -131,6 +131,11 @@ export const checkSubscription = Effect.fnUntraced(function* (
   if (fault !== undefined) return yield* fault
   if (isByKey && isBatch) return yield* Opt.invalid("ordered", `"key" runs one message at a time; for batches use true`)
   if (!isByKey && orderBy) return yield* Opt.invalid("orderBy", `it needs a consumer with ordered: "key"`)
+  if (member.settings.delivery === "lite") {
+    if (member.subscriptions.size > 0) return yield* refuse("a lite group reads the one topic that it is bound to")
+    const [field] = Object.entries(subscription.options).find(([, value]) => value !== undefined) ?? []
+    if (field !== undefined) return yield* Opt.invalid(field, "brokers do not filter lite topics")
+  }
   const wireTopic = (yield* Namespace).wrap(topic)
   yield* (yield* Validators).checkTopic(wireTopic)
   if (wireTopic === retryTopic(member.wireGroup)) return yield* refuse("a group reads its own retry topic already")

@@ -62,6 +62,8 @@ export class Unordered<D extends Delivery> implements Waiting<D> {
 /** Messages with equal keys make one sequence. */
 export interface Keyed extends Delivery {
   readonly key: string | undefined | null
+  /** Rises along a sequence. */
+  readonly position: number
 }
 
 interface Sequence<D> {
@@ -85,7 +87,7 @@ export class Sequences<D extends Keyed> implements Waiting<D> {
   readonly #begun = new Fifo<Sequence<D>>()
   readonly #new = new Fifo<Sequence<D>>()
   #untaken = 0
-  #lastOffset = Infinity
+  #lastPosition = Infinity
 
   constructor(holder: Holder, topic: string) {
     this.holder = holder
@@ -134,13 +136,13 @@ export class Sequences<D extends Keyed> implements Waiting<D> {
   #release({ key }: D): void {
     const sequence = this.#byKey.get(key)
     if (sequence === undefined || --sequence.out > 0) return
-    if (sequence.again.length > 1) sequence.again.sort((a, b) => b.stored.queueOffset - a.stored.queueOffset)
+    if (sequence.again.length > 1) sequence.again.sort((a, b) => b.position - a.position)
     if (lengthOf(sequence) === 0) this.#byKey.delete(key)
     else this.#list(sequence)
   }
 
   #list(sequence: Sequence<D>): void {
-    if ((headOf(sequence)?.stored.queueOffset ?? 0) > this.#lastOffset) return
+    if ((headOf(sequence)?.position ?? 0) > this.#lastPosition) return
     this.#begun.push(sequence)
     this.size += lengthOf(sequence)
   }
@@ -151,11 +153,29 @@ export class Sequences<D extends Keyed> implements Waiting<D> {
     return sequence
   }
 
-  /** From now on, nothing past this offset starts. Nothing more may be added. */
-  endAt(offset: number): void {
-    this.#lastOffset = offset
+  /** From now on, nothing past this position starts. Nothing more may be added. */
+  endAt(position: number): void {
+    this.#lastPosition = position
+    this.#listAgain()
+  }
+
+  /** Takes out the messages of a key that have not been taken. */
+  remove(key: D["key"]): ReadonlyArray<D> {
+    const sequence = this.#byKey.get(key)
+    if (sequence === undefined) return []
+    const removed = [...sequence.again.splice(0), ...sequence.fresh]
+    while (sequence.fresh.shift());
+    this.#untaken -= removed.length
+    if (sequence.out > 0) return removed
+    this.size -= removed.length
+    this.#byKey.delete(key)
+    this.#listAgain()
+    return removed
+  }
+
+  #listAgain(): void {
     const listed = Array.from({ length: this.#begun.size + this.#new.size }, () => this.#next())
-    for (const sequence of listed) if (sequence !== undefined) this.#list(sequence)
+    for (const sequence of listed) if (sequence !== undefined && lengthOf(sequence) > 0) this.#list(sequence)
   }
 
   take(most: number): Deliveries | undefined {

@@ -9,10 +9,11 @@ import { BrokerError, type CallError, ProtocolError } from "../../model/errors.t
 import type { MessageQueue } from "../../model/Message.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { accepts } from "../../protocol/Filter.ts"
+import { Property } from "../../protocol/Properties.ts"
 import { readPopped } from "../../protocol/ReceiptHandle.ts"
 import { AwaitMessages, maxPopCount, Pop } from "../../protocol/requests/pop.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import { sizeOf } from "../../protocol/StoredMessage.ts"
+import { propertyOf, sizeOf } from "../../protocol/StoredMessage.ts"
 import { makeCall } from "../../remoting/call.ts"
 import { ByteBudget } from "../../runtime/byteBudget.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
@@ -176,6 +177,8 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
     const isPrompt = popped.length > 0 && background.now() < waitingSince + promptMillis
     // At most one for each millisecond of the round trip, which is about what a broker takes for a pop.
     depth = Math.max(Math.min(depth + (isPrompt ? 1 : -1), Math.ceil(link.window.roundTrip)), 1)
+    // Pops that overlap would each take from another level.
+    if (popped[0] !== undefined && propertyOf(popped[0].stored, Property.Priority) !== undefined) depth = 1
     for (const delivery of popped.map((one) => inFlight.add(one, askedAt))) {
       if (!accepts(filter, delivery.stored)) delivery.settle("handled")
       else if (owner.isActive()) waiting.add(delivery)

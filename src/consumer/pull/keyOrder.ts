@@ -13,6 +13,7 @@ type Key = string | undefined | null
 
 interface Entry extends Delivery {
   key: Key
+  readonly position: number
 }
 
 /** The queue whose messages these are. */

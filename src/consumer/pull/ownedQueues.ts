@@ -340,10 +340,9 @@ export const make = Effect.gen(function* () {
 
   const stop = (topic?: string): Effect.Effect<void> => {
     if (topic === undefined) closing.openUnsafe()
-    return Effect.all(
-      ownedOf(topic).map((own) => own.finish()),
-      { concurrency: "unbounded", discard: true },
-    )
+    // All stop in this step, before any is waited for.
+    const waits = ownedOf(topic).map((own) => own.finish())
+    return Effect.all(waits, { concurrency: "unbounded", discard: true })
   }
 
   const release = Effect.fnUntraced(function* (topic: string) {

@@ -65,6 +65,10 @@ class Entry implements Delivery {
     this.arrivedAt = now
   }
 
+  get position(): number {
+    return this.stored.queueOffset
+  }
+
   settle(outcome: Outcome): void {
     this.holder.settle(this, outcome)
   }

@@ -5,7 +5,7 @@ import * as Offsets from "../../cluster/offsets.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { BrokerError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
-import { isWhole, type Origin } from "../../protocol/Received.ts"
+import { isWhole } from "../../protocol/Received.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { StoredMessage } from "../../protocol/StoredMessage.ts"
 import type { Flag } from "../../runtime/problems.ts"
@@ -28,10 +28,10 @@ export interface Retries {
 
 type Restorable = Omit<Delivery, "stored"> & { stored: StoredMessage }
 
-const attemptsToReport = 5
+export const attemptsToReport = 5
 const notDurable = "it stored the dead letter, but could not flush or replicate it in time"
 
-const inPlaceDelay = (attempt: number): number => Math.min(1000 * 2 ** (attempt - 1), 30_000)
+export const inPlaceDelay = (attempt: number): number => Math.min(1000 * 2 ** (attempt - 1), 30_000)
 
 /** Makes the Retries of each queue. With `isInPlace`, only dead letters go back to the broker. */
 export const make = Effect.gen(function* () {

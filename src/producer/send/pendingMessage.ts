@@ -56,14 +56,16 @@ export type Outcome = Exit.Exit<SendResult | undefined, SendFailure>
 
 export type Resume = (outcome: Outcome) => void
 
-// A broker acts on these only for a message that comes alone.
-const soloProperties: ReadonlySet<string> = new Set(["_SYS_MSG_PRIORITY_", "__LITE_TOPIC", "INNER_MULTI_DISPATCH"])
 const noAttempts: ReadonlyArray<Attempt> = []
 const noBrokers: ReadonlySet<string> = new Set()
 
 /** What the messages that must keep their order share. Undefined for a message with no order. */
-export const sequenceOf = ({ orderKey, queue, topic }: Message): string | undefined =>
-  orderKey === undefined ? queue && `${topic}\x01${queue.brokerName}\x01${queue.queueId}` : `${topic} ${orderKey}`
+export const sequenceOf = ({ liteTopic, orderKey, queue, topic }: Message): string | undefined => {
+  if (liteTopic !== undefined) return `${topic}$${liteTopic}`
+  return orderKey === undefined
+    ? queue && `${topic}\x01${queue.brokerName}\x01${queue.queueId}`
+    : `${topic} ${orderKey}`
+}
 
 /**
  * One message on its way, from the call to its outcome. Only its own methods change its state:
@@ -118,8 +120,9 @@ export class PendingMessage {
     bornAt: number,
     resume: Resume,
   ) {
-    const { body, delayLevel, deliverAt, keys, orderKey, tag } = message
-    let alone = plan.special !== undefined || delayLevel !== undefined || deliverAt !== undefined
+    const { body, delayLevel, deliverAt, keys, liteTopic, orderKey, priority, tag } = message
+    // A broker acts on these only for a message that comes alone.
+    let alone = (plan.special ?? delayLevel ?? deliverAt ?? liteTopic ?? priority) !== undefined
     let properties = encodeProperty(Property.Id, id)
     if (tag !== undefined) properties += encodeProperty(Property.Tag, tag)
     if (keys !== undefined && keys.length > 0) properties += encodeProperty(Property.Keys, keys.join(" "))
@@ -131,9 +134,11 @@ export class PendingMessage {
     if (message.properties !== undefined) {
       for (const [name, value] of Object.entries(message.properties)) {
         properties += encodeProperty(name, value)
-        alone ||= soloProperties.has(name)
+        alone ||= name === Property.Priority
       }
     }
+    if (liteTopic !== undefined) properties += encodeProperty(Property.LiteTopic, liteTopic)
+    if (priority !== undefined) properties += encodeProperty(Property.Priority, String(priority))
 
     this.message = message
     this.id = id

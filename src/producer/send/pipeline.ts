@@ -8,7 +8,7 @@ import { ClientClosedError, InvalidMessageError, type InvalidNameError } from ".
 import type { Message, SendResult } from "../../model/Message.ts"
 import { kindOf } from "../../model/optionError.ts"
 import { refusalOf } from "../../model/refusal.ts"
-import { withoutNulls } from "../../naming/messageFault.ts"
+import { placementFault, withoutNulls } from "../../naming/messageFault.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { Validators } from "../../naming/Validators.ts"
 import { HandledProperties, isTracing, parentOf, recordedSpan, withTraceContext } from "../../runtime/tracing.ts"
@@ -54,6 +54,9 @@ export const make = Effect.fnUntraced(function* (sender: Sender, isClosing: () =
   const wire = (plain: Message): Check => {
     const { queue } = plain
     const topic = wrap(plain.topic)
+    // Whatever a swapped Validators allows: one bad name stops a broker for everyone.
+    const misplaced = plain.liteTopic === undefined ? undefined : placementFault(plain)
+    if (misplaced !== undefined) return misplaced
     if (queue !== undefined && wrap(queue.topic) !== topic) {
       return new InvalidMessageError({ field: "queue", reason: `it belongs to ${queue.topic}, not ${plain.topic}` })
     }

@@ -4,6 +4,7 @@ import * as Result from "effect/Result"
 import type { RouteError } from "../../cluster/RouteCache.ts"
 import { InvalidMessageError } from "../../model/errors.ts"
 import { type MessageQueue, queueKey } from "../../model/Message.ts"
+import { homeIndex } from "../../protocol/LiteTopic.ts"
 import { Fifo } from "../../runtime/fifo.ts"
 import type { Loops } from "../../runtime/supervisor.ts"
 import type { SendFailure } from "../errors.ts"
@@ -141,7 +142,8 @@ export class TopicSendQueue implements SendQueue, Sendable {
   #select(pending: PendingMessage, queues: ReadonlyArray<MessageQueue>, targets: Targets): MessageQueue | undefined {
     const { failedBrokers, message } = pending
     try {
-      const queue = message.queue ?? this.#owner.selector.select({ message, queues, failedBrokers })
+      const home = message.liteTopic === undefined ? undefined : queues[homeIndex(message.liteTopic, queues.length)]
+      const queue = message.queue ?? home ?? this.#owner.selector.select({ message, queues, failedBrokers })
       const count = targets.byBroker.get(queue.brokerName)?.length ?? Infinity
       if (queue.queueId < count) return queue
       const reason = `${queue.brokerName} has queues 0 to ${count - 1} of this topic, and no queue ${queue.queueId}`
@@ -158,7 +160,8 @@ export class TopicSendQueue implements SendQueue, Sendable {
     }
     const queue = this.#select(message, targets.keyQueues, targets)
     if (queue === undefined) return
-    const key = queueKey(queue)
+    // Lite messages are never merged, so each lite topic has a request of its own in flight.
+    const key = message.message.liteTopic ?? queueKey(queue)
     let orderedQueue = this.#orderedQueues.get(key)
     if (orderedQueue === undefined) {
       const created: OrderedQueue = {

@@ -1,5 +1,6 @@
 import * as Effect from "effect/Effect"
 import { Heartbeat } from "../../cluster/Heartbeat.ts"
+import * as LiteSupport from "../../cluster/liteSupport.ts"
 import * as Address from "../../model/address.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { isVersion5 } from "../../model/Command.ts"
@@ -51,6 +52,7 @@ export const make = Effect.gen(function* () {
   const now = yield* monotonicClock
   const wait = encodeProperty(Property.Wait, String(settings.waitForStore))
   const pool = new BufferPool()
+  const requireFeature = yield* LiteSupport.make
   const knownVersion5 = new Set<string>()
 
   /** `room` is the pool's memory that the body lies in, if it does. */
@@ -128,6 +130,8 @@ export const make = Effect.gen(function* () {
   const prepareBroker = Effect.fnUntraced(
     function* ({ first, target }: Batch, timeout: number) {
       if (first.message.deliverAt !== undefined) yield* requireTimers(target.address, timeout)
+      if (first.message.liteTopic !== undefined) yield* requireFeature(target.address, "lite topics", timeout)
+      if (first.message.priority !== undefined) yield* requireFeature(target.address, "priority", timeout)
       // The reply comes back through this broker, which must know this client by then.
       if (first.plan.special?.kind === "request") yield* heartbeat.ensure(target.address)
     },
@@ -138,7 +142,8 @@ export const make = Effect.gen(function* () {
   )
 
   const sendRequest: SendRequest = (batch, timeout) => {
-    if (batch.first.message.deliverAt === undefined && batch.first.plan.special?.kind !== "request") {
+    const { deliverAt, liteTopic, priority } = batch.first.message
+    if ((deliverAt ?? liteTopic ?? priority) === undefined && batch.first.plan.special?.kind !== "request") {
       return send(batch, timeout)
     }
     const deadline = now() + timeout

@@ -89,6 +89,10 @@ export const makeRunTransaction = Effect.fnUntraced(function* (
       const field = message.delayLevel === undefined ? "deliverAt" : "delayLevel"
       return yield* new InvalidMessageError({ field, reason: "a transactional message cannot be delayed" })
     }
+    if (message.liteTopic !== undefined || message.priority !== undefined) {
+      const field = message.liteTopic === undefined ? "priority" : "liteTopic"
+      return yield* new InvalidMessageError({ field, reason: "a broker does not follow it in a transaction" })
+    }
     const sent = yield* Effect.tapErrorTag(send(message, plan), "NotDurableError", ({ result }) =>
       endSent(message, result, "rollback"),
     )

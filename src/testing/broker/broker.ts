@@ -60,6 +60,8 @@ export class Broker extends Server {
   readonly locks: Locks
   /** The messages that wait for a delay, a time or the end of a transaction, by commit-log offset. */
   readonly waiting = new Map<bigint, Cancel>()
+  /** The end of each lite topic, by the name of its index. */
+  readonly liteEnds = new Map<string, number>()
   /** `brokerPermission`, which masks that of each topic in the routes. */
   permission: number = readWrite
   readonly #nameServers: ReadonlyArray<NameServer>
@@ -157,6 +159,7 @@ export class Broker extends Server {
   requireTopic(topic: string): TopicConfig {
     const config = this.topics.get(topic)
     if (config !== undefined) return config
+    if (this.is5 && this.world.settings.liteTopics && topic.startsWith("%LMQ%")) return topicConfig(1)
     throw new Refusal(ResponseCode.TopicNotExist, `topic[${topic}] not exist, apply first please!`)
   }
 

@@ -44,7 +44,7 @@ export const pop: Family<Broker> = (broker) => {
 
   // Each pop begins at the next queue, so that none starves.
   const queuesFor = ({ consumerGroup, queueId, topic }: Reader): Array<PopQueue> => {
-    const { perm, readQueueNums } = broker.requireTopic(topic)
+    const { attributes, perm, readQueueNums } = broker.requireTopic(topic)
     if (!(perm & Perm.Read))
       throw new Refusal(ResponseCode.NoPermission, `the topic[${topic}] peeking message is forbidden`)
     if (!broker.requireGroup(consumerGroup).consumeEnable) {
@@ -54,6 +54,7 @@ export const pop: Family<Broker> = (broker) => {
     const all = ids.map((id) => queueOf(consumerGroup, topic, id))
     const retries = retryTopicOf(topic, consumerGroup)
     if (broker.topics.has(retries)) all.push(queueOf(consumerGroup, retries, 0))
+    if (attributes["message.type"] === "PRIORITY") return all.toReversed()
     return [...all.splice(pops % all.length), ...all]
   }
 

@@ -1,5 +1,6 @@
 import type { Command } from "../../model/Command.ts"
 import { decodeBatch } from "../../protocol/Batch.ts"
+import { liteQueueName } from "../../protocol/LiteTopic.ts"
 import { internalTopics, retryPrefix } from "../../protocol/names.ts"
 import { encodeOffsetId } from "../../protocol/OffsetId.ts"
 import { decodeProperties, encodeProperties, maxPropertiesSize, Property } from "../../protocol/Properties.ts"
@@ -121,14 +122,17 @@ export const sendOne = (broker: Broker, sent: Draft, maxReconsumeTimes?: number)
   if (attributes["cleanup.policy"] === "COMPACTION" && !properties[Property.Keys]?.trim()) {
     throw new Refusal(ResponseCode.MessageIllegal, "Required message key is missing")
   }
+  const liteTopic = properties[Property.LiteTopic]
   const isPlain = !isHalf && !(level > 0) && properties[Property.DeliverAt] === undefined
-  const priority = broker.is5 && isPlain ? /^\d{1,9}$/.exec(properties["_SYS_MSG_PRIORITY_"] ?? "")?.[0] : undefined
+  const priority = broker.is5 && isPlain ? /^\d{1,9}$/.exec(properties[Property.Priority] ?? "")?.[0] : undefined
   const queueId = priority === undefined ? sent.queueId : Math.min(Number(priority), writeQueueNums - 1)
   const draft = withProperties(
     { ...sent, queueId },
     {
       [Property.Id]: id,
       [Property.Cluster]: clusterName,
+      // Only a message that comes alone reaches its lite topic.
+      ...(broker.is5 && liteTopic !== undefined && { INNER_MULTI_DISPATCH: liteQueueName(sent.topic, liteTopic) }),
       ...(broker.is5 ? { [Property.Region]: region, [Property.TraceOn]: "true" } : {}),
       ...(broker.is5 && level > 0 ? { [Property.DeliverAt]: undefined } : {}),
       ...(broker.is5 && isHalf ? { __transactionId__: id } : {}),

@@ -56,6 +56,11 @@ export class Server {
     return (session.peer.overTcp ? this.tcpAddress : undefined) ?? this.address
   }
 
+  /** For a family that takes over some requests of a code, and leaves the rest. */
+  handlerOf(code: number): Handler | undefined {
+    return this.#handlers.get(code)
+  }
+
   install(handlers: ReadonlyArray<Handler>): void {
     for (const handler of handlers) this.#handlers.set(handler.code, handler)
   }
