@@ -2,9 +2,10 @@ import { describe, expect, it } from "@effect/vitest"
 import { Effect, Fiber } from "effect"
 import { createCipheriv, createHash } from "node:crypto"
 import { readFileSync } from "node:fs"
-import { deflateRawSync, constants } from "node:zlib"
+import { constants, deflateRawSync, gzipSync } from "node:zlib"
 import { type Compression, codecFlag, compress, decompress } from "../../src/protocol/Compression.ts"
 import { decodeStored } from "../../src/protocol/StoredMessage.ts"
+import { isOneZstdFrame } from "../../src/protocol/zstdFrame.ts"
 
 const MiB = 1024 * 1024
 const sha256 = (bytes: Uint8Array) => createHash("sha256").update(bytes).digest("hex")
@@ -35,6 +36,40 @@ for (const { name, hex, messages } of vectors) {
     }),
   )
 }
+
+it.effect("reads gzip under zlib's number, and every frame of a zstd body", () =>
+  Effect.gen(function* () {
+    for (const body of [text(100), text(MiB)]) {
+      expect(sha256(yield* decompress(codecFlag.zlib, gzipSync(body), MiB))).toBe(sha256(body))
+    }
+    const frame = yield* compress("zstd", text(5000))
+    expect(yield* decompress(codecFlag.zstd, Buffer.concat([frame, frame]), MiB)).toHaveLength(10_000)
+    expect([frame, frame.subarray(0, -1), Buffer.concat([frame, frame])].map(isOneZstdFrame)).toEqual([
+      true,
+      false,
+      false,
+    ])
+  }),
+)
+
+it.live("a large body waits for few turns of a busy event loop, and keeps no more memory than twice its size", () =>
+  Effect.gen(function* () {
+    const body = Buffer.from(JSON.stringify(Array.from({ length: 60_000 }, (_, id) => ({ id, name: `item ${id}` }))))
+    const packed = yield* compress("zlib", body)
+    let turns = 0
+    const turn = () => {
+      turns++
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 20)
+      next = setImmediate(turn)
+    }
+    let next = setImmediate(turn)
+    const read = yield* decompress(codecFlag.zlib, packed, 8 * MiB)
+    clearImmediate(next)
+    // With Node's own chunk size it takes over 100.
+    expect(turns).toBeLessThan(40)
+    for (const bytes of [packed, read]) expect(bytes.buffer.byteLength).toBeLessThanOrEqual(2 * bytes.length)
+  }),
+)
 
 it.effect("names a codec that it does not know", () =>
   Effect.gen(function* () {
