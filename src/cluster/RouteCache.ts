@@ -156,6 +156,9 @@ const make = Effect.gen(function* () {
     return entries.size > maxEntries || background.now() - entry.usedAt > keptFor
   }
 
+  const drop = (entry: Entry): Effect.Effect<void> =>
+    entries.delete(entry.topic) ? brokers.replace(routeOf(entry), undefined) : Effect.void
+
   // One lookup of a topic runs at a time, and callers share it.
   const refresh = Effect.fnUntraced(function* (entry: Entry) {
     do {
@@ -168,10 +171,9 @@ const make = Effect.gen(function* () {
       const isEager = Exit.isFailure(exit) || background.now() < entry.eagerUntil
       const pause = Math.min(isEager ? entry.pause : Infinity, config.routeRefreshInterval)
       entry.pause = Math.min(entry.pause * 2, longestEagerPause)
-      entry.dueAt = Math.min(
-        entry.dueAt,
-        background.now() + (entries.size > maxEntries && entry.watchers.length === 0 ? 0 : pause),
-      )
+      entry.dueAt = Math.min(entry.dueAt, background.now() + pause)
+      // Now, and not at the next tick, so that the limit holds by the time a caller has its answer.
+      if (entries.size > maxEntries && isUnused(entry)) yield* drop(entry)
       yield* Deferred.done(outcome, exit)
     } while (entry.next !== undefined)
     entry.isBusy = false
@@ -192,7 +194,7 @@ const make = Effect.gen(function* () {
       if (entry.isBusy) continue
       if (entry.dueAt > background.now()) next = Math.min(next, entry.dueAt)
       else if (!isUnused(entry)) startRefresh(entry)
-      else if (entries.delete(entry.topic)) yield* brokers.replace(routeOf(entry), undefined)
+      else yield* drop(entry)
     }
     wakeup.ringAt(Math.ceil(next / tickMillis) * tickMillis)
   })

@@ -1,8 +1,7 @@
 import type { Message } from "../model/Message.ts"
+import { damagesBatches } from "./features.ts"
 
 const proofMillis = 30_000
-// With DLedger, these releases (4.8.0 and its snapshots) store a batch that cannot be read: apache/rocketmq#2865.
-const damagesBatches = (version: number): boolean => version >= 373 && version <= 392
 
 /** What a broker looks at in a lone message and not in a batch: a compacted topic needs a key, for example. */
 export const kindOf = ({ keys, orderKey }: Message): number =>

@@ -11,6 +11,7 @@ import {
   describe,
   NameServerUnavailableError,
 } from "../model/errors.ts"
+import { SilentAddress } from "../remoting/hostAddresses.ts"
 import { RemotingClient } from "../remoting/RemotingClient.ts"
 import { Supervisor } from "../runtime/supervisor.ts"
 import { greet } from "./greet.ts"
@@ -62,6 +63,15 @@ const fetchList = (url: URL, timeout: number): Effect.Effect<ReadonlyArray<strin
     }),
   )
 
+/** One host name can stand for several NameServers. After a silent one, the next connection goes to another. */
+const atEachAddress = <A>(
+  question: () => Effect.Effect<A, CallError>,
+  tries: number = 1,
+): Effect.Effect<A, CallError> =>
+  Effect.catchTag(question(), "ConnectionError", (error) =>
+    error.cause instanceof SilentAddress && tries <= error.cause.others ? atEachAddress(question, tries + 1) : error,
+  )
+
 /** Fails unless one of them answers. */
 export const make: Effect.Effect<
   NameServers,
@@ -95,7 +105,7 @@ export const make: Effect.Effect<
     let answered = false
     for (const address of addresses.toSorted((a, b) => lastFailure(a) - lastFailure(b))) {
       if (answered && now - lastFailure(address) < restMillis) break
-      const result = yield* Effect.result(question(address))
+      const result = yield* Effect.result(atEachAddress(() => question(address)))
       if (Result.isSuccess(result)) {
         answered = true
         failedAt.delete(address)

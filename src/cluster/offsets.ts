@@ -1,6 +1,5 @@
 import * as Effect from "effect/Effect"
 import type { ClientConfig } from "../model/ClientConfig.ts"
-import { isVersion5 } from "../model/Command.ts"
 import { type CallError, ConnectionError } from "../model/errors.ts"
 import type { MessageQueue } from "../model/Message.ts"
 import { toolsGroup } from "../protocol/names.ts"
@@ -11,9 +10,9 @@ import { ResponseCode } from "../protocol/ResponseCode.ts"
 import type { StoredMessage } from "../protocol/StoredMessage.ts"
 import { makeCall, orNone } from "../remoting/call.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
+import { releaseHas } from "./features.ts"
 import { RouteCache, type RouteError } from "./RouteCache.ts"
 
-/** What a question about one queue can fail with. */
 /** What a request about one queue can fail with. */
 export type OffsetError = CallError | RouteError
 
@@ -97,8 +96,8 @@ export const makeAs = Effect.fnUntraced(function* (
 
   const search = Effect.fnUntraced(function* (queue: MessageQueue, time: number) {
     const found = yield* ask(queue, Requests.SearchOffset, { ...queue, timestamp: time })
-    if (isVersion5(found.version)) return found.offset
-    // RocketMQ 4 gives the nearest message on either side, and any one of a tie. So start before the time, and read on.
+    if (releaseHas(found.version, "exactTimeSearch")) return found.offset
+    // Older ones give the nearest message on either side, and any one of a tie. So start before the time, and read on.
     let { offset } = yield* ask(queue, Requests.SearchOffset, { ...queue, timestamp: time - 1 })
     while (true) {
       const reply = yield* read(queue, offset, 32)
@@ -135,7 +134,7 @@ export const makeAs = Effect.fnUntraced(function* (
     const offsets = replies.map((reply) => reply?.offset)
     for (const [index, queue] of queues.entries()) {
       const reply = replies[index]
-      if (reply?.offset !== 0 || isVersion5(reply.version)) continue
+      if (reply?.offset !== 0 || releaseHas(reply.version, "missingOffsets")) continue
       if (!tables.has(queue.brokerName)) {
         const all = yield* Effect.orElseSucceed(ask(queue, Requests.GetAllOffsets, {}), () => undefined)
         tables.set(queue.brokerName, all?.body.offsetTable)

@@ -1,11 +1,12 @@
 import * as Effect from "effect/Effect"
-import { ClientConfig } from "../model/ClientConfig.ts"
-import { isVersion5 } from "../model/Command.ts"
+import * as Result from "effect/Result"
+import type { ClientConfig } from "../model/ClientConfig.ts"
 import { InvalidConfigError, UnsupportedFeatureError } from "../model/errors.ts"
 import { retryPrefix } from "../protocol/names.ts"
 import { GetTopicConfig } from "../protocol/requests/topics.ts"
 import { makeCall } from "../remoting/call.ts"
-import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
+import type { RemotingClient } from "../remoting/RemotingClient.ts"
+import * as Features from "./features.ts"
 import { mastersOf } from "./Route.ts"
 import { RouteCache } from "./RouteCache.ts"
 
@@ -30,27 +31,24 @@ export const checkSupport = Effect.fnUntraced(function* ({
     const reason = `${topic} is a retry topic, which cannot be popped; use delivery: "cluster"`
     return yield* new InvalidConfigError({ field: "subscriptions", reason })
   }
-  const { requestTimeout: timeout } = yield* ClientConfig
-  const remoting = yield* RemotingClient
-  const routes = yield* RouteCache
+  const [routes, features] = yield* Effect.all([RouteCache, Features.make])
   const route = routes.peek(wireTopic)
+  // A proxy lists no brokers, so it is asked itself.
   const masters = route
     ? mastersOf(route)
-    : (yield* Effect.orElseSucceed(routes.cluster, () => [])).flatMap(({ master }) => master ?? [])
-  const old = yield* Effect.filter(
-    masters,
-    (address) =>
-      Effect.match(remoting.invoke(address, probe, { timeout }), {
-        onSuccess: ({ version }) => !isVersion5(version),
-        onFailure: () => false,
-      }),
-    { concurrency: "unbounded" },
+    : yield* Effect.matchEffect(routes.cluster, {
+        onSuccess: (brokers) => Effect.succeed(brokers.flatMap(({ master }) => master ?? [])),
+        onFailure: () => Effect.flatMap(routes.nameServers, features.proxiesAmong),
+      })
+  const answers = yield* Effect.forEach(masters, (address) => Effect.result(features.require(address, "pop")), {
+    concurrency: "unbounded",
+  })
+  const refusals = answers.flatMap((answer) =>
+    Result.isFailure(answer) && answer.failure._tag === "UnsupportedFeatureError" ? [answer.failure] : [],
   )
-  const [address] = old
-  if (address === undefined && route !== undefined)
+  const [refusal] = refusals
+  if (refusal === undefined && route !== undefined)
     yield* Effect.forEach(masters, (master) => checkQueueType(master, wireTopic))
   // A topic that does not exist yet may be created on the newer brokers of a mixed cluster.
-  if (address === undefined || (route === undefined && old.length < masters.length)) return
-  const advice = `It needs RocketMQ 5. Upgrade the broker, or use delivery: "cluster".`
-  return yield* new UnsupportedFeatureError({ feature: "POP", address, advice })
+  if (refusal !== undefined && (route !== undefined || refusals.length === masters.length)) return yield* refusal
 })

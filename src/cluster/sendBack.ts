@@ -1,6 +1,5 @@
 import * as Effect from "effect/Effect"
-import { ClientConfig } from "../model/ClientConfig.ts"
-import { isVersion5 } from "../model/Command.ts"
+import type { ClientConfig } from "../model/ClientConfig.ts"
 import { BrokerError, type CallError } from "../model/errors.ts"
 import { deadLetterTopic, retryTopic } from "../protocol/names.ts"
 import { Property } from "../protocol/Properties.ts"
@@ -13,9 +12,10 @@ import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { type Copy, toSend } from "../protocol/RetryCopy.ts"
 import { propertyOf, type StoredMessage } from "../protocol/StoredMessage.ts"
 import { makeCall } from "../remoting/call.ts"
-import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
+import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import { monotonicClock } from "../runtime/background.ts"
 import { coalesce } from "../runtime/coalesce.ts"
+import * as Features from "./features.ts"
 import { RouteCache } from "./RouteCache.ts"
 
 /**
@@ -31,7 +31,6 @@ export type SendBack = (
 /** What is known of one master. */
 interface Master {
   readonly address: string
-  readonly is5: boolean
   readonly knownUntil: number
   /** The group's `retryQueueNums` there, read now. */
   readonly retryQueueNums: Effect.Effect<number, CallError>
@@ -55,23 +54,19 @@ const refusal = (address: string, remark: string): BrokerError =>
 export const make = Effect.fnUntraced(function* (
   group: string,
 ): Effect.fn.Return<SendBack, never, ClientConfig | RemotingClient | RouteCache> {
-  const { requestTimeout: timeout } = yield* ClientConfig
-  const [routes, remoting, call, now] = yield* Effect.all([RouteCache, RemotingClient, makeCall, monotonicClock])
+  const [routes, features, call, now] = yield* Effect.all([RouteCache, Features.make, makeCall, monotonicClock])
   const retries = retryTopic(group)
   const masters = new Map<string, Master>()
 
-  const masterAt = Effect.fnUntraced(function* (address: string) {
-    const isKnown = (): boolean => now() < (masters.get(address)?.knownUntil ?? -1)
-    const version = isKnown() ? 0 : (yield* remoting.invoke(address, probe, { timeout })).version
+  const masterAt = (address: string): Master => {
     const known = masters.get(address)
-    if (known !== undefined && (version === 0 || isKnown())) return known
+    if (known !== undefined && now() < known.knownUntil) return known
     const read = Effect.map(call(address, ListGroups, {}), ({ body }) => {
       const config = Object.values(body.subscriptionGroupTable).find(({ groupName }) => groupName === group)
       return (master.lastRetryQueueNums = config?.retryQueueNums ?? 1)
     })
     const master: Master = {
       address,
-      is5: isVersion5(version),
       knownUntil: now() + rememberMillis,
       retryQueueNums: coalesce(read),
       lastRetryQueueNums: 0,
@@ -80,7 +75,7 @@ export const make = Effect.fnUntraced(function* (
     for (const [old, { knownUntil }] of masters) if (knownUntil <= now()) masters.delete(old)
     masters.set(address, master)
     return master
-  })
+  }
 
   const lookAgain = coalesce(Effect.ignore(routes.refresh(retries)))
 
@@ -115,7 +110,8 @@ export const make = Effect.fnUntraced(function* (
     )
     if (!isSafe(master.lastRetryQueueNums)) yield* checkQueues
     // Tiered storage gives messages other log offsets.
-    const [found = stored] = master.is5 ? (yield* call(address, ViewMessage, { offset, topic: stored.topic })).body : []
+    const mayDiffer = yield* features.has(address, "tieredStorage")
+    const [found = stored] = mayDiffer ? (yield* call(address, ViewMessage, { offset, topic: stored.topic })).body : []
     if (found.bodyCrc !== stored.bodyCrc || propertyOf(found, Property.Id) !== originMsgId) {
       return yield* refusal(address, "its log has another message at that offset")
     }
@@ -127,11 +123,12 @@ export const make = Effect.fnUntraced(function* (
   })
 
   return Effect.fnUntraced(function* (address, stored, copy) {
-    const master = yield* masterAt(address)
+    const master = masterAt(address)
     const isDeadLetter = copy.delayLevel === undefined
     const readable = isDeadLetter ? Infinity : yield* readableQueues(copy.brokerName)
     if (readable === 0) return yield* refusal(address, `${retries} has no readable queue there; give it one`)
-    const properties = master.is5 ? { ...copy.properties, ...notAsDeadLetter } : copy.properties
+    const needsGuard = yield* features.has(address, "lockedDeadLetters")
+    const properties = needsGuard ? { ...copy.properties, ...notAsDeadLetter } : copy.properties
     const ownCopy = isDeadLetter
       ? sendDeadLetter(address, stored, copy)
       : send(address, toSend(stored, { ...copy, properties }))

@@ -44,6 +44,8 @@ export interface RemotingClientService {
   /** Handles the brokers' requests with this code, while the scope lasts. */
   readonly serve: (code: number, handler: RequestHandlers.RequestHandler) => Effect.Effect<void, never, Scope.Scope>
   readonly connections: Stream.Stream<ConnectionEvent>
+  /** A number that changes whenever the connection to this address does. What is known of the server is then forgotten. */
+  readonly connectionId?: (address: string) => number | undefined
 }
 
 /** A request that changes nothing. Any reply to it, even a denial, shows that a broker is alive, and its version. */
@@ -69,6 +71,7 @@ const make = Effect.gen(function* () {
   /** For each address, the time when its recent connections stop counting against the reconnect limit. */
   const earnedAt = new Map<string, number>()
   let closed = false
+  let lastId = 0
   yield* Effect.addFinalizer(() => Effect.sync(() => (closed = true)))
   const series = yield* Series.make()
   series.observe(Metrics.connections, () => open.size)
@@ -116,7 +119,7 @@ const make = Effect.gen(function* () {
   const connectionTo = (address: string): Connection => {
     let connection = current.get(address)
     if (connection === undefined) {
-      current.set(address, (connection = new Connection(address, owner)))
+      current.set(address, (connection = new Connection(++lastId, address, owner)))
       // After the first request is queued, so that it gets the true cause if connecting fails at once.
       const created = connection
       const pause = (earnedAt.get(address) ?? 0) - background.now() - reconnectBurst * reconnectMillis
@@ -201,6 +204,7 @@ const make = Effect.gen(function* () {
     oneway: (address, command) => Effect.asVoid(request(address, command, FrameFlag.Oneway, config.requestTimeout)),
     serve: handlers.serve,
     connections: Stream.fromPubSub(events),
+    connectionId: (address) => current.get(address)?.id,
   })
 })
 

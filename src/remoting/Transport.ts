@@ -12,6 +12,7 @@ import { ConnectionError } from "../model/errors.ts"
 import { oncePer } from "../runtime/layers.ts"
 import { finishWithin } from "../runtime/shutdown.ts"
 import { releasesBytes } from "./bufferPool.ts"
+import { HostAddresses } from "./hostAddresses.ts"
 
 /** What a connection tells its owner. Plain callbacks, because they run for every chunk. */
 export interface LinkListener {
@@ -25,6 +26,8 @@ export interface LinkListener {
 export interface Link {
   /** Takes all of the chunks, as one write. False asks for no more until `onDrain`. */
   readonly write: (chunks: ReadonlyArray<Uint8Array>) => boolean
+  /** How many other addresses its host name has. After a connection that fails, the next tries another. */
+  readonly otherAddresses?: number
 }
 
 /** What `Transport` provides. */
@@ -33,7 +36,7 @@ export interface TransportService {
   readonly connect: (address: string, listener: LinkListener) => Effect.Effect<Link, ConnectionError, Scope.Scope>
 }
 
-type Dial = (target: Address.HostPort & { readonly onread: net.OnReadOpts }, onConnect: () => void) => net.Socket
+type Dial = (target: Address.HostPort & net.TcpNetConnectOpts, onConnect: () => void) => net.Socket
 
 const lingerMillis = 1000
 const blockSize = 128 * 1024
@@ -108,12 +111,16 @@ const reader = ({ onData }: LinkListener): net.OnReadOpts => {
   }
 }
 
-const make = (dial: Dial): TransportService => ({
+const make = (dial: Dial, attemptMillis: number, hosts: HostAddresses): TransportService => ({
   connect: (address, listener) =>
     Effect.gen(function* () {
       let socket: net.Socket | undefined
       let connected = false
+      let ip: string | undefined
+      let otherAddresses = 0
       yield* Effect.addFinalizer((exit) => {
+        ip ??= socket?.remoteAddress
+        if (otherAddresses > 0 && ip !== undefined && Exit.hasFails(exit)) hosts.failed(address, ip)
         const graceful = socket !== undefined && connected && !socket.destroyed && !Exit.hasFails(exit)
         return Effect.andThen(
           graceful && socket !== undefined ? hangUp(socket) : Effect.void,
@@ -124,9 +131,12 @@ const make = (dial: Dial): TransportService => ({
         const fail = (cause: unknown): void =>
           connected ? listener.onClose(cause) : resume(new ConnectionError({ address, notSent: true, cause }))
         try {
-          const opened = dial({ ...Address.split(address), onread: reader(listener) }, () => {
+          const lookup = hosts.lookup(address, (count) => (otherAddresses = count - 1))
+          const options = { lookup, autoSelectFamilyAttemptTimeout: attemptMillis, onread: reader(listener) }
+          const opened = dial({ ...Address.split(address), ...options }, () => {
             connected = true
-            resume(Effect.succeed({ write: (chunks) => writeAll(opened, chunks) }))
+            ip = opened.remoteAddress
+            resume(Effect.succeed({ write: (chunks) => writeAll(opened, chunks), otherAddresses }))
           })
           socket = opened
             .setNoDelay(true)
@@ -149,8 +159,11 @@ export class Transport extends Context.Service<Transport, TransportService>()("e
     Layer.effect(
       Transport,
       Effect.gen(function* () {
-        const { tls } = yield* ClientConfig
-        const transport = make(tls === undefined ? net.connect : yield* Effect.promise(() => tlsDial(tls)))
+        const { requestTimeout, tls } = yield* ClientConfig
+        const dial = tls === undefined ? net.connect : yield* Effect.promise(() => tlsDial(tls))
+        // Node gives each address of a host name 250 ms, which is less than a far server needs.
+        const attemptMillis = Math.ceil(Math.min(Math.max(requestTimeout / 3, 250), 10_000))
+        const transport = make(dial, attemptMillis, new HostAddresses())
         releasesBytes.add(transport.connect)
         return transport
       }),

@@ -15,6 +15,7 @@ import { QueryMessages } from "../protocol/requests/adminMessages.ts"
 import { Pop } from "../protocol/requests/pop.ts"
 import type { Alarm, Background } from "../runtime/background.ts"
 import { Roster } from "../runtime/roster.ts"
+import { SilentAddress } from "./hostAddresses.ts"
 import { OpenRequest, OpenRequests } from "./openRequests.ts"
 import type { Link, LinkListener, TransportService } from "./Transport.ts"
 
@@ -47,6 +48,7 @@ const written = Effect.succeed(Command.make({ code: 0 }))
 
 /** One multiplexed connection: requests wait here for their turn, their reply or their deadline. It never reopens. */
 export class Connection {
+  readonly id: number
   readonly address: string
   readonly #owner: ConnectionOwner
   readonly #calls = new OpenRequests()
@@ -68,7 +70,8 @@ export class Connection {
   /** When the latest request that has been answered was made. */
   #answeredUpTo = -Infinity
 
-  constructor(address: string, owner: ConnectionOwner) {
+  constructor(id: number, address: string, owner: ConnectionOwner) {
+    this.id = id
     this.address = address
     this.#owner = owner
     this.#alarm = owner.background.alarm(() => this.#checkDeadlines())
@@ -233,6 +236,13 @@ export class Connection {
       else if (isReceiving && call.bytes === undefined && this.#answeredUpTo < call.deadline)
         next = Math.min(next, now + stallMillis / 4)
       else expired.push(call)
+    }
+    const others = this.#link?.otherAddresses ?? 0
+    const { connectTimeout } = this.#owner
+    const hadItsTime = expired.some(({ timeout }) => timeout >= connectTimeout)
+    // A server that has answered before has its silence timeout.
+    if (others > 0 && this.#answeredUpTo === -Infinity && !isReceiving && hadItsTime) {
+      return this.#lose(new SilentAddress(others))
     }
     for (const call of expired) {
       const notSent = call.bytes !== undefined

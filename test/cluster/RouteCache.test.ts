@@ -154,7 +154,6 @@ it.live("at most 10,000 routes are kept, and further topics still work", () =>
     const { routes } = yield* setUp({ "ns:1": layout(1, "a") })
     const topics = Array.from({ length: 10_500 }, (_, index) => `t${index}`)
     const found = yield* Effect.forEach(topics, routes.get, { concurrency: 250 })
-    yield* settle
     expect(found.map(({ topic }) => topic)).toEqual(topics)
     expect(topics.filter(routes.peek)).toHaveLength(10_000)
   }),

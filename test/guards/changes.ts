@@ -218,7 +218,7 @@ export const changes: ReadonlyArray<Change> = [
   change(
     "lets a group's lock make a dead letter of a retry",
     "cluster/sendBack",
-    "master.is5 ? { ...copy.properties, ...notAsDeadLetter } :",
+    "needsGuard ? { ...copy.properties, ...notAsDeadLetter } :",
     "",
     "behaviour/retries",
   ),
