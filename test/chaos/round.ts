@@ -3,7 +3,7 @@ import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
 import { inspect } from "node:util"
 import { startCluster } from "../real/support/Cluster.ts"
-import type { Version } from "../real/support/Target.ts"
+import type { Release } from "../real/support/Target.ts"
 import { check, tally, type Violation } from "../simulation/check.ts"
 import { makeDice } from "../simulation/Dice.ts"
 import type { Fact, Group } from "../simulation/History.ts"
@@ -18,7 +18,7 @@ import { makeRelays } from "./Relay.ts"
 
 export interface Round {
   readonly kind: "chaos" | "soak"
-  readonly version: Version
+  readonly version: Release
   readonly minutes: number
   readonly onRecovery?: (fault: string, recovery: Recovery) => void
   /** A recovery that took too long keeps the history, as a violation does. */

@@ -5,7 +5,7 @@ import { afterAll, describe, inject, test } from "vitest"
 import { FakeCluster } from "../../src/testing/index.ts"
 import { startJavaPeer } from "./support/index.ts"
 
-const { version } = inject("target")
+const version = inject("target").version === "5.5.1" ? "5.5.1" : "4.9.3"
 const scope = Scope.makeUnsafe()
 const run = <A, E>(effect: Effect.Effect<A, E, Scope.Scope>) => Effect.runPromise(Scope.provide(effect, scope))
 const cluster = await run(FakeCluster.make({ version, brokers: 2, delayLevels: [200] }))

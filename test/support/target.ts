@@ -1,18 +1,26 @@
 /** What behaviour tests are written on, so that each runs on the fake and on real clusters. */
 import { it } from "@effect/vitest"
-import { Duration, Effect, Layer, type Scope } from "effect"
+import { Context, Duration, Effect, Layer, type Scope } from "effect"
 import { randomBytes } from "node:crypto"
 import { inspect } from "node:util"
 import { inject } from "vitest"
-import { type ClientOptions, RocketMQ, RouteCache } from "../../src/index.ts"
+import { Admin, type ClientOptions, RocketMQ, RouteCache } from "../../src/index.ts"
 import { autoCreateKey } from "../../src/protocol/names.ts"
 import { makeCall } from "../../src/remoting/call.ts"
 import { FakeCluster, Requests, TestRocketMQ } from "../../src/testing/index.ts"
 import type {} from "../real/support/Target.ts"
 
-const { nameServer, version } = inject("target")
+const { nameServer, proxy, version } = inject("target")
+const is5 = version.startsWith("5")
 
-export const target = { version, real: nameServer !== undefined }
+/** What the test runs on. What it can do is written here by hand, so that no test takes the client's word for it. */
+export const target = {
+  version,
+  real: nameServer !== undefined,
+  isProxy: proxy !== undefined,
+  is5,
+  hasPop: is5 && proxy === undefined,
+}
 
 /** One more client of the test's cluster. */
 export const client = <O extends RocketMQ.Overrides = Record<never, never>>(
@@ -21,15 +29,28 @@ export const client = <O extends RocketMQ.Overrides = Record<never, never>>(
 ) =>
   (nameServer === undefined
     ? TestRocketMQ.layerClient({ shutdownTimeout: "20 seconds", ...options }, overrides)
-    : RocketMQ.layer({ nameServers: nameServer, ...options }, overrides)) as Layer.Layer<
+    : RocketMQ.layer({ nameServers: proxy ?? nameServer, ...options }, overrides)) as Layer.Layer<
     RocketMQ.Services,
     RocketMQ.StartError | RocketMQ.OverrideError<O>,
     RocketMQ.OverrideServices<O>
   >
 
+/** Runs an operator's work with a client that reaches the brokers, where the test's own reaches only a proxy. */
+export const pastProxy = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
+  proxy === undefined || nameServer === undefined
+    ? effect
+    : (Effect.provide(effect, Layer.orDie(RocketMQ.layer({ nameServers: nameServer }))) as Effect.Effect<A, E, R>)
+
+/** An Admin that reaches the brokers, for as long as the test's scope lasts. */
+export const operator = Effect.suspend(() => {
+  const own = proxy === undefined || nameServer === undefined
+  const layer = own ? Admin.layer : Layer.provide(Admin.layer, Layer.orDie(RocketMQ.layer({ nameServers: nameServer })))
+  return Effect.map(Layer.build(Layer.fresh(layer)), Context.get(Admin))
+})
+
 /** A fake that is set up like the real test clusters. */
 export const likeReal = FakeCluster.layer({
-  version,
+  version: is5 ? "5.5.1" : "4.9.3",
   brokers: 2,
   delayLevels: Array.from({ length: 18 }, () => 1000),
   transactionTimeout: 1000,
@@ -75,37 +96,51 @@ export const eventually = <A, E, R>(
   })
 
 /** Creates a topic with `queues` on each broker (all, the first few, or those named), and waits for its route. */
-export const createTopic = Effect.fnUntraced(function* (options: {
-  readonly queues: number
-  readonly brokers?: number | ReadonlyArray<string>
-  /** Default: a fresh one. An existing topic is changed. */
-  readonly name?: string
-}) {
-  const { brokers = Infinity, name: topic = unique("topic"), queues } = options
-  const call = yield* makeCall
-  const routes = yield* RouteCache
-  const chosen = (yield* routes.cluster).filter((broker, index) =>
-    typeof brokers === "number" ? index < brokers : brokers.includes(broker.name),
-  )
-  const layout = { readQueueNums: queues, writeQueueNums: queues, perm: 6, topicFilterType: "SINGLE_TAG", order: false }
-  yield* Effect.forEach(
-    chosen,
-    (broker) =>
-      call(
-        broker.addresses.get(0) ?? "",
-        Requests.CreateTopic,
-        { topic, defaultTopic: autoCreateKey, ...layout },
-        20_000,
-      ),
-    { concurrency: "unbounded" },
-  )
-  const [address = ""] = yield* routes.nameServers
-  const queueDatas = call(address, Requests.GetRoute, { topic }).pipe(
-    Effect.map(({ body }) => body.queueDatas),
-    Effect.catchTag("BrokerError", () => Effect.succeed([])),
-  )
-  yield* eventually(queueDatas, (found) =>
-    chosen.every(({ name }) => found.some((data) => data.brokerName === name && data.readQueueNums === queues)),
-  )
-  return topic
-}, Effect.orDie)
+export const createTopic = Effect.fnUntraced(
+  function* (options: {
+    readonly queues: number
+    readonly brokers?: number | ReadonlyArray<string>
+    /** Default: a fresh one. An existing topic is changed. */
+    readonly name?: string
+    /** The kind of message that a proxy lets into it. Default behind a proxy: any. */
+    readonly type?: "default" | "FIFO" | "DELAY" | "TRANSACTION" | "MIXED"
+  }) {
+    const { brokers = Infinity, name: topic = unique("topic"), queues } = options
+    const { type = target.isProxy ? "MIXED" : "default" } = options
+    const attributes = type === "default" ? undefined : `+message.type=${type}`
+    const call = yield* makeCall
+    const routes = yield* RouteCache
+    const chosen = (yield* routes.cluster).filter((broker, index) =>
+      typeof brokers === "number" ? index < brokers : brokers.includes(broker.name),
+    )
+    const layout = {
+      readQueueNums: queues,
+      writeQueueNums: queues,
+      perm: 6,
+      topicFilterType: "SINGLE_TAG",
+      order: false,
+    }
+    yield* Effect.forEach(
+      chosen,
+      (broker) =>
+        call(
+          broker.addresses.get(0) ?? "",
+          Requests.CreateTopic,
+          { topic, defaultTopic: autoCreateKey, attributes, ...layout },
+          20_000,
+        ),
+      { concurrency: "unbounded" },
+    )
+    const [address = ""] = yield* routes.nameServers
+    const queueDatas = call(address, Requests.GetRoute, { topic }).pipe(
+      Effect.map(({ body }) => body.queueDatas),
+      Effect.catchTag("BrokerError", () => Effect.succeed([])),
+    )
+    yield* eventually(queueDatas, (found) =>
+      chosen.every(({ name }) => found.some((data) => data.brokerName === name && data.readQueueNums === queues)),
+    )
+    return topic
+  },
+  Effect.orDie,
+  pastProxy,
+)

@@ -1,12 +1,12 @@
 import { rocketmqJars } from "./Jars.ts"
 import type { JvmOptions } from "./Jvm.ts"
 import { prepareServer, type Server } from "./Server.ts"
-import type { Version } from "./Target.ts"
+import type { Release } from "./Target.ts"
 
 type Settings = Readonly<Record<string, string | number | boolean>>
 
 export interface ClusterOptions extends JvmOptions {
-  readonly version: Version
+  readonly version: Release
   /** How many masters: `broker-a`, `broker-b` and so on. Default 2. */
   readonly brokers?: number
   /** Default 1. */
@@ -21,7 +21,7 @@ export interface ClusterOptions extends JvmOptions {
 
 /** A running cluster. It also serves as the target of `mqadmin`, `startProxy` and `startJavaPeer`. */
 export interface Cluster {
-  readonly version: Version
+  readonly version: Release
   /** Every NameServer's address, joined with `;`. */
   readonly nameServer: string
   readonly nameServers: ReadonlyArray<Server>
@@ -38,10 +38,13 @@ export const clusterName = "DefaultCluster"
 
 const testDefaults: Settings = {
   mappedFileSizeCommitLog: 268_435_456,
+  // Its name before 4.5.
+  mapedFileSizeCommitLog: 268_435_456,
   diskMaxUsedSpaceRatio: 95,
   enablePropertyFilter: true,
   traceTopicEnable: true,
   recallMessageEnable: true,
+  enableMixedMessageType: true,
   messageDelayLevel: Array.from({ length: 18 }, () => "1s").join(" "),
   transactionCheckInterval: 1000,
   transactionTimeOut: 1000,

@@ -5,7 +5,7 @@ import { mkdir, mkdtemp, readdir, readFile, rename, rm, writeFile } from "node:f
 import { join } from "node:path"
 import { fileURLToPath } from "node:url"
 import { promisify } from "node:util"
-import type { Version } from "./Target.ts"
+import type { Release } from "./Target.ts"
 
 export const projectRoot = fileURLToPath(new URL("../../..", import.meta.url))
 
@@ -62,7 +62,7 @@ const resolve = async (name: string, coordinates: ReadonlyArray<string>, parent 
 }
 
 /** The class path of one release's NameServer, broker, Java client and mqadmin, with Gson for our own Java code. */
-export const rocketmqJars = (version: Version): Promise<string> =>
+export const rocketmqJars = (version: Release): Promise<string> =>
   resolve(`rocketmq-${version}`, [
     ...["broker", "namesrv", "tools"].map((part) => `org.apache.rocketmq:rocketmq-${part}:${version}`),
     "com.google.code.gson:gson:2.10.1",
@@ -72,7 +72,7 @@ export const rocketmqJars = (version: Version): Promise<string> =>
 export const proxyJars = (): Promise<string> => resolve("proxy-5.5.1", ["org.apache.rocketmq:rocketmq-proxy:5.5.1"])
 
 /** Compiles a folder of Java sources against one release, and gives the class path that runs them. */
-export const compileJava = async (version: Version, sources: URL): Promise<string> =>
+export const compileJava = async (version: Release, sources: URL): Promise<string> =>
   compile(`classes-${version}`, await rocketmqJars(version), sources)
 
 /** The class path of the Spring Boot program in `test/real/spring`. */

@@ -13,7 +13,7 @@ import type {
   JavaSendResult,
 } from "./JavaPeerTypes.ts"
 import { makeHome, startJvm } from "./Jvm.ts"
-import { nameServerOf, type Version } from "./Target.ts"
+import { nameServerOf, type Release } from "./Target.ts"
 
 type Wire<A> = Omit<A, "body" | "text"> & { readonly body: string }
 
@@ -38,7 +38,7 @@ const bodyOf = (wire: { readonly body: string }): Pick<JavaReceived, "body" | "t
 }
 
 /** The class path of the peer, compiled for one release. */
-export const peerClasses = (version: Version): Promise<string> => compileJava(version, new URL("java", import.meta.url))
+export const peerClasses = (version: Release): Promise<string> => compileJava(version, new URL("java", import.meta.url))
 
 /** Starts one JVM that serves any number of sends and consumers. */
 export const startJavaPeer = async (options: JavaPeerOptions): Promise<JavaPeer> => {

@@ -2,7 +2,7 @@ import { type ChildProcessWithoutNullStreams, spawn, spawnSync } from "node:chil
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs"
 import { constants, tmpdir } from "node:os"
 import { dirname, join } from "node:path"
-import type { Version } from "./Target.ts"
+import type { Release } from "./Target.ts"
 
 export interface JvmOptions {
   /** Added to the JVM's flags. The working directory is its home, so `conf/ca.pem` names one of `files`. */
@@ -45,8 +45,8 @@ const cleanUpAtExit = (): void => {
   }
 }
 
-const logback = (version: Version, level: string): string => {
-  const shade = version === "4.9.3" ? "" : "org.apache.rocketmq.logging."
+const logback = (version: Release, level: string): string => {
+  const shade = version < "5.1" ? "" : "org.apache.rocketmq.logging."
   return `<configuration>
   <appender name="out" class="${shade}ch.qos.logback.core.ConsoleAppender">
     <encoder><pattern>%d{HH:mm:ss.SSS} %p %c %m%n</pattern></encoder>
@@ -58,7 +58,7 @@ const logback = (version: Version, level: string): string => {
 }
 
 /** A temporary home, removed at the latest when this process exits. RocketMQ logs to standard output at `logLevel`. */
-export const makeHome = (version: Version, logLevel: "WARN" | "OFF", files: JvmOptions["files"] = {}): Home => {
+export const makeHome = (version: Release, logLevel: "WARN" | "OFF", files: JvmOptions["files"] = {}): Home => {
   cleanUpAtExit()
   const path = mkdtempSync(join(tmpdir(), `rocketmq-${version}-`))
   const home: Home = {

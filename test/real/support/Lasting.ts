@@ -14,7 +14,7 @@ export interface Lasting {
   readonly targets: ReadonlyArray<Target>
 }
 
-const stateFile = join(cacheDirectory, "cluster.json")
+const stateFileOf = (name: string): string => join(cacheDirectory, `${name}.json`)
 
 const startOf = (pid: number): string =>
   spawnSync("ps", ["-o", "lstart=", "-p", String(pid)], {
@@ -23,13 +23,15 @@ const startOf = (pid: number): string =>
   }).stdout
 
 /** Records this process as the one that serves `targets`, until it exits. */
-export const announceLasting = (targets: ReadonlyArray<Target>): void => {
+export const announceLasting = (targets: ReadonlyArray<Target>, name = "cluster"): void => {
+  const stateFile = stateFileOf(name)
   const state: Lasting = { pid: process.pid, started: startOf(process.pid), isolated: isIsolated, targets }
   writeFileSync(stateFile, JSON.stringify(state))
   process.on("exit", () => rmSync(stateFile, { force: true }))
 }
 
-export const findLasting = (): Lasting | undefined => {
+export const findLasting = (name = "cluster"): Lasting | undefined => {
+  const stateFile = stateFileOf(name)
   if (!existsSync(stateFile)) return undefined
   const state = JSON.parse(readFileSync(stateFile, "utf8")) as Lasting
   return startOf(state.pid) === state.started ? state : undefined

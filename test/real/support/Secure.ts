@@ -2,7 +2,7 @@ import { Effect, Redacted, Schedule } from "effect"
 import { Command, type Credentials, RemotingClient, RocketMQ, RouteCache, type TlsOptions } from "../../../src/index.ts"
 import { type Certificates, makeCertificates } from "./Certificates.ts"
 import { type Cluster, startCluster } from "./Cluster.ts"
-import type { Version } from "./Target.ts"
+import type { Release } from "./Target.ts"
 
 /** The one topic that the `limited` account may send to and read. It may use any group. */
 export const permittedTopic = "permitted"
@@ -86,13 +86,13 @@ const brokerIsListed = RouteCache.use((routes) =>
 ).pipe(Effect.timeout("90 seconds"))
 
 /** Call `cluster.stop()` afterwards. */
-export const startSecureCluster = async (version: Version): Promise<SecureCluster> => {
+export const startSecureCluster = async (version: Release): Promise<SecureCluster> => {
   const certificates = makeCertificates()
   const { ca, client, server } = certificates
   const cluster = await startCluster({
     version,
     brokers: 1,
-    brokerConfig: aclSettings[version],
+    brokerConfig: aclSettings[version.startsWith("5") ? "5.5.1" : "4.9.3"],
     jvmFlags: Object.entries(tlsSettings).map(([name, value]) => `-Dtls.${name}=${value}`),
     files: {
       "conf/ca.pem": ca,

@@ -2,7 +2,7 @@ import { appendFileSync } from "node:fs"
 import { join } from "node:path"
 import { type Jvm, type JvmOptions, makeHome, startJvm } from "./Jvm.ts"
 import { reservePort } from "./Ports.ts"
-import type { Version } from "./Target.ts"
+import type { Release } from "./Target.ts"
 
 /** One NameServer, broker or proxy process. */
 export interface Server {
@@ -31,7 +31,7 @@ export interface Server {
 
 interface Definition {
   readonly name: string
-  readonly version: Version
+  readonly version: Release
   readonly classPath: string
   /** The main class and its arguments, which the config file's name follows. */
   readonly main: ReadonlyArray<string>

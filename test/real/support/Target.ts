@@ -1,12 +1,17 @@
-/** The RocketMQ releases that the client is tested against. */
+/** The RocketMQ releases that every test runs on, and that the fake can pose as. */
 export const versions = ["4.9.3", "5.5.1"] as const
 
 export type Version = (typeof versions)[number]
 
+/** With those that only `npm run test:matrix` starts. */
+export type Release = Version | "4.4.0" | "4.8.0" | "5.0.0" | "5.1.0" | "5.3.3"
+
 /** What a test runs against. Without a `nameServer` it is the fake, posing as that version. */
 export interface Target {
-  readonly version: Version
+  readonly version: Release
   readonly nameServer: string | undefined
+  /** The address of a proxy in front of the cluster, which the clients under test are given. */
+  readonly proxy?: string | undefined
 }
 
 declare module "vitest" {
