@@ -9,9 +9,12 @@ import type { RemotingClient } from "../remoting/RemotingClient.ts"
 import * as Cluster from "./cluster.ts"
 import * as Groups from "./groups/groups.ts"
 import * as Lag from "./groups/lag.ts"
+import * as ListDeadLetters from "./groups/listDeadLetters.ts"
+import * as ListGroups from "./groups/listGroups.ts"
 import * as Redrive from "./groups/redrive.ts"
 import * as Reset from "./groups/reset.ts"
 import * as Messages from "./messages/messages.ts"
+import * as Track from "./messages/track.ts"
 import * as CreateTopic from "./topics/createTopic.ts"
 import * as Positions from "./topics/positions.ts"
 import * as Topics from "./topics/topics.ts"
@@ -23,6 +26,9 @@ export interface AdminService
     CreateTopic.CreateTopicOperation,
     Topics.TopicOperations,
     Groups.GroupOperations,
+    ListGroups.ListGroupsOperation,
+    ListDeadLetters.DeadLettersOperation,
+    Track.TrackOperation,
     Lag.LagOperation,
     Reset.ResetOperation,
     Redrive.RedriveOperation,
@@ -35,6 +41,9 @@ const make = Effect.gen(function* () {
     ...(yield* CreateTopic.make),
     ...(yield* Topics.make),
     ...(yield* Groups.make),
+    ...(yield* ListGroups.make),
+    ...(yield* ListDeadLetters.make),
+    ...(yield* Track.make),
     ...(yield* Lag.make),
     ...(yield* Reset.make),
     ...(yield* Redrive.make),

@@ -1,3 +1,4 @@
+import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import type { NameServerError } from "../cluster/nameServers.ts"
 import type { Broker } from "../cluster/Route.ts"
@@ -5,10 +6,14 @@ import { RouteCache } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import { isVersion5 } from "../model/Command.ts"
 import type { AccessDeniedError, RemotingError } from "../model/errors.ts"
-import { GetBrokerStats } from "../protocol/requests/topics.ts"
+import { Perm } from "../protocol/requests/nameServer.ts"
+import { GetAllTopicConfigs, GetBrokerStats } from "../protocol/requests/topics.ts"
 import { makeCall, refusalOf } from "../remoting/call.ts"
 import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
 import { monotonicClock } from "../runtime/background.ts"
+import { brokerTime, diskUsed } from "./brokerStats.ts"
+import * as Names from "./names.ts"
+import { makeLocate } from "./servers.ts"
 
 /** Whether one master or slave can be used from here. */
 export interface BrokerCheck {
@@ -19,8 +24,14 @@ export interface BrokerCheck {
   /** Undefined when it did not answer. */
   readonly majorVersion: 4 | 5 | undefined
   readonly millis: number
-  /** How much of the disk that holds its log is used, from 0 to 1. Undefined when it does not say. */
+  /** How much of its fullest disk is used, from 0 to 1. Undefined when it does not say. */
   readonly diskUsed: number | undefined
+  /** How far its clock is ahead of this machine's, to a second. Undefined when it does not say. */
+  readonly clockAheadMillis: number | undefined
+  /** False for a master whose `brokerPermission` lacks writes, or from which the NameServers have taken them. */
+  readonly takesWrites: boolean
+  /** The topics of this namespace that take no writes on this master. Empty when it does not say. */
+  readonly readOnlyTopics: ReadonlyArray<string>
   readonly error: RemotingError | AccessDeniedError | undefined
 }
 
@@ -39,8 +50,42 @@ export const make = Effect.gen(function* () {
   const remoting = yield* RemotingClient
   const routes = yield* RouteCache
   const call = yield* makeCall
+  const names = yield* Names.make
+  const locate = yield* makeLocate
 
-  const check = Effect.fnUntraced(function* (brokerName: string, brokerId: number, address: string) {
+  const orNothing = <A, E>(effect: Effect.Effect<A, E>): Effect.Effect<A | undefined> =>
+    Effect.orElseSucceed(effect, () => undefined)
+
+  const figuresAt = Effect.fnUntraced(function* (address: string) {
+    const before = yield* Clock.currentTimeMillis
+    const { table } = (yield* call(address, GetBrokerStats, {})).body
+    const [time, here] = [brokerTime(table), (before + (yield* Clock.currentTimeMillis)) / 2]
+    return { diskUsed: diskUsed(table), clockAheadMillis: time === undefined ? undefined : Math.round(time - here) }
+  })
+
+  // Each broker has a topic of its own name, whose route shows the broker's permission to any account.
+  const takesWrites = (brokerName: string): Effect.Effect<boolean> =>
+    Effect.map(orNothing(locate(brokerName)), (holders) => {
+      const perm = holders?.find(({ name }) => name === brokerName)?.queues.perm ?? 0
+      return (perm & (Perm.Read | Perm.Write)) !== Perm.Read
+    })
+
+  const readOnlyTopicsAt = (address: string, brokers: ReadonlyArray<Broker>) =>
+    Effect.map(call(address, GetAllTopicConfigs, {}), ({ body }) =>
+      names.own(
+        Object.entries(body.topicConfigTable)
+          .filter(([, { perm, writeQueueNums }]) => !(perm & Perm.Write) || writeQueueNums === 0)
+          .map(([topic]) => topic)
+          .filter((topic) => !Names.isBuiltInTopic(topic, brokers)),
+      ),
+    )
+
+  const check = Effect.fnUntraced(function* (
+    brokers: ReadonlyArray<Broker>,
+    brokerName: string,
+    brokerId: number,
+    address: string,
+  ) {
     const elapsed = yield* monotonicClock
     const verdict = yield* Effect.match(remoting.invoke(address, probe, { timeout }), {
       onFailure: (error) => ({ majorVersion: undefined, error }),
@@ -52,18 +97,28 @@ export const make = Effect.gen(function* () {
       },
     })
     const millis = Math.round(elapsed())
-    const stats = verdict.error
-      ? undefined
-      : yield* Effect.orElseSucceed(call(address, GetBrokerStats, {}), () => undefined)
-    const ratio = Number(stats?.body.table.commitLogDiskRatio)
-    return { brokerName, brokerId, address, millis, diskUsed: ratio >= 0 ? ratio : undefined, ...verdict }
+    const figures = verdict.error ? undefined : yield* orNothing(figuresAt(address))
+    const isMaster = brokerId === 0 && verdict.error === undefined
+    return {
+      brokerName,
+      brokerId,
+      address,
+      millis,
+      diskUsed: figures?.diskUsed,
+      clockAheadMillis: figures?.clockAheadMillis,
+      takesWrites: !isMaster || (yield* takesWrites(brokerName)),
+      readOnlyTopics: (isMaster ? yield* orNothing(readOnlyTopicsAt(address, brokers)) : undefined) ?? [],
+      ...verdict,
+    }
   })
 
   return {
     brokers: routes.cluster,
     checkBrokers: Effect.flatMap(routes.cluster, (brokers) =>
       Effect.all(
-        brokers.flatMap(({ addresses, name }) => [...addresses].map(([id, address]) => check(name, id, address))),
+        brokers.flatMap(({ addresses, name }) =>
+          [...addresses].map(([id, address]) => check(brokers, name, id, address)),
+        ),
         { concurrency: 16 },
       ),
     ),

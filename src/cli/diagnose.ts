@@ -1,5 +1,6 @@
 import * as Predicate from "effect/Predicate"
-import type { CallError, ClientOptions } from "../index.ts"
+import type { BrokerCheck, CallError, ClientOptions } from "../index.ts"
+import { count } from "./text.ts"
 
 /** What is wrong, and what to change. */
 export interface Diagnosis {
@@ -80,4 +81,38 @@ export const diagnose = (role: keyof typeof unreachable, error: CallError, optio
     default:
       return { problem: error.message, advice: unreachable[role] }
   }
+}
+
+// RocketMQ's diskSpaceWarningLevelRatio.
+const fullDisk = 0.9
+const farMillis = 5000
+const topicsShown = 10
+
+/** What is wrong with a broker that answers. */
+export const faultsOf = (broker: BrokerCheck, all: ReadonlyArray<BrokerCheck>): Array<Diagnosis> => {
+  const { brokerName, clockAheadMillis: ahead = 0, diskUsed = 0, readOnlyTopics: topics, takesWrites } = broker
+  const more = topics.length > topicsShown ? ` and ${topics.length - topicsShown} more` : ""
+  const faults: Array<Diagnosis | false> = [
+    diskUsed >= fullDisk && {
+      problem: `its disk is ${Math.floor(diskUsed * 100)}% full, and a stock broker takes no messages from 90%`,
+      advice: "Free some space, add disk, or lower fileReservedTime.",
+    },
+    !all.some((other) => other.brokerName === brokerName && other.brokerId === 0) && {
+      problem: "its master is down",
+      advice: "Start the master.",
+    },
+    !takesWrites && {
+      problem: "it is read-only, and takes no writes",
+      advice: "Unless it is being drained, set its brokerPermission to 6, or undo wipeWritePerm.",
+    },
+    topics.length > 0 && {
+      problem: `it takes no writes to the read-only ${topics.length === 1 ? "topic" : "topics"} ${topics.slice(0, topicsShown).join(", ")}${more}`,
+      advice: "Unless that is meant, run topic create NAME --permission read-write, with --write-queues above 0.",
+    },
+    Math.abs(ahead) > farMillis && {
+      problem: `its clock is ${count(Math.round(Math.abs(ahead) / 1000), "second")} ${ahead > 0 ? "ahead of" : "behind"} this machine's`,
+      advice: "Set both by NTP. Delivery times, starts from a time and the ages of messages are wrong by as much.",
+    },
+  ]
+  return faults.filter((fault) => fault !== false)
 }

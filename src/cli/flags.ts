@@ -44,3 +44,10 @@ export const position = (name: string): Flag.Flag<"earliest" | "latest" | Date> 
       () => `earliest, latest, or ${timeForms}`,
     ),
   )
+
+/** The flags that narrow a search. */
+export const searchRange = {
+  from: time("from").pipe(optional("Stored at or after")),
+  to: time("to").pipe(optional("Stored at or before")),
+  limit: positive("limit").pipe(optional("Keep the newest this many (default: 100)")),
+}

@@ -17,6 +17,8 @@ export const toJson = (message: ReceivedMessage): object => ({
   tag: message.tag,
   keys: message.keys,
   orderKey: message.orderKey,
+  liteTopic: message.liteTopic,
+  priority: message.priority,
   properties: message.properties,
   flag: message.flag,
   messageId: message.messageId,
@@ -38,6 +40,11 @@ const row = (cells: ReadonlyArray<string>): string =>
 
 export const header: string = row(["STORED", "QUEUE", "OFFSET", "TAG", "KEYS", "BODY"])
 
+// Few topics have these, so they get no columns.
+const extrasOf = ({ liteTopic, priority }: ReceivedMessage): string =>
+  (liteTopic === undefined ? "" : `(lite topic ${liteTopic}) `) +
+  (priority === undefined ? "" : `(priority ${priority}) `)
+
 export const toRow = (message: ReceivedMessage): string =>
   row([
     DateTime.formatIso(message.storedAt),
@@ -45,7 +52,7 @@ export const toRow = (message: ReceivedMessage): string =>
     String(message.queueOffset),
     message.tag ?? "-",
     message.keys.join(",") || "-",
-    bodyText(message),
+    extrasOf(message) + bodyText(message),
   ])
 
 const maybe = <S extends Schema.Top>(schema: S) => Schema.optional(Schema.NullOr(schema))
@@ -56,6 +63,8 @@ const Input = Schema.Struct({
   tag: maybe(Schema.String),
   keys: maybe(Schema.Array(Schema.String)),
   orderKey: maybe(Schema.String),
+  liteTopic: maybe(Schema.String),
+  priority: maybe(Schema.Int),
   properties: maybe(Schema.Record(Schema.String, Schema.String)),
   flag: maybe(Schema.Int),
   delayLevel: maybe(Schema.Int),
@@ -69,6 +78,7 @@ const Input = Schema.Struct({
   bornAt: Schema.optional(Schema.Unknown),
   storedAt: Schema.optional(Schema.Unknown),
   attempt: Schema.optional(Schema.Unknown),
+  reason: Schema.optional(Schema.Unknown),
 })
 
 // A misspelt field would otherwise be dropped in silence.
@@ -97,6 +107,8 @@ export const fromJson = (line: string, base: Omit<Message, "body">): Result.Resu
     tag: input.tag ?? base.tag,
     keys: input.keys?.length ? input.keys : base.keys,
     orderKey: input.orderKey ?? base.orderKey,
+    liteTopic: input.liteTopic ?? base.liteTopic,
+    priority: input.priority ?? base.priority,
     properties: { ...base.properties, ...input.properties },
     flag: input.flag ?? undefined,
     delayLevel: input.delayLevel ?? undefined,

@@ -25,6 +25,11 @@ export const say = (line: string): void => void process.stderr.write(`${clearLin
 
 export const note = (line: string): Effect.Effect<void> => Effect.sync(() => say(line))
 
+/** Clears the line of progress, if results are about to be printed on the same terminal. */
+export const hideProgress: Effect.Effect<void> = Effect.sync(() => {
+  if (process.stdout.isTTY) process.stderr.write(clearLine)
+})
+
 /** Keeps a line of progress on the terminal, if there is one, while the scope lasts. */
 export const showProgress = Effect.fnUntraced(function* (
   line: () => string,

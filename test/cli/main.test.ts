@@ -1,8 +1,10 @@
 import { Effect, Layer, ManagedRuntime, Scope } from "effect"
+import { randomBytes } from "node:crypto"
 import { writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest"
 import { Admin, Consumer, type Message, Producer, type RocketMQ, Subscription } from "../../src/index.ts"
+import { makeCall } from "../../src/remoting/call.ts"
 import { FakeCluster, type FakeClusterService, Requests, TestRocketMQ } from "../../src/testing/index.ts"
 import { buildCli, type Cli, objects, type RunOptions } from "./support.ts"
 
@@ -178,7 +180,7 @@ test("topic create, list, describe and delete, in a namespace", async () => {
 describe("group", () => {
   test("lag, lag --watch and reset", async () => {
     await fill("behind", ...["a", "b", "c", "d"].map((body) => ({ body })))
-    await use(cluster.createGroup("slow"))
+    expect((await run("group create slow --attribute priority.factor=5")).out).toBe("The group slow is ready.\n")
     const asked = await run("group reset slow --topic behind --to latest")
     expect(asked).toMatchObject({ code: 1, err: expect.stringContaining("will skip 4 messages") })
     expect((await run("group lag slow --topic behind")).out).toMatch(
@@ -249,6 +251,63 @@ test("dev serves a cluster; doctor passes it, and names a dead NameServer and an
     { check: `NameServer ${address}`, problem: "nothing is listening there", advice: expect.stringContaining("-n") },
     { check: `NameServer ${nameServers}`, ok: true },
     { check: `far ${address}`, problem: "nothing is listening there", advice: expect.stringContaining("brokerIP1") },
+  ])
+})
+
+test("dev serves lite topics and priorities, which send sets and read shows", async () => {
+  const { child, printed } = cli.start(["dev", "--port", "0", "--topic", "chats", "--json"])
+  const [{ nameServers: address }] = objects({ out: await printed(/\n/) })
+  const env = { ROCKETMQ_NAMESRV_ADDR: address }
+  const input = '{"body":"a"}\n{"body":"b","liteTopic":"other"}\n{"body":"c"}\n'
+  await Promise.all([
+    run("send chats --json --lite-topic room", { env, input }),
+    run("send chats urgent --priority 2", { env }),
+  ])
+  const [all, room] = await Promise.all([
+    run("read chats", { env }),
+    run("read chats --json --lite-topic room", { env }),
+  ])
+  child.kill("SIGINT")
+  expect(all.out).toMatch(/broker-a:2 .* \(priority 2\) urgent\n/)
+  expect(all.out).toContain("(lite topic other) b\n")
+  expect(objects(room)).toMatchObject([{ body: "a", liteTopic: "room" }, { body: "c" }])
+})
+
+test("read --until stops before a time, and shows progress on a terminal", async () => {
+  await fill("backfill", ...Array.from({ length: 4 }, () => ({ body: randomBytes(200_000) })))
+  const until = (await stored("backfill"))[3]!.storedAt.epochMilliseconds + 1
+  await vi.waitUntil(() => Date.now() > until)
+  await fill("backfill", { body: "c" })
+  const slow = await use(
+    cluster.intercept(Requests.Pull, {
+      when: ({ queueOffset, topic }) => topic === "backfill" && queueOffset > 0,
+      delay: 400,
+    }),
+  )
+  const result = await run(`read backfill --json --until ${until}`, onTerminal)
+  await use(slow.remove)
+  expect(objects(result).map(({ queueOffset }) => queueOffset)).toEqual([0, 1, 2, 3])
+  expect(result.err).toMatch(/Read (1 message, 25|2 messages, 50|3 messages, 75)% of the range/)
+})
+
+test("doctor names a read-only broker, a read-only topic and a clock that is far off", async () => {
+  const call = await use(makeCall)
+  const [{ master = "" } = {}] = await use(Admin.use((admin) => admin.brokers))
+  const permit = (bits: number) =>
+    use(call(master, Requests.UpdateBrokerConfig, { body: Buffer.from(`brokerPermission=${bits}`) }))
+  await use(Admin.use((admin) => admin.createTopic("sick%frozen", { permission: "read" })))
+  await permit(4)
+  const late = "data:text/javascript,const now=Date.now;Date.now=()=>now()-90000"
+  const result = await run("doctor --json --namespace sick", { node: ["--import", late] })
+  await permit(6)
+  await use(Admin.use((admin) => admin.deleteTopic("sick%frozen")))
+  expect([result.code, objects(result).flatMap(({ problem }) => problem ?? [])]).toEqual([
+    1,
+    [
+      "it is read-only, and takes no writes",
+      "it takes no writes to the read-only topic frozen",
+      expect.stringMatching(/clock is 9[01] seconds ahead/),
+    ],
   ])
 })
 

@@ -4,7 +4,9 @@ import type { NameServerError } from "../../cluster/nameServers.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { CallError } from "../../model/errors.ts"
 import { GetConsumeStats, type GroupConfig, ListGroups } from "../../protocol/requests/adminGroups.ts"
-import { makeCall } from "../../remoting/call.ts"
+import { GetConsumerConnections } from "../../protocol/requests/membership.ts"
+import { ResponseCode } from "../../protocol/ResponseCode.ts"
+import { makeCall, orNone } from "../../remoting/call.ts"
 import { GroupNotFoundError } from "../errors.ts"
 import { addressOf, masterServer, type Server } from "../servers.ts"
 
@@ -26,12 +28,21 @@ export const make = Effect.gen(function* () {
       Object.values(body.subscriptionGroupTable).find(({ groupName }) => groupName === group),
     )
 
+  /** Undefined when the group has no member there. */
+  const connectionsAt = (address: string, consumerGroup: string) =>
+    call(address, GetConsumerConnections, { consumerGroup }).pipe(
+      Effect.map(({ body }) => body),
+      orNone(ResponseCode.ConsumerNotOnline),
+    )
+
   /** Brokers answer for a mistyped group as for an idle one. It is missing only if every master says so. */
   const find = Effect.fnUntraced(function* (
     group: string,
   ): Effect.fn.Return<FoundGroup, GroupNotFoundError | NameServerError> {
     const masters = (yield* routes.cluster).map(masterServer)
     const topics = new Set<string>()
+    // Up to RocketMQ 4.8, a deleted group still shows offsets of 0.
+    let hasProgress = false
     const failures = new Map<string, CallError>()
     const askAll = <A>(ask: (address: string, name: string) => Effect.Effect<A, CallError>) =>
       Effect.forEach(
@@ -41,12 +52,17 @@ export const make = Effect.gen(function* () {
       )
     const stats = yield* askAll((address, name) =>
       call(address, GetConsumeStats, { consumerGroup: group }).pipe(
-        Effect.map(({ body }) => body.offsetTable.forEach((_, { topic }) => topics.add(topic))),
+        Effect.map(({ body }) =>
+          body.offsetTable.forEach(({ consumerOffset }, { topic }) => {
+            topics.add(topic)
+            hasProgress ||= consumerOffset > 0
+          }),
+        ),
         Effect.tapError((error) => Effect.sync(() => failures.set(name, error))),
       ),
     )
     // The list of groups can be long, so it is the last resort.
-    if (topics.size === 0 && stats.every(Result.isSuccess)) {
+    if (!hasProgress && stats.every(Result.isSuccess)) {
       const configs = yield* askAll((address) => configAt(address, group))
       if (configs.every((config) => Result.isSuccess(config) && config.success === undefined)) {
         return yield* new GroupNotFoundError({ group })
@@ -55,5 +71,5 @@ export const make = Effect.gen(function* () {
     return { masters, topics, failures }
   })
 
-  return { configAt, find }
+  return { configAt, connectionsAt, find }
 })

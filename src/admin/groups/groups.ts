@@ -3,13 +3,13 @@ import * as Order from "effect/Order"
 import * as Record from "effect/Record"
 import * as Schema from "effect/Schema"
 import { RouteCache } from "../../cluster/RouteCache.ts"
+import { isVersion5 } from "../../model/Command.ts"
 import type { InvalidConfigError, InvalidNameError, UnsupportedFeatureError } from "../../model/errors.ts"
 import * as Opt from "../../model/options.ts"
 import { deadLetterTopic, retryTopic } from "../../protocol/names.ts"
 import { CreateGroup, DeleteGroup } from "../../protocol/requests/adminGroups.ts"
-import { GetConsumerConnections } from "../../protocol/requests/membership.ts"
-import { ResponseCode } from "../../protocol/ResponseCode.ts"
-import { makeCall, orNone } from "../../remoting/call.ts"
+import { CommitOffset, GetAllOffsets } from "../../protocol/requests/offsets.ts"
+import { makeCall } from "../../remoting/call.ts"
 import * as Attributes from "../attributes.ts"
 import { type AdminError, type GroupNotFoundError, UnsafeOperationError } from "../errors.ts"
 import * as Names from "../names.ts"
@@ -90,8 +90,23 @@ export const make = Effect.gen(function* () {
   const requireSupport = yield* Attributes.makeRequireSupport
   const { deleteTopic } = yield* Topics.make
 
-  const connectionsAt = (address: string, consumerGroup: string) =>
-    call(address, GetConsumerConnections, { consumerGroup }).pipe(orNone(ResponseCode.ConsumerNotOnline))
+  const { connectionsAt } = lookup
+
+  const deleteAt = Effect.fnUntraced(function* (address: string, group: string) {
+    const request = { groupName: group, removeOffset: true, cleanOffset: true }
+    const { version } = yield* call(address, DeleteGroup, request, changeTimeout)
+    if (isVersion5(version)) return
+    // Up to 4.8, a broker cannot remove offsets. It takes a negative one for none.
+    for (const [key, offsets] of Object.entries(
+      (yield* call(address, GetAllOffsets, {}, changeTimeout)).body.offsetTable,
+    )) {
+      const [topic = "", consumerGroup] = key.split("@")
+      if (consumerGroup !== group) continue
+      for (const queueId of Object.keys(offsets).map(Number)) {
+        yield* call(address, CommitOffset, { consumerGroup, topic, queueId, commitOffset: -1 })
+      }
+    }
+  })
 
   const createGroup: GroupOperations["createGroup"] = Effect.fn("Admin.createGroup")(function* (name, given) {
     const { attributes = {}, ...options } = yield* Opt.check(CreateOptions, given)
@@ -122,8 +137,7 @@ export const make = Effect.gen(function* () {
     const { masters } = yield* lookup.find(group)
     const objections = yield* beforehand(`check that the group ${name} is unused`, force ? [] : masters, (address) =>
       Effect.gen(function* () {
-        if ((yield* connectionsAt(address, group))?.body.connectionSet.length)
-          return ["it has running members. Stop them"]
+        if ((yield* connectionsAt(address, group))?.connectionSet.length) return ["it has running members. Stop them"]
         return (yield* deadLetters.countAt(address, group)) > 0 ? ["it has dead letters. Redrive them"] : []
       }),
     )
@@ -137,8 +151,7 @@ export const make = Effect.gen(function* () {
     yield* across(
       operation,
       masters,
-      (address) =>
-        call(address, DeleteGroup, { groupName: group, removeOffset: true, cleanOffset: true }, changeTimeout),
+      (address) => deleteAt(address, group),
       () => undefined,
     )
   })
@@ -148,7 +161,7 @@ export const make = Effect.gen(function* () {
     return yield* across(
       `list the members of ${name}`,
       (yield* lookup.find(group)).masters,
-      (address, master) => Effect.map(connectionsAt(address, group), (reply) => ({ master, seen: reply?.body })),
+      (address, master) => Effect.map(connectionsAt(address, group), (seen) => ({ master, seen })),
       (parts): GroupMembers => {
         const byId = new Map<string, Member>()
         const filters = new Map<string, string>()

@@ -15,6 +15,7 @@ import { across, type Holder, makeLocate } from "../servers.ts"
 import { timeOrNone } from "../time.ts"
 import * as DeadLetters from "./deadLetters.ts"
 import * as GroupLookup from "./groupLookup.ts"
+import * as Owners from "./owners.ts"
 
 /** How far a group is behind in one queue. */
 export interface QueueLag {
@@ -25,6 +26,8 @@ export interface QueueLag {
   readonly lag: number
   /** When the last message that it finished was stored. */
   readonly caughtUpTo: DateTime.Utc | undefined
+  /** With `owners`: the client id of the member that holds it. Undefined if none, or several, say that they do. */
+  readonly owner?: string | undefined
 }
 
 /** How far a group is behind. */
@@ -35,20 +38,33 @@ export interface GroupLag {
   readonly queues: ReadonlyArray<QueueLag>
   /** Those that have not been redriven. They are no part of `lag`. */
   readonly deadLetters: number
+  /** With `owners`: the client ids of the members that did not say which queues they hold. */
+  readonly silentMembers?: ReadonlyArray<string> | undefined
+}
+
+/** The options of `admin.lag`. */
+export interface LagOptions {
+  /** Default: all in which the group has an offset. */
+  readonly topic?: string | undefined
+  /** Also asks each member which queues it holds. */
+  readonly owners?: boolean | undefined
 }
 
 export interface LagOperation {
   /** In one topic, or in all in which the group has an offset, its retry topic included. */
   readonly lag: (
     group: string,
-    options?: { readonly topic?: string | undefined },
+    options?: LagOptions,
   ) => Effect.Effect<
     GroupLag,
     InvalidNameError | InvalidConfigError | GroupNotFoundError | TopicNotFoundError | AdminError<GroupLag>
   >
 }
 
-const Options = Schema.Struct({ topic: Opt.optional(Opt.text) })
+const Options = Schema.Struct({
+  topic: Opt.optional(Opt.text),
+  owners: Opt.optional(Opt.boolean),
+} satisfies Opt.FieldsOf<LagOptions>)
 
 export const make = Effect.gen(function* () {
   const names = yield* Names.make
@@ -56,8 +72,15 @@ export const make = Effect.gen(function* () {
   const locate = yield* makeLocate
   const lookup = yield* GroupLookup.make
   const deadLetters = yield* DeadLetters.make
+  const askOwners = yield* Owners.make
 
-  const lagAt = Effect.fnUntraced(function* (address: string, consumerGroup: string, topic: string, holder?: Holder) {
+  const lagAt = Effect.fnUntraced(function* (
+    address: string,
+    consumerGroup: string,
+    topic: string,
+    holder: Holder | undefined,
+    owners: Owners.Owners | undefined,
+  ) {
     const rows = [...(yield* call(address, GetConsumeStats, { consumerGroup, topic })).body.offsetTable]
     // RocketMQ 4 says nothing of a topic to which the running members do not subscribe.
     for (let queueId = rows.length; holder !== undefined && queueId < holder.queues.readQueueNums; queueId++) {
@@ -74,6 +97,7 @@ export const make = Effect.gen(function* () {
       offset: consumerOffset,
       lag: Math.max(brokerOffset - consumerOffset, 0),
       caughtUpTo: timeOrNone(lastTimestamp),
+      ...(owners && { owner: owners.of(queue) }),
     }))
   })
 
@@ -83,6 +107,8 @@ export const make = Effect.gen(function* () {
     const only = options.topic === undefined ? undefined : yield* names.topic(options.topic)
     const holders = only === undefined ? [] : yield* locate(only)
     const found = yield* lookup.find(group)
+    const reachable = found.masters.filter((master) => !found.failures.has(master.name))
+    const owners = options.owners ? yield* askOwners(group, reachable) : undefined
     // Each broker is asked for each topic, since one on which the group never committed would leave it out.
     const topics = only === undefined ? [...found.topics].filter((topic) => topic !== deadLetterTopic(group)) : [only]
     return yield* across(
@@ -92,7 +118,7 @@ export const make = Effect.gen(function* () {
         const failure = found.failures.get(master.name)
         if (failure !== undefined) return yield* failure
         const holder = holders.find((candidate) => candidate.name === master.name)
-        const queues = yield* Effect.forEach(topics, (topic) => lagAt(address, group, topic, holder))
+        const queues = yield* Effect.forEach(topics, (topic) => lagAt(address, group, topic, holder, owners))
         return { queues: queues.flat(), dead: yield* deadLetters.countAt(address, group) }
       }),
       (parts): GroupLag => {
@@ -102,6 +128,7 @@ export const make = Effect.gen(function* () {
           lag: queues.reduce((sum, queue) => sum + queue.lag, 0),
           queues,
           deadLetters: parts.reduce((sum, part) => sum + part.dead, 0),
+          ...(owners && { silentMembers: owners.silent }),
         }
       },
     )

@@ -13,7 +13,6 @@ import {
 } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import * as Opt from "../../model/options.ts"
-import { deadLetterPrefix, isSystemName, retryPrefix } from "../../protocol/names.ts"
 import { Perm } from "../../protocol/requests/nameServer.ts"
 import { CommitOffset, GetMaxOffset, GetMinOffset } from "../../protocol/requests/offsets.ts"
 import {
@@ -106,10 +105,7 @@ export const make = Effect.gen(function* () {
     if (attempts.length === replies.length) return yield* new NameServerUnavailableError({ attempts })
     const topics = replies.filter(Result.isSuccess).flatMap(({ success }) => success.body.topicList)
     if (all) return names.own(topics)
-    const builtIn = new Set(brokers.flatMap(({ cluster, name }) => [name, cluster, `${cluster}_REPLY_TOPIC`]))
-    const isInternal = (topic: string): boolean =>
-      isSystemName(topic) || builtIn.has(topic) || topic.startsWith(retryPrefix) || topic.startsWith(deadLetterPrefix)
-    return names.own(topics.filter((topic) => !isInternal(topic)))
+    return names.own(topics.filter((topic) => !Names.isBuiltInTopic(topic, brokers)))
   })
 
   const describeAt = Effect.fnUntraced(function* (topic: string, address: string, holder: Holder) {
@@ -168,9 +164,14 @@ export const make = Effect.gen(function* () {
 
   const deleteTopic: TopicOperations["deleteTopic"] = Effect.fn("Admin.deleteTopic")(function* (name) {
     const topic = yield* names.topic(name)
+    const holders = yield* locate(topic)
+    // A route shows a slave that acts as master as the master. The real one would bring the topic back.
+    const brokers = new Map((yield* routes.cluster).map((broker) => [broker.name, broker]))
     yield* across(
       `delete the topic ${name}`,
-      (yield* locate(topic)).flatMap((holder) => serversOf(holder.broker).map((server) => ({ ...server, holder }))),
+      holders.flatMap((holder) =>
+        serversOf(brokers.get(holder.name) ?? holder.broker).map((server) => ({ ...server, holder })),
+      ),
       (address, { holder }) => deleteAt(topic, address, holder),
       () => undefined,
     )

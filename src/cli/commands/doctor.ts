@@ -4,17 +4,14 @@ import * as Layer from "effect/Layer"
 import * as Result from "effect/Result"
 import { Admin, ClientConfig, type ClientOptions, RocketMQ, RouteCache } from "../../index.ts"
 import { CommandError } from "../commandError.ts"
-import { diagnose, type Diagnosis } from "../diagnose.ts"
+import { diagnose, type Diagnosis, faultsOf } from "../diagnose.ts"
 import { clientOptions, report } from "../root.ts"
-import { count, printable } from "../text.ts"
+import { count, printable, wrap } from "../text.ts"
 
 type Finding = { readonly check: string } & (
   | { readonly ok: true; readonly detail: string }
   | ({ readonly ok: false } & Diagnosis)
 )
-
-// RocketMQ's diskSpaceWarningLevelRatio.
-const fullDisk = 0.9
 
 const listNameServers = Effect.fnUntraced(function* (options: ClientOptions) {
   const { nameServers } = yield* Effect.provide(ClientConfig, ClientConfig.layer(options))
@@ -57,15 +54,13 @@ const examine = Effect.fnUntraced(function* (options: ClientOptions) {
       advice: "Start the brokers, and name every NameServer in their namesrvAddr. They register every 30 seconds.",
     }
   })
-  for (const { address, brokerId, brokerName, diskUsed = 0, error, majorVersion, millis } of brokers) {
+  for (const broker of brokers) {
+    const { address, brokerId, brokerName, error, majorVersion, millis } = broker
     const check = `${brokerName}${brokerId === 0 ? "" : " (slave)"} ${address}`
-    if (error !== undefined) findings.push({ check, ok: false, ...diagnose("broker", error, options) })
-    else if (diskUsed >= fullDisk) {
-      const problem = `its disk is ${Math.floor(diskUsed * 100)}% full, and a stock broker takes no messages from 90%`
-      findings.push({ check, ok: false, problem, advice: "Free some space, add disk, or lower fileReservedTime." })
-    } else if (brokers.some((other) => other.brokerName === brokerName && other.brokerId === 0)) {
+    const faults = error === undefined ? faultsOf(broker, brokers) : [diagnose("broker", error, options)]
+    findings.push(...faults.map((fault) => ({ check, ok: false as const, ...fault })))
+    if (faults.length === 0)
       findings.push({ check, ok: true, detail: `RocketMQ ${majorVersion}, answered in ${millis} ms` })
-    } else findings.push({ check, ok: false, problem: "its master is down", advice: "Start the master." })
   }
   if (findings.every(({ ok }) => ok)) {
     const unverified = typeof options.tls === "object" && options.tls.verify === false
@@ -82,12 +77,15 @@ const toLines = (finding: Finding): Array<string> =>
     ? [`ok    ${finding.check}: ${finding.detail}`]
     : [`FAIL  ${finding.check}: ${finding.problem}`, `      ${finding.advice}`]
 
+// A program that reads the output finds each finding on one line.
+const forOutput = (line: string): Array<string> => (process.stdout.isTTY ? wrap(line, "      ") : [printable(line)])
+
 export const doctor = Command.make(
   "doctor",
   {},
   Effect.fnUntraced(function* () {
     const findings = yield* examine(yield* clientOptions)
-    yield* report(findings, () => findings.flatMap(toLines).map(printable))
+    yield* report(findings, () => findings.flatMap(toLines).flatMap(forOutput))
     const failed = findings.filter(({ ok }) => !ok).length
     if (failed > 0) return yield* new CommandError({ message: `${count(failed, "check")} failed.` })
   }),

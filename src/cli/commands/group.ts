@@ -2,14 +2,33 @@ import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
 import * as Effect from "effect/Effect"
 import { Admin, type OffsetChange } from "../../index.ts"
-import { named, optional, position, positive, yes } from "../flags.ts"
+import { named, optional, position, positive, toggle, yes } from "../flags.ts"
 import { queueName } from "../messages.ts"
 import { adminClient, report, showing } from "../root.ts"
-import { confirm, note, showProgress } from "../terminal.ts"
+import { confirm } from "../terminal.ts"
 import { count, printable, table } from "../text.ts"
+import { deadLetters, redrive } from "./deadLetters.ts"
 import { lag } from "./lag.ts"
 
 const name = named("group", "The consumer group")
+
+const list = Command.make("list", { all: toggle("all", "Include RocketMQ's own groups") }, ({ all }) =>
+  showing(
+    Admin.use((admin) => admin.listGroups({ all })),
+    (groups) =>
+      report(groups, () =>
+        groups.length === 0
+          ? ["There are no groups."]
+          : table(
+              ["GROUP", "MEMBERS", "LAG", "DEAD LETTERS"],
+              // The worst come last, where they stay on the screen.
+              groups
+                .toSorted((a, b) => a.lag - b.lag)
+                .map(({ deadLetters, group, lag, members }) => [group, members, lag, deadLetters]),
+            ),
+      ),
+  ),
+).pipe(Command.withDescription("List the groups with their members, lag and dead letters"))
 
 const create = Command.make(
   "create",
@@ -85,37 +104,15 @@ const reset = Command.make(
   Command.withExamples([{ command: "effect-rocketmq group reset billing --topic orders --to 2h" }]),
 )
 
-const redrive = Command.make(
-  "redrive",
-  { name, limit: positive("limit").pipe(optional("No more than this many")), yes },
-  Effect.fnUntraced(function* ({ limit, name, yes }) {
-    const admin = yield* Admin
-    if (!yes) {
-      const waiting = Math.min((yield* admin.lag(name)).deadLetters, limit ?? Infinity)
-      if (waiting === 0) return yield* report([{ group: name, redriven: 0 }], () => [`${name} has no dead letters.`])
-      yield* confirm([`This delivers ${count(waiting, "dead letter")} to ${name} again.`])
-      limit = waiting
-    }
-    let done = 0
-    const summary = (amount: number): string => `Redrove ${count(amount, "dead letter")}`
-    const work = showProgress(() => summary(done)).pipe(
-      Effect.andThen(
-        admin.redrive(name, { limit, onProgress: (redriven) => Effect.sync(() => void (done = redriven)) }),
-      ),
-      Effect.scoped,
-      Effect.onInterrupt(() => note("Interrupted. Running it again goes on from where it stopped.")),
-    )
-    yield* showing(work, (redriven) => report([{ group: name, redriven }], () => [`${summary(redriven)}.`]))
-  }),
-).pipe(Command.withDescription("Deliver a group's dead letters to it again"))
-
 export const group = Command.make("group").pipe(
   Command.withDescription("Inspect consumer groups, move them, and redrive their dead letters"),
   Command.withSubcommands([
+    Command.provide(list, adminClient),
     Command.provide(create, adminClient),
     Command.provide(lag, adminClient),
     Command.provide(members, adminClient),
     Command.provide(reset, adminClient),
+    Command.provide(deadLetters, adminClient),
     Command.provide(redrive, adminClient),
   ]),
 )

@@ -1,6 +1,5 @@
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
 import * as Schedule from "effect/Schedule"
 import { Admin, type GroupLag } from "../../index.ts"
@@ -8,7 +7,7 @@ import { named, optional, toggle } from "../flags.ts"
 import { queueName } from "../messages.ts"
 import { report, root, showing } from "../root.ts"
 import { note, print } from "../terminal.ts"
-import { count, printable, table } from "../text.ts"
+import { count, printable, shortTime, table, wrap } from "../text.ts"
 
 const barWidth = 20
 
@@ -18,21 +17,34 @@ const summary = ({ deadLetters, group, lag, queues }: GroupLag): string =>
     : `${group} is ${count(lag, "message")} behind.`) +
   (deadLetters > 0 ? ` It has ${count(deadLetters, "dead letter")}.` : "")
 
+/** Client ids are too long for a column, so the table has their numbers. */
+const ownersOf = ({ queues }: GroupLag): Array<string> =>
+  [...new Set(queues.flatMap(({ owner }) => owner ?? []))].toSorted()
+
 /** With bars, the longest is `scale` messages. */
-const lagTable = ({ queues }: GroupLag, scale?: number): Array<string> =>
-  table(
-    ["TOPIC", "QUEUE", "OFFSET", "END", "LAG", scale === undefined ? "CAUGHT UP TO" : ""],
-    queues.map(({ caughtUpTo, lag, maxOffset, offset, queue }) => [
-      queue.topic,
-      queueName(queue),
-      offset,
-      maxOffset,
-      lag,
-      scale === undefined
-        ? caughtUpTo && DateTime.formatIso(caughtUpTo)
-        : "█".repeat(Math.ceil((barWidth * lag) / scale)).padEnd(barWidth, "·"),
-    ]),
-  )
+const lagTable = (measured: GroupLag, scale?: number): Array<string> => {
+  const owners = ownersOf(measured)
+  return [
+    ...table(
+      ["TOPIC", "QUEUE", "OFFSET", "END", "LAG", scale === undefined ? "CAUGHT UP TO" : "", "OWNER"],
+      measured.queues.map(({ caughtUpTo, lag, maxOffset, offset, owner, queue }) => [
+        // The group's name would only repeat.
+        queue.topic === `%RETRY%${measured.group}` ? "(retries)" : queue.topic,
+        queueName(queue),
+        offset,
+        maxOffset,
+        lag,
+        scale === undefined
+          ? caughtUpTo && shortTime(caughtUpTo)
+          : "█".repeat(Math.ceil((barWidth * lag) / scale)).padEnd(barWidth, "·"),
+        owner && `#${owners.indexOf(owner) + 1}`,
+      ]),
+    ),
+    ...(owners.length > 0 ? [""] : []),
+    ...owners.map((owner, index) => printable(`#${index + 1} is ${owner}`)),
+    ...(measured.silentMembers ?? []).flatMap((member) => wrap(`${member} did not say which queues it holds.`)),
+  ]
+}
 
 /** Draws over the last frame, and never more than fits, or the terminal would scroll. */
 const redraw = (lines: ReadonlyArray<string>): Array<string> => {
@@ -50,10 +62,10 @@ export const lag = Command.make(
   },
   Effect.fnUntraced(function* ({ group, topic, watch }) {
     const { json } = yield* root
-    const measure = (yield* Admin).lag(group, { topic })
+    const measure = (yield* Admin).lag(group, { topic, owners: true })
     if (!watch) {
       return yield* showing(measure, (lag) =>
-        report([lag], () => [...(lag.queues.length > 0 ? [...lagTable(lag), ""] : []), summary(lag)]),
+        report([lag], () => [...(lag.queues.length > 0 ? [...lagTable(lag), ""] : []), ...wrap(summary(lag))]),
       )
     }
     // The scale only grows, so that bars shrink as the group catches up.
@@ -73,4 +85,4 @@ export const lag = Command.make(
       Effect.repeat(Schedule.spaced("1 second")),
     )
   }),
-).pipe(Command.withDescription("Show how far a group is behind in each queue"))
+).pipe(Command.withDescription("Show how far a group is behind in each queue, and which member holds it"))

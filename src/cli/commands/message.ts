@@ -4,11 +4,12 @@ import * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
 import { Admin, type Matches, type ReceivedMessage } from "../../index.ts"
 import { CommandError } from "../commandError.ts"
-import { optional, positive, time } from "../flags.ts"
+import { optional, searchRange } from "../flags.ts"
 import { bodyText, header, queueName, toJson, toRow } from "../messages.ts"
 import { adminClient, report, showing } from "../root.ts"
 import { note } from "../terminal.ts"
 import { printable } from "../text.ts"
+import { track } from "./track.ts"
 
 const details = (message: ReceivedMessage): Array<string> =>
   Object.entries({
@@ -19,6 +20,8 @@ const details = (message: ReceivedMessage): Array<string> =>
     Stored: DateTime.formatIso(message.storedAt),
     Tag: message.tag ?? "-",
     Keys: message.keys.join(" ") || "-",
+    ...(message.liteTopic !== undefined && { "Lite topic": message.liteTopic }),
+    ...(message.priority !== undefined && { Priority: String(message.priority) }),
     Properties: JSON.stringify(message.properties),
     Body: bodyText(message),
   }).map(([label, value]) => `${label.padEnd(10)}  ${printable(value)}`)
@@ -37,9 +40,7 @@ const find = Command.make(
     topic: Flag.String("topic").pipe(optional("Where to look; an offset id needs none")),
     id: Flag.String("id").pipe(optional("A message id or an offset id")),
     key: Flag.String("key").pipe(optional("One of the message's keys")),
-    from: time("from").pipe(optional("Stored at or after")),
-    to: time("to").pipe(optional("Stored at or before")),
-    limit: positive("limit").pipe(optional("Keep the newest this many (default: 100)")),
+    ...searchRange,
   },
   Effect.fnUntraced(function* ({ id, key, topic, ...range }) {
     const admin = yield* Admin
@@ -78,6 +79,6 @@ const find = Command.make(
 )
 
 export const message = Command.make("message").pipe(
-  Command.withDescription("Find messages"),
-  Command.withSubcommands([find]),
+  Command.withDescription("Find and track messages"),
+  Command.withSubcommands([find, track]),
 )

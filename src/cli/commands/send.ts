@@ -124,6 +124,8 @@ export const send = Command.make(
       Flag.atLeast(0),
     ),
     orderKey: Flag.String("order-key").pipe(optional("Messages that share it go to one queue, in order")),
+    liteTopic: Flag.String("lite-topic").pipe(optional("An ordered channel inside the topic; needs RocketMQ 5.5")),
+    priority: Flag.Int("priority").pipe(optional("From 0; POP groups get the highest first; needs RocketMQ 5.5")),
     properties: Flag.KeyValuePair("property").pipe(optional("NAME=VALUE; may be repeated")),
   },
   Effect.fnUntraced(function* ({ body: given, file, ...base }) {

@@ -66,3 +66,16 @@ export const ResetGroup = Request.make(
   },
   { body: Body.json(Schema.Struct({ offsetTable: Body.QueueTable(Schema.Int) })) },
 )
+
+/** `AskMember`, for the queues that the member holds. */
+export const AskMemberQueues = Request.make(
+  "AskMemberQueues",
+  307,
+  { header: { consumerGroup: string, clientId: string, jstackEnable: boolean } },
+  // RocketMQ's spelling.
+  {
+    body: Body.json(
+      Schema.Struct({ mqTable: Body.QueueTable(Schema.Struct({ droped: Schema.optional(Schema.Boolean) })) }),
+    ),
+  },
+)

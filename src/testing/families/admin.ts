@@ -1,5 +1,5 @@
 import { isSystemName } from "../../protocol/names.ts"
-import { QueryMessages, ViewMessage } from "../../protocol/requests/adminMessages.ts"
+import { GetQueueEntries, QueryMessages, ViewMessage } from "../../protocol/requests/adminMessages.ts"
 import {
   DeleteRoute,
   DeleteTopic,
@@ -60,8 +60,11 @@ const topicAdmin: Family<Broker> = (broker) => [
     return UpdateBrokerConfig.encodeReply({})
   }),
 
-  // A full fake drops its oldest messages, and never refuses one.
-  handle(GetBrokerStats, () => GetBrokerStats.encodeReply({ body: { table: { commitLogDiskRatio: "0.0" } } })),
+  // A full fake drops its oldest messages, and never refuses one. It tells its time as if it had just started.
+  handle(GetBrokerStats, () => {
+    const time = { bootTimestamp: `${broker.now()}`, runtime: "[ 0 days, 0 hours, 0 minutes, 0 seconds ]" }
+    return GetBrokerStats.encodeReply({ body: { table: { commitLogDiskRatio: "0.0", ...time } } })
+  }),
 
   handle(GetAllTopicConfigs, () =>
     GetAllTopicConfigs.encodeReply({ body: { topicConfigTable: Object.fromEntries(broker.topics) } }),
@@ -77,6 +80,14 @@ const messageAdmin: Family<Broker> = (broker) => [
     if (found.length === 0) throw new Refusal(ResponseCode.QueryNotFound, "can not find message")
     found.sort((a, b) => a.sequence - b.sequence)
     return QueryMessages.encodeReply({ body: found.slice(-Math.min(maxNum, maxQueryResults)) })
+  }),
+
+  handle(GetQueueEntries, ({ count, index, queueId, topic }) => {
+    const queue = broker.store.queue(topic, queueId)
+    const queueData = Array.from({ length: Math.min(count, queue.end - index) }, (_, place) => queue.at(index + place))
+      .filter((entry) => entry !== undefined)
+      .map(({ commitLogOffset, size }) => ({ physicOffset: commitLogOffset, physicSize: size }))
+    return GetQueueEntries.encodeReply({ body: { minQueueIndex: queue.start, queueData } })
   }),
 
   handle(ViewMessage, ({ offset }) => {

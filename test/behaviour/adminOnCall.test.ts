@@ -1,0 +1,168 @@
+import { Effect, Layer, Stream } from "effect"
+import { expect } from "vitest"
+import { Admin, ClientConfig, Consumer, Producer, Subscription } from "../../src/index.ts"
+import { adminTest, queueOf, sendAll, sendTo } from "../admin/support.ts"
+import { client, createTopic, eventually, target, unique, until } from "../support/target.ts"
+
+/** Makes a dead letter of each letter, in order, and leaves the group stopped. */
+const bury = Effect.fnUntraced(function* (letters: string) {
+  const admin = yield* Admin
+  const [group, topic] = [unique("g"), yield* createTopic({ queues: 1, brokers: 1 })]
+  const sent = yield* sendTo(queueOf(topic), letters)
+  yield* Consumer.make(
+    { group, ordered: true, maxAttempts: 1 },
+    Subscription.make(topic, () => Effect.fail("no")),
+  ).pipe(
+    Effect.andThen(eventually(admin.lag(group, { topic }), ({ deadLetters }) => deadLetters === letters.length)),
+    Effect.scoped,
+  )
+  const waiting = Effect.map(Stream.runCollect(admin.deadLetters(group)), (all) => all.map(({ text }) => text).join(""))
+  return { group, topic, waiting, ids: sent.map(({ messageId }) => messageId) }
+})
+
+adminTest("letters that were redriven by their ids are not counted, listed or redriven again", (admin) =>
+  Effect.gen(function* () {
+    const { group, ids, topic, waiting } = yield* bury("abcdef")
+    const [a = "", , c = "", d = "", , f = ""] = ids
+    const state = Effect.all([waiting, Effect.map(admin.lag(group), ({ deadLetters }) => deadLetters)])
+    expect(yield* admin.redriveMessage(group, c)).toMatchObject([{ text: "c", topic, attempt: 1 }])
+    yield* admin.redriveMessage(group, a)
+    yield* admin.redriveMessage(group, f)
+    expect(yield* state).toEqual(["bde", 3])
+    for (const id of [a, c])
+      expect((yield* Effect.flip(admin.redriveMessage(group, id)))._tag).toBe("MessageNotFoundError")
+
+    // Past the first mark, whose slot the next one takes. An offset id is in no index.
+    expect(yield* admin.redrive(group, { limit: 2 })).toBe(2)
+    const [e] = yield* Stream.runCollect(admin.deadLetters(group))
+    expect(yield* state).toEqual(["e", 1])
+    expect((yield* Effect.flip(admin.redriveMessage(group, d)))._tag).toBe("MessageNotFoundError")
+    yield* admin.redriveMessage(group, e?.offsetMessageId ?? "")
+    expect([yield* state, yield* admin.redrive(group)]).toEqual([["", 0], 0])
+
+    const handled: Array<string> = []
+    yield* Consumer.make(
+      { group },
+      Subscription.make(topic, ({ text }) => Effect.sync(() => handled.push(text))),
+    )
+    expect((yield* until(handled, 6)).toSorted().join("")).toBe("abcdef")
+    expect((yield* admin.describeTopic(`%RETRY%${group}`)).messages).toBe(6)
+  }),
+)
+
+adminTest("reads and redrives dead letters whose topic is closed to reads, as up to RocketMQ 4.8", (admin) =>
+  Effect.gen(function* () {
+    const { group, waiting } = yield* bury("ab")
+    yield* admin.createTopic(`%DLQ%${group}`, { permission: "write" })
+    expect([yield* waiting, yield* admin.redrive(group), yield* waiting]).toEqual(["ab", 2, ""])
+  }),
+)
+
+adminTest("names the member that holds each queue, and lists the group with the same lag", (admin) =>
+  Effect.gen(function* () {
+    const [group, topic] = [unique("g"), yield* createTopic({ queues: 1 })]
+    const ids = yield* Effect.gen(function* () {
+      const join = Effect.andThen(
+        Consumer.make(
+          { group },
+          Subscription.make(topic, () => Effect.void),
+        ),
+        ClientConfig,
+      )
+      const other = yield* Layer.build(client())
+      const ids = [yield* join, yield* Effect.provide(join, other)].map(({ clientId }) => clientId).toSorted()
+      const owners = Effect.map(admin.lag(group, { topic, owners: true }), ({ queues }) => queues.map((q) => q.owner))
+      yield* eventually(owners, (found) => found.join() === ids.join())
+      expect((yield* admin.listGroups()).find((row) => row.group === group)?.members).toBe(2)
+      return ids
+    }).pipe(Effect.scoped)
+    yield* sendTo(queueOf(topic), "a")
+    yield* sendTo(queueOf(topic, "broker-b"), "bc")
+    const lag = yield* eventually(admin.lag(group, { owners: true }), ({ lag }) => lag === 3)
+    expect(lag.queues.filter(({ owner = "" }) => ids.includes(owner))).toEqual([])
+    const groups = yield* admin.listGroups()
+    expect(groups.filter((row) => [group, "TOOLS_CONSUMER"].includes(row.group))).toEqual([
+      { group, members: 0, lag: 3, deadLetters: 0 },
+    ])
+  }),
+)
+
+adminTest("tracks a message through groups in every state, and says what it cannot know", (admin) =>
+  Effect.gen(function* () {
+    const topic = yield* createTopic({ queues: 1, brokers: 1 })
+    const [sent] = yield* sendAll([{ topic, body: "a", tag: "paid", keys: ["k"], properties: { size: "3" } }])
+    const prefix = unique("g")
+    const start = (name: string, result: Effect.Effect<void, unknown>, filter = {}, options = {}) =>
+      Consumer.make(
+        { group: `${prefix}-${name}`, ...options },
+        Subscription.make(topic, () => result, filter),
+      )
+    const states = Effect.map(admin.trackMessages(topic, { key: "k" }), ({ tracks }) =>
+      tracks.map(({ group, state, unknown }) => `${group.slice(prefix.length + 1)} ${state}${unknown ? "?" : ""}`),
+    )
+    const expectStates = (...expected: Array<string>) => eventually(states, (found) => found.join() === expected.join())
+
+    yield* Effect.scoped(Effect.andThen(start("stopped", Effect.void), expectStates("stopped consumed")))
+    yield* admin.createGroup(`${prefix}-new`)
+    yield* admin.resetOffsets(`${prefix}-new`, { topic, to: "earliest" })
+    yield* start("tag", Effect.void, { tags: ["refunded"] })
+    yield* start("sql-no", Effect.void, { sql: "size > 5" })
+    yield* start("sql-yes", Effect.void, { sql: "size > 1" })
+    yield* start("dead", Effect.fail("no"), {}, { maxAttempts: 2 })
+    yield* start("again", Effect.fail("no"), {}, { maxAttempts: 1000 })
+    yield* start("all", Effect.void, {}, { delivery: "broadcast" })
+    const expected = [
+      "again retrying",
+      "dead dead",
+      "new waiting",
+      "sql-no filtered",
+      "sql-yes consumed",
+      "stopped consumed?",
+      "tag filtered",
+    ]
+    yield* expectStates(...expected)
+    // The retry moves between the broker's holding queue and the retry topic.
+    for (let round = 0; round < 5; round++) expect(yield* Effect.delay(states, 220)).toEqual(expected)
+    expect(yield* admin.trackMessages(topic, { messageId: sent?.messageId })).toMatchObject({
+      messages: [{ text: "a" }],
+      tracks: { length: 7 },
+      broadcastGroups: [`${prefix}-all`],
+    })
+    expect((yield* Effect.flip(admin.trackMessages(topic, {})))._tag).toBe("InvalidConfigError")
+
+    if (target.version.startsWith("4")) return
+    yield* start("pop", Effect.void, {}, { delivery: "pop" })
+    yield* eventually(states, (found) => found.includes("pop consumed?"))
+  }),
+)
+
+adminTest("finds the newest of 18 bodies of 1 MiB under one key, and all of them", (admin) =>
+  Effect.gen(function* () {
+    const topic = yield* createTopic({ queues: 1, brokers: 1 })
+    const message = { topic, body: "x".repeat(2 ** 20), keys: ["k"] }
+    yield* Effect.provide(
+      sendAll(Array.from({ length: 18 }, () => message)),
+      Producer.layer({ group: "large", compression: "none" }),
+    )
+    const all = yield* eventually(admin.messagesByKey(topic, "k"), ({ messages }) => messages.length === 18)
+    const newest = yield* admin.messagesByKey(topic, "k", { limit: 1 })
+    expect([all.truncated, newest.truncated, newest.messages.map((m) => m.queueOffset)]).toEqual([false, true, [17]])
+  }),
+)
+
+adminTest("a check of the brokers finds their clocks right, and names a read-only topic", (admin) =>
+  Effect.gen(function* () {
+    const [open, closed] = [yield* createTopic({ queues: 1 }), unique("topic")]
+    yield* admin.createTopic(closed, { permission: "read" })
+    const checks = yield* admin.checkBrokers
+    yield* admin.deleteTopic(closed)
+    expect(checks).toHaveLength(2)
+    for (const { clockAheadMillis = NaN, readOnlyTopics, takesWrites } of checks) {
+      expect(Math.abs(clockAheadMillis)).toBeLessThan(2500)
+      expect([takesWrites, readOnlyTopics.filter((topic) => topic === open || topic === closed)]).toEqual([
+        true,
+        [closed],
+      ])
+    }
+  }),
+)
