@@ -14,8 +14,14 @@ export default defineConfig({
     projects: [
       {
         extends: true,
-        test: { name: "unit", include: ["test/**/*.test.ts"], exclude: ["test/behaviour/**", "test/real/**"] },
+        test: {
+          name: "unit",
+          include: ["test/**/*.test.ts"],
+          exclude: ["test/behaviour/**", "test/real/**", "test/sql/**"],
+        },
       },
+      // Apart, since it needs PostgreSQL and MariaDB installed.
+      { extends: true, test: { name: "sql", include: ["test/sql/**/*.test.ts"] } },
       { extends: true, plugins: [docTests()], test: { name: "docs", include: pagesWithTests() } },
       ...versions.map((version) => ({
         extends: true as const,

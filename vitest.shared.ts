@@ -5,6 +5,7 @@ const source = (file: string): string => fileURLToPath(new URL(`src/${file}`, im
 /** The package's own names, as in tsconfig.json, whose `paths` do not reach the blocks of a Markdown page. */
 export const alias = [
   { find: /^effect-rocketmq$/, replacement: source("index.ts") },
+  { find: /^effect-rocketmq\/sql$/, replacement: source("sql/index.ts") },
   { find: /^effect-rocketmq\/testing$/, replacement: source("testing/index.ts") },
 ]
 

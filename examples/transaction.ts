@@ -1,69 +1,65 @@
-/** A payment is announced if and only if its row is written. It needs Node 22 or later, for node:sqlite. */
+/**
+ * A payment is announced if and only if its row is written, and the shop is credited once for it. That covers writes to
+ * this database only: the log lines could be printed twice. It needs Node 22 or later, for node:sqlite.
+ */
 import * as NodeRuntime from "@effect/platform-node/NodeRuntime"
-import { Context, Effect, Layer, Schema } from "effect"
-import { Producer, RocketMQ, Topic, Transaction } from "effect-rocketmq"
-import { DatabaseSync } from "node:sqlite"
+import { SqliteClient } from "@effect/sql-sqlite-node"
+import { Effect, Layer, Schema } from "effect"
+import { Consumer, Producer, RocketMQ, Subscription, Topic } from "effect-rocketmq"
+import { Inbox, TransactionLog } from "effect-rocketmq/sql"
+import { SqlClient } from "effect/sql/SqlClient"
 
 const Payment = Schema.Struct({ id: Schema.String, cents: Schema.Int })
 const Payments = Topic.make("payments", Payment)
 
-class Database extends Context.Service<Database, DatabaseSync>()("Database") {
-  static readonly layer = Layer.effect(
-    Database,
-    Effect.acquireRelease(
-      Effect.sync(() => new DatabaseSync(process.env.DATABASE_FILE ?? "payments.db")),
-      (db) => Effect.sync(() => db.close()),
-    ).pipe(
-      Effect.tap((db) =>
-        Effect.sync(() =>
-          db.exec("CREATE TABLE IF NOT EXISTS payments (message TEXT PRIMARY KEY, id TEXT UNIQUE, cents INTEGER)"),
-        ),
-      ),
-    ),
-  )
-}
-
-// The row carries the message's id, so that a second try at one payment is not taken for the first.
-const insert = Effect.fnUntraced(function* (messageId: string, { cents, id }: typeof Payment.Type) {
-  const statement = (yield* Database).prepare("INSERT OR IGNORE INTO payments VALUES (?, ?, ?)")
-  const { changes } = yield* Effect.try(() => statement.run(messageId, id, cents))
-  if (changes === 0) return yield* Transaction.rollback("already paid" as const)
-})
-
-const check = Transaction.check(
-  Payments,
-  Effect.fnUntraced(function* ({ messageId, value }) {
-    const row = (yield* Database).prepare("SELECT 1 FROM payments WHERE message = ?").get(messageId)
-    yield* Effect.log(`the broker asks about ${value.id}, which is ${row ? "" : "not "}in the database`)
-    return row ? "commit" : "rollback"
+const Database = Layer.effectDiscard(
+  Effect.gen(function* () {
+    const sql = yield* SqlClient
+    yield* sql`CREATE TABLE IF NOT EXISTS payments (id TEXT NOT NULL UNIQUE, cents INTEGER NOT NULL)`
+    yield* sql`CREATE TABLE IF NOT EXISTS balances (name TEXT PRIMARY KEY, cents INTEGER NOT NULL)`
+    yield* sql`INSERT OR IGNORE INTO balances VALUES ('shop', 0)`
   }),
-)
+).pipe(Layer.provideMerge(SqliteClient.layer({ filename: process.env.DATABASE_FILE ?? "payments.db" })))
 
-const pay = Effect.fnUntraced(function* (
-  payment: typeof Payment.Type,
-  after: Effect.Effect<void, string> = Effect.void,
-) {
-  const producer = yield* Producer
-  const outcome = yield* producer
-    .transaction(Topic.message(Payments, payment), ({ messageId }) => Effect.andThen(insert(messageId, payment), after))
-    .pipe(Effect.match({ onSuccess: () => "paid", onFailure: String }))
+const pay = Effect.fnUntraced(function* (payment: typeof Payment.Type) {
+  const sql = yield* SqlClient
+  const outcome = yield* TransactionLog.send(
+    Topic.message(Payments, payment),
+    sql`INSERT INTO payments VALUES (${payment.id}, ${payment.cents})`,
+  ).pipe(
+    Effect.as("paid"),
+    Effect.catchReason("SqlError", "UniqueViolation", () => Effect.succeed("already paid")),
+  )
   yield* Effect.log(`${payment.id}: ${outcome}`)
 })
+
+const credit = Effect.fnUntraced(function* ({ cents }: typeof Payment.Type) {
+  const sql = yield* SqlClient
+  const [shop] = yield* sql<{ cents: number }>`
+    UPDATE balances SET cents = cents + ${cents} WHERE name = 'shop' RETURNING cents`
+  yield* Effect.log(`the shop has ${shop?.cents} cents`)
+})
+
+const Payer = Producer.layer({ group: "payer", transactions: [TransactionLog.check(Payments)] })
+const Shop = Consumer.layer(
+  { group: "shop" },
+  Subscription.make(
+    Payments,
+    Inbox.once({ name: "credit", key: ({ value }) => value.id }, ({ value }) => credit(value)),
+  ),
+)
 
 Effect.gen(function* () {
   yield* pay({ id: "p-1", cents: 4200 })
   yield* pay({ id: "p-1", cents: 4200 })
-  // The row is written but this process never learns so, which leaves it to the check.
-  yield* pay({ id: "p-2", cents: 990 }, Effect.fail("no answer from the database"))
+  yield* pay({ id: "p-2", cents: 990 })
   return yield* Effect.never
 }).pipe(
   Effect.provide(
-    Producer.layer({
-      group: "payer",
-      transactions: [check],
-      timeout: "2 seconds",
-      transactionTimeout: "1 second",
-    }).pipe(Layer.provideMerge([Database.layer, RocketMQ.layerConfig])),
+    Layer.merge(Payer, Shop).pipe(
+      Layer.provideMerge([TransactionLog.layer(), Inbox.layer()]),
+      Layer.provideMerge([Database, RocketMQ.layerConfig]),
+    ),
   ),
   NodeRuntime.runMain,
 )

@@ -15,12 +15,12 @@ interface Coder {
 
 const sliceSize = 64 * 1024
 
-/** Loads a module once, and gives it without waiting from then on. */
+/** Loads a module once, and gives it without waiting from then on. A failure is ours and not a message's: a defect. */
 const lazy = <Module extends { readonly preload: () => Promise<void> }>(
   load: () => Promise<Module>,
-): Effect.Effect<Module, UnknownError> => {
+): Effect.Effect<Module> => {
   let loaded: Module | undefined
-  const first = Effect.tryPromise(async () => {
+  const first = Effect.promise(async () => {
     const module = await load()
     await module.preload()
     return (loaded = module)
@@ -50,7 +50,7 @@ const pump = (open: () => Coder, input: Uint8Array): Effect.Effect<Uint8Array, U
     return Buffer.concat(parts)
   })
   return oneOpenCoder.withPermit(
-    Effect.acquireUseRelease(Effect.try(open), feed, (coder) => Effect.sync(() => coder.destroy())),
+    Effect.acquireUseRelease(Effect.sync(open), feed, (coder) => Effect.sync(() => coder.destroy())),
   )
 }
 

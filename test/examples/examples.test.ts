@@ -2,37 +2,8 @@ import { assert, describe, it } from "@effect/vitest"
 import { Effect, type Scope } from "effect"
 import { Producer, type RocketMQ } from "effect-rocketmq"
 import { FakeCluster, TestRocketMQ } from "effect-rocketmq/testing"
-import { spawn } from "node:child_process"
-import { once } from "node:events"
 import { isBuiltin } from "node:module"
-
-/** Repeats a look until it passes. The test's timeout ends a wait that never does. */
-const until = <A, E>(look: Effect.Effect<A, E>, passes: (value: A) => boolean) =>
-  Effect.repeat(Effect.delay(look, 20), { until: passes })
-
-/** Runs an example as its own process, on the test's cluster over TCP. */
-const start = Effect.fnUntraced(function* (name: string, env: NodeJS.ProcessEnv = {}) {
-  const { nameServers } = yield* (yield* FakeCluster).listen({ port: 0 })
-  const child = spawn(process.execPath, ["--import", "tsx", `examples/${name}.ts`], {
-    env: { ...process.env, ROCKETMQ_NAMESRV_ADDR: nameServers, ...env },
-    stdio: ["ignore", "pipe", "inherit"],
-  })
-  yield* Effect.addFinalizer(() => Effect.sync(() => child.kill("SIGKILL")))
-  const closed = once(child, "close")
-  let printed = ""
-  child.stdout.on("data", (chunk) => (printed += chunk))
-  const output = Effect.sync(() => printed)
-  return {
-    child,
-    output,
-    printed: (pattern: RegExp) =>
-      Effect.map(
-        until(output, (text) => pattern.test(text)),
-        (text) => pattern.exec(text)!,
-      ),
-    exitCode: Effect.promise(async () => (await closed)[0]),
-  }
-})
+import { start, until } from "./support.ts"
 
 const example = (
   name: string,
@@ -101,28 +72,35 @@ describe.concurrent("examples", () => {
     }),
   )
 
-  example("async/await code sends and handles through a ManagedRuntime", () =>
+  example("async/await code sends and handles, and no handler sees a request's context", () =>
     Effect.gen(function* () {
       const program = yield* start("async-await")
       assert.strictEqual(yield* program.exitCode, 0)
-      assert.match(yield* program.output, /stored [\dA-F]{32}, and welcomed user-7/)
+      const output = yield* program.output
+      assert.match(output, /\[request-1\] stored [\dA-F]{32}[^]*\[request-2\] stored/)
+      assert.deepEqual(output.match(/.* welcomed .*/g)?.toSorted(), [
+        "[no request] welcomed user-1",
+        "[no request] welcomed user-2",
+      ])
     }),
   )
 
   // Node 20 has no node:sqlite; CI also runs this file on Node 24.
   if (isBuiltin("node:sqlite")) {
-    example("a payment is announced if and only if its row is written", () =>
+    example("a payment is announced if and only if its row is written, and credited once", () =>
       Effect.gen(function* () {
+        const cluster = yield* FakeCluster
         const program = yield* start("transaction", { DATABASE_FILE: ":memory:" })
-        const messages = yield* until((yield* FakeCluster).messages("payments"), (all) => all.length >= 2)
-        assert.deepEqual(
-          messages.map(({ text }) => JSON.parse(text).id),
-          ["p-1", "p-2"],
-        )
-        assert.match(
-          yield* program.output,
-          /p-1: paid[^]*p-1: already paid[^]*asks about p-2, which is in the database/,
-        )
+        yield* program.printed(/the shop has 5190 cents/)
+        yield* until(cluster.lag("shop"), (lag) => lag === 0)
+        const [first, ...others] = yield* cluster.messages("payments")
+        assert.deepEqual([first, ...others].map((one) => JSON.parse(one!.text).id).toSorted(), ["p-1", "p-2"])
+        assert.match(yield* program.output, /p-1: paid[^]*p-1: already paid[^]*p-2: paid/)
+        yield* cluster.put({ topic: "payments", body: first!.text })
+        yield* cluster.put({ topic: "payments", body: JSON.stringify({ id: "p-3", cents: 10 }) })
+        yield* program.printed(/the shop has 5200 cents/)
+        yield* until(cluster.lag("shop"), (lag) => lag === 0)
+        assert.lengthOf((yield* program.output).match(/the shop has/g)!, 3)
       }),
     )
   }

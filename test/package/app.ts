@@ -1,27 +1,37 @@
-/** What `.ci/package` compiles and runs in a project that has installed the package. */
-import { Deferred, Effect, Schema } from "effect"
+/** What `.ci/package` compiles, bundles and runs in a project that has installed the package. */
+import { Effect, Queue, Schema } from "effect"
 import { Consumer, Producer, RocketMQ, Subscription, Topic } from "effect-rocketmq"
+import { Inbox } from "effect-rocketmq/sql"
 import { FakeCluster } from "effect-rocketmq/testing"
 
 const Notes = Topic.make("notes", Schema.Struct({ text: Schema.String }))
 
-const roundTrip = Effect.gen(function* () {
-  const handled = yield* Deferred.make<string>()
+const roundTrips = Effect.gen(function* () {
+  const handled = yield* Queue.bounded<string>(1)
   yield* Consumer.make(
     { group: "g" },
-    Subscription.make(Notes, ({ value }) => Deferred.succeed(handled, value.text)),
+    Subscription.make(Notes, ({ value }) => Queue.offer(handled, value.text)),
   )
-  // This codec is WebAssembly, in a dependency.
-  const producer = yield* Producer.make({ group: "p", compression: "zstd" })
-  yield* producer.publish(Notes, { text: "x".repeat(10_000) })
-  // @ts-expect-error: the package's types are not `any`.
-  Topic.message(Notes, { text: 1 })
-  return (yield* Deferred.await(handled)).length
+  // LZ4 and zstd are WebAssembly, which a bundle must carry along.
+  return yield* Effect.forEach(["zlib", "lz4", "zstd"] as const, (compression) =>
+    Effect.gen(function* () {
+      const producer = yield* Producer.make({ group: compression, compression })
+      const text = compression.repeat(10_000)
+      yield* producer.publish(Notes, { text })
+      return (yield* Queue.take(handled)) === text ? compression : "damage"
+    }),
+  )
 })
+
+// @ts-expect-error: the package's types are not `any`.
+export const wrongValue = () => Topic.message(Notes, { text: 1 })
+// @ts-expect-error: nor are those of this entry point, which loads with no driver installed.
+export const wrongOption = () => Inbox.layer({ table: 1 })
 
 const program = Effect.gen(function* () {
   const { nameServers } = yield* (yield* FakeCluster.make({ topics: { notes: {} } })).listen({ port: 0 })
-  return yield* Effect.provide(Effect.scoped(roundTrip), RocketMQ.layer({ nameServers }))
+  return yield* Effect.provide(Effect.scoped(roundTrips), RocketMQ.layer({ nameServers }))
 })
 
-console.log(`received ${await Effect.runPromise(Effect.scoped(program))}`)
+// No top-level await, which CommonJS lacks.
+void Effect.runPromise(Effect.scoped(program)).then((codecs) => console.log(`received ${codecs.join(" ")}`))

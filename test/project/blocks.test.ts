@@ -15,6 +15,10 @@ test("a block that is neither compiled nor run in a new project is one of those 
     "docs/architecture.md: flowchart TD",
     // In test/real/JavaTools.test.ts.
     "docs/observability.md: mqadmin queryMsgTraceById",
+    // In test/sql/Inbox.test.ts.
+    "docs/sql.md: -- PostgreSQL",
+    "docs/sql.md: -- MySQL",
+    "docs/sql.md: -- SQLite",
   ])
 })
 

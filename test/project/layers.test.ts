@@ -6,6 +6,7 @@ import { filesIn, read } from "./files.ts"
 const layers = [
   "cli",
   "testing",
+  "sql",
   ".",
   "admin",
   "consumer",
@@ -33,7 +34,7 @@ const faultsOf = (file: string, source: string): Array<string> => {
     .map((specifier) => `${file} imports ${specifier}`)
 }
 
-test("imports point down the layers, so the main entry point loads neither the fake nor the CLI", () => {
+test("imports point down the layers, so the main entry point loads neither the fake, the CLI nor SQL", () => {
   const files = filesIn("src", ".ts")
   expect(files).not.toEqual([])
   expect(files.flatMap((file) => faultsOf(file, read(file)))).toEqual([])

@@ -13,6 +13,7 @@ const rawFork = /\bEffect\.(fork\w*|run(Fork|Callback|Promise|Sync)\w*)\b|\bFibe
 /** The places that may, each with who reads the fiber's exit. */
 const mayFork = {
   "src/cli/terminal.ts": "it only redraws a progress line, in the scope of its command",
+  "src/sql/table.ts": "it logs each failure to prune, and tries again later",
   "src/runtime/supervisor.ts": "it reports each failure and starts the loop again",
   "src/runtime/background.ts": "it passes each defect to the supervisor",
   "src/consumer/handling/runner.ts": "a handler's exit settles its message",
