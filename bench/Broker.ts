@@ -1,31 +1,40 @@
 /** The broker that every client is measured on, and what the benchmark asks of it. */
-import { Effect, Layer, ManagedRuntime } from "effect"
+import { Effect, Layer, ManagedRuntime, Stream } from "effect"
 import { Producer, RocketMQ } from "effect-rocketmq"
 import { Requests } from "effect-rocketmq/testing"
 import { setTimeout } from "node:timers/promises"
 import { makeCall } from "../src/remoting/call.ts"
 import { startCluster, startProxy } from "../test/real/support/index.ts"
-import { makeBody } from "./clients/protocol.ts"
+import type { Version } from "../test/real/support/Target.ts"
+import { bodiesOf } from "./clients/protocol.ts"
 import type { Addresses } from "./Worker.ts"
+
+export interface Filling {
+  readonly orders?: string | undefined
+  readonly keys?: number | undefined
+  readonly liteTopics?: number | undefined
+}
 
 export interface Broker extends Addresses {
   readonly address: string
-  readonly createTopics: (count: number, queues: number) => Promise<ReadonlyArray<string>>
-  readonly fill: (topic: string, count: number, size: number) => Promise<void>
+  readonly createTopics: (count: number, queues: number, isLite?: boolean) => Promise<ReadonlyArray<string>>
+  readonly fill: (topic: string, count: number, size: number, filling?: Filling) => Promise<void>
   /** Fails unless the topics hold exactly this many messages. */
   readonly expectStored: (topics: ReadonlyArray<string>, count: number) => Promise<void>
   readonly stop: () => Promise<void>
 }
 
-export const startBroker = async (withProxy: boolean): Promise<Broker> => {
+export const startBroker = async (withProxy: boolean, version: Version = "5.5.1"): Promise<Broker> => {
   const cluster = await startCluster({
-    version: "5.5.1",
+    version,
     brokers: 1,
     jvmTuning: ["-Xms2g", "-Xmx2g", "-XX:+UseParallelGC"],
     brokerConfig: {
       mappedFileSizeCommitLog: 1 << 30,
       mappedFileSizeConsumeQueue: 600_000,
       enablePropertyFilter: false,
+      enableLmq: version === "5.5.1",
+      enableMultiDispatch: version === "5.5.1",
     },
   })
   const proxy = withProxy ? await startProxy(cluster, { jvmTuning: ["-Xmx1g"] }) : undefined
@@ -36,7 +45,7 @@ export const startBroker = async (withProxy: boolean): Promise<Broker> => {
   const { address } = cluster.broker("broker-a")
   const queuesOf = new Map<string, number>()
 
-  const createTopic = (topic: string, queues: number): Effect.Effect<unknown, unknown> => {
+  const createTopic = (topic: string, queues: number, isLite?: boolean): Effect.Effect<unknown, unknown> => {
     queuesOf.set(topic, queues)
     const layout = {
       readQueueNums: queues,
@@ -44,6 +53,7 @@ export const startBroker = async (withProxy: boolean): Promise<Broker> => {
       perm: 6,
       topicFilterType: "SINGLE_TAG",
       order: false,
+      attributes: isLite ? "+message.type=LITE" : undefined,
     }
     return call(address, Requests.CreateTopic, { topic, defaultTopic: "TBW102", ...layout }, 60_000)
   }
@@ -74,22 +84,25 @@ export const startBroker = async (withProxy: boolean): Promise<Broker> => {
     nameServer: cluster.nameServer,
     grpc: proxy?.grpcAddress ?? "",
     expectStored,
-    createTopics: async (count, queues) => {
+    createTopics: async (count, queues, isLite) => {
       const topics = Array.from({ length: count }, (_, index) => `bench-${queuesOf.size + index}`)
-      await runtime.runPromise(Effect.forEach(topics, (topic) => createTopic(topic, queues)))
+      await runtime.runPromise(Effect.forEach(topics, (topic) => createTopic(topic, queues, isLite)))
       const isRouted = Effect.retry(call(cluster.nameServer, Requests.GetRoute, { topic: topics.at(-1) ?? "" }), {
         times: 100_000,
       })
       await runtime.runPromise(isRouted)
       return topics
     },
-    fill: async (topic, count, size) => {
-      const body = makeBody(size)
+    fill: async (topic, count, size, { keys, liteTopics, orders } = {}) => {
+      const bodies = bodiesOf({ orders, size })
+      const messageAt = (n: number) => ({
+        topic,
+        body: bodies[n % bodies.length]!,
+        orderKey: keys ? `k${n % keys}` : undefined,
+        liteTopic: liteTopics ? `l${n % liteTopics}` : undefined,
+      })
       const send = Producer.use((producer) =>
-        Effect.andThen(
-          Effect.replicateEffect(producer.sendAsync({ topic, body }), count, { discard: true }),
-          producer.flush,
-        ),
+        Stream.run(Stream.map(Stream.range(0, count - 1, 1024), messageAt), producer.sink),
       )
       await runtime.runPromise(send)
       await expectStored([topic], count)

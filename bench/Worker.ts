@@ -12,6 +12,12 @@ export const clientLabels = {
   unmerged: "effect-rocketmq, merging off",
   schema: "effect-rocketmq, publish with a Schema",
   traced: "effect-rocketmq, tracing on",
+  batched: "effect-rocketmq, batch handler",
+  stream: "effect-rocketmq, Consumer.stream",
+  reader: "effect-rocketmq, Reader.stream",
+  pop: "effect-rocketmq, POP",
+  ordered: "effect-rocketmq, ordered by queue",
+  bare: "A bare loop that only counts replies",
   java: "Java",
   binary: "Java, binary header",
   autobatch: "Java, binary header and auto-batching",
@@ -60,6 +66,7 @@ const launch = (
   const home = makeHome("5.5.1", "OFF")
   const options = { env: { ...process.env, HOME: home.path } }
   if (name === "go") return spawn(join(built, "go-client"), [nameServer], options)
+  if (name === "bare") return spawn(process.execPath, [join(built, "bare.js")])
   if (name === "grpc") return spawn(process.execPath, [join(built, "grpc.js"), grpc, grpcFolder], options)
   if (name !== "java" && name !== "binary" && name !== "autobatch") {
     return spawn(process.execPath, [join(built, "ours.js"), nameServer, name])

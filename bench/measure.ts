@@ -1,6 +1,7 @@
 import { setTimeout } from "node:timers/promises"
 import type { Broker } from "./Broker.ts"
 import type { Job } from "./clients/protocol.ts"
+import { writeOrders } from "./orders.ts"
 import type { ClientName, Worker } from "./Worker.ts"
 import type { Workload } from "./workloads.ts"
 
@@ -33,24 +34,39 @@ export const measure = async (
   broker: Broker,
   start: (name: ClientName) => Worker,
 ): Promise<Map<ClientName, Array<Sample>>> => {
-  const { cold, inFlight = 1, kind, queues = 8, size = 1024 } = workload
+  const { busyMillis, cold, inFlight = 1, kind, liteTopics, queues = 8, size = 1024 } = workload
+  const isRead = kind === "consume" || kind === "keyed"
+  const orders = workload.json ? writeOrders(size) : undefined
   const names = (Object.keys(workload.counts) as Array<ClientName>).filter((name) => plan.clients.includes(name))
   const scaled = (count: number): number => (cold ? count : Math.ceil((count * plan.scale) / 32) * 32)
   const countOf = (name: ClientName): number => scaled(workload.counts[name] ?? 0)
-  const topics = await broker.createTopics(Math.ceil((workload.topics ?? 1) * plan.scale), queues)
-  if (kind === "consume") await broker.fill(topics[0] ?? "", Math.max(...names.map(countOf)), size)
+  const topics = await broker.createTopics(workload.topics ?? 1, queues, liteTopics !== undefined)
+  const filling = { orders, liteTopics, keys: kind === "keyed" ? 10_000 : undefined }
+  if (isRead) await broker.fill(topics[0] ?? "", Math.max(...names.map(countOf)), size, filling)
   let sent = 0
 
   const run = async (worker: Worker, count: number): Promise<Sample> => {
-    const job: Job = { kind, topics, group: `group-${groups++}`, count, size, inFlight }
+    const job: Job = {
+      kind,
+      topics,
+      group: `group-${groups++}`,
+      count,
+      size,
+      inFlight,
+      orders,
+      busyMillis,
+      liteTopics,
+      broker: broker.address,
+    }
     // A round must see only its own messages.
-    const own = kind === "latency" ? { topics: await broker.createTopics(1, queues) } : {}
+    const own = kind === "latency" || kind === "request" ? { topics: await broker.createTopics(1, queues) } : {}
     const cpuBefore = worker.cpuMillis()
     const report = await worker.run({ ...job, ...own })
     const sample = { ...report, cpuMillis: worker.cpuMillis() - cpuBefore, peakMegabytes: worker.peakMegabytes() }
-    if (!cold && (kind === "send" || kind === "batch")) await broker.expectStored(topics, (sent += report.count))
+    if (!cold && (kind === "send" || kind === "batch" || kind === "transaction"))
+      await broker.expectStored(topics, (sent += report.count))
     // Lets a consumer finish closing.
-    if (!cold && (kind === "consume" || kind === "latency")) await setTimeout(200)
+    if (!cold && (isRead || kind === "latency")) await setTimeout(200)
     return sample
   }
 
@@ -82,7 +98,7 @@ export const measure = async (
   for (const [name, worker] of workers) {
     const longest = scaled(workload.warmUp ?? 0)
     const warmUp = fullyWarmed.has(name) ? longest : Math.min(longest, warmUpRounds * countOf(name))
-    const each = kind === "consume" ? countOf(name) : Math.max(warmUp, countOf(name))
+    const each = isRead ? countOf(name) : Math.max(warmUp, countOf(name))
     for (let done = 0; done === 0 || done < warmUp; done += each || 1) await run(worker, each)
   }
   const samples = new Map(names.map((name): [ClientName, Array<Sample>] => [name, []]))
@@ -90,7 +106,7 @@ export const measure = async (
     for (const name of round % 2 === 0 ? names : names.toReversed()) {
       const worker = workers.get(name)
       // While the others ran, V8 shrank its heap, and the broker saw another kind of traffic.
-      if (worker !== undefined && kind !== "idle" && kind !== "latency")
+      if (worker !== undefined && kind !== "idle" && kind !== "latency" && liteTopics === undefined)
         await run(worker, Math.ceil(countOf(name) / 96) * 32)
       samples
         .get(name)

@@ -20,7 +20,7 @@ const columnsOf = ({ cold, kind }: Workload): Record<string, Figure> => {
   const cpu: Record<string, Figure> = { "CPU µs a message": ({ count, cpuMillis }) => (cpuMillis * 1000) / count }
   if (cold) return { Milliseconds: (sample) => sample.millis, ...memory }
   if (kind === "idle") return { "% of a core": ({ cpuMillis, millis }) => (cpuMillis / millis) * 100, ...memory }
-  if (kind === "consume") return { "Messages a second": rate, ...cpu, ...memory }
+  if (kind === "consume" || kind === "keyed") return { "Messages a second": rate, ...cpu, ...memory }
   const times: Record<string, Figure> = { "p99 ms": (sample) => sample.p99, "p50 ms": (sample) => sample.p50 }
   return { ...(kind === "latency" ? {} : { "Messages a second": rate }), ...times, ...cpu, ...memory }
 }
@@ -33,14 +33,14 @@ const ratio = (rounds: ReadonlyArray<Sample>, peer: ReadonlyArray<Sample>, figur
   return `${middle(ratios).toFixed(2)} (${ratios.at(quarter)?.toFixed(2)} to ${ratios.at(-1 - quarter)?.toFixed(2)})`
 }
 
-const peers = { java: "× Java", autobatch: "× auto-batching" } as const
+const peers = { java: "× Java", autobatch: "× auto-batching", ours: "× our handler" } as const
 
 /** Medians, with the headline's range over the rounds and its ratio to each peer's. */
 export const table = ({ samples, workload }: Result): string => {
   const [[title, headline] = ["", rate], ...others] = Object.entries(columnsOf(workload))
   const against = Object.entries(peers).flatMap(([name, label]) => {
     const peer = samples.get(name as ClientName)
-    return peer === undefined ? [] : [{ label, peer }]
+    return peer === undefined || (name === "ours" && !samples.has("stream")) ? [] : [{ label, peer }]
   })
   const rows = [...samples].map(([name, rounds]) => {
     const values = rounds.map(headline)

@@ -1,8 +1,9 @@
-// `npm run bench -- [workloads] [--clients ours,java] [--rounds 9] [--scale 1] [--write]`. See docs/performance.md.
+// `npm run bench -- [workloads] [--clients ours,java] [--rounds 9] [--scale 1] [--broker 4.9.3] [--write]`. See docs/performance.md.
 import { readFileSync, writeFileSync } from "node:fs"
 import { parseArgs } from "node:util"
-import { proxyJars } from "../test/real/support/Jars.ts"
+import { proxyJars, rocketmqJars } from "../test/real/support/Jars.ts"
 import { isIsolated, isolate } from "../test/real/support/Network.ts"
+import type { Version } from "../test/real/support/Target.ts"
 import { startBroker } from "./Broker.ts"
 import { startLink } from "./link.ts"
 import { busyTable, linkTable } from "./links.ts"
@@ -17,6 +18,7 @@ const { positionals, values } = parseArgs({
     clients: { type: "string", default: Object.keys(clientLabels).join() },
     rounds: { type: "string", default: "9" },
     scale: { type: "string", default: "1" },
+    broker: { type: "string", default: "5.5.1" },
     write: { type: "boolean", default: false },
   },
 })
@@ -36,15 +38,16 @@ process.setMaxListeners(50)
 const clients = choose<ClientName>(values.clients.split(","), clientLabels)
 const known = { ...workloads, links: true, busy: true }
 const chosen = choose<string>(positionals.length > 0 ? positionals : Object.keys(known), known)
+const version = values.broker as Version
 const plan = { clients, rounds: Number(values.rounds), scale: Number(values.scale) }
 
 if (!isIsolated) {
   await buildClients(new Set(clients))
-  await proxyJars()
+  await Promise.all([proxyJars(), rocketmqJars(version)])
 }
 await isolate()
 
-const broker = await startBroker(clients.includes("grpc"))
+const broker = await startBroker(clients.includes("grpc") && version === "5.5.1", version)
 const link = await startLink(broker.nameServer, broker.address)
 const [start, startFar] = [await launcher(broker), await launcher({ ...broker, nameServer: link.nameServer })]
 // Warms the broker's own code.
@@ -55,7 +58,11 @@ const results = new Map<string, Result>()
 for (const [name, workload] of Object.entries(workloads)) {
   if (!chosen.includes(name)) continue
   link.roundTrip = workload.roundTrip ?? 0
-  const result = { workload, samples: await measure(workload, plan, broker, link.roundTrip > 0 ? startFar : start) }
+  const title = version === "5.5.1" ? workload.title : `${workload.title}, on RocketMQ ${version}`
+  const result = {
+    workload: { ...workload, title },
+    samples: await measure(workload, plan, broker, link.roundTrip > 0 ? startFar : start),
+  }
   results.set(name, result)
   console.log(table(result))
 }
@@ -68,8 +75,11 @@ console.log(others.join("\n"))
 
 if (values.write) {
   const page = new URL("../docs/performance.md", import.meta.url)
-  const tables = [...[...results.values()].map(table), ...others].join("\n")
-  writeFileSync(page, readFileSync(page, "utf8").replace(/(?<=\n## Results\n).*/s, `\n${tables}`))
-  const drawn = ["concurrent", "single", "batch", "consume"].flatMap((name) => results.get(name) ?? [])
-  writeFileSync(new URL("../docs/performance.svg", import.meta.url), chart(drawn))
+  const [method = "", written = ""] = readFileSync(page, "utf8").split(/(?<=\n## Results\n)/)
+  // A table that was not run now keeps its place.
+  const all = [...written.split(/^(?=### )/m).slice(1), ...[...results.values()].map(table), ...others]
+  const byTitle = new Map(all.map((text) => [text.split("\n")[0], text.trim()]))
+  writeFileSync(page, `${method}\n${[...byTitle.values()].join("\n\n")}\n`)
+  const drawn = ["concurrent", "batch", "consume", "keyed"].flatMap((name) => results.get(name) ?? [])
+  if (drawn.length === 4) writeFileSync(new URL("../docs/performance.svg", import.meta.url), chart(drawn))
 }

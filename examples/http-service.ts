@@ -22,7 +22,7 @@ const placeOrder = Effect.gen(function* () {
   Effect.catch((error) => reply(503, { mayBeStored: error._tag === "NotDurableError" })),
 )
 
-const ready = Effect.flatMap(RocketMQ.health, (report) => reply(report.ok ? 200 : 503, report))
+const ready = Effect.flatMap(RocketMQ.health, (report) => reply(report.canSend ? 200 : 503, report))
 
 const Routes = Layer.mergeAll(HttpRouter.add("POST", "/orders", placeOrder), HttpRouter.add("GET", "/ready", ready))
 

@@ -1,4 +1,4 @@
-/** Applies each account's entries in order. On SIGTERM it finishes what it has begun, commits, unlocks and exits. */
+/** Applies each account's entries in order, and many accounts at once. On SIGTERM it finishes, commits and unlocks. */
 import * as NodeRuntime from "@effect/platform-node/NodeRuntime"
 import { Effect, Layer, Schema } from "effect"
 import { Consumer, RocketMQ, Subscription, Topic } from "effect-rocketmq"
@@ -13,6 +13,6 @@ const apply = Effect.fnUntraced(function* ({ account, cents }: typeof Entry.Type
 })
 
 Consumer.layer(
-  { group: "ledger", ordered: true },
+  { group: "ledger", ordered: "key", concurrency: 256 },
   Subscription.make(Entries, ({ value }) => apply(value)),
 ).pipe(Layer.provide(RocketMQ.layerConfig), Layer.launch, NodeRuntime.runMain)

@@ -1,8 +1,9 @@
 /** What the benchmark and every client program say to each other: one job a line in, one report a line out. */
+import { readFileSync } from "node:fs"
 import { createInterface } from "node:readline"
 
 export interface Job {
-  /** `send`, `batch` (32 a request), `consume`, `latency` (1,000 a second, send to handler) or `idle`. */
+  /** One of `Workload`'s kinds. */
   readonly kind: string
   /** Used in turn. */
   readonly topics: ReadonlyArray<string>
@@ -10,6 +11,13 @@ export interface Job {
   readonly count: number
   readonly size: number
   readonly inFlight: number
+  /** A file with one JSON order a line, to use in turn in place of letters. A consumer decodes them. */
+  readonly orders?: string | undefined
+  /** The process computes for this long in each turn of its event loop. */
+  readonly busyMillis?: number | undefined
+  readonly liteTopics?: number | undefined
+  /** For the client that asks no NameServer. */
+  readonly broker: string
 }
 
 /** Times are in milliseconds. For `consume` they run from the first message. */
@@ -35,3 +43,10 @@ export const makeBody = (size: number): Buffer => {
   let state = 1
   return Buffer.from(Uint8Array.from({ length: size }, () => 97 + ((state = (state * 48_271) % 2_147_483_647) % 26)))
 }
+
+export const bodiesOf = ({ orders, size }: Pick<Job, "orders" | "size">): ReadonlyArray<Buffer> =>
+  orders === undefined
+    ? [makeBody(size)]
+    : readFileSync(orders, "utf8")
+        .split("\n")
+        .map((line) => Buffer.from(line))

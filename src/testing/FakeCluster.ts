@@ -2,6 +2,7 @@ import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Record from "effect/Record"
 import type * as Scope from "effect/Scope"
 import { failureListeners, type HandlerFailure } from "../consumer/handling/reports.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
@@ -11,6 +12,7 @@ import { Transport, type TransportService } from "../remoting/Transport.ts"
 import { type Contents, makeContents } from "./contents.ts"
 import { type Faults, makeFaults } from "./faults.ts"
 import * as HandlerFailures from "./handlerFailures.ts"
+import type { IdleClock } from "./idleClock.ts"
 import { listen, type Listening, type ListenOptions } from "./listen.ts"
 import { Network } from "./network.ts"
 import { checkOptions, type FakeClusterOptions, type Version } from "./options.ts"
@@ -39,6 +41,9 @@ export interface FakeClusterService extends Contents, Faults {
   readonly transport: (clientId: string) => TransportService
 }
 
+/** Each cluster's clock for routine work. */
+export const idleClocks = new WeakMap<FakeClusterService, IdleClock>()
+
 const make = Effect.fnUntraced(function* (
   options?: FakeClusterOptions,
 ): Effect.fn.Return<FakeClusterService, InvalidConfigError, Scope.Scope> {
@@ -51,9 +56,16 @@ const make = Effect.fnUntraced(function* (
   const network = new Network(servers)
   const contents = makeContents(servers, world.settings.namespace)
   for (const [topic, layout] of Object.entries(world.settings.topics)) yield* contents.createTopic(topic, layout)
-  return {
+  const idleClock = world.routine.clock
+  const faults = Record.map(
+    makeFaults(servers, network) as unknown as Record<string, (...args: Array<unknown>) => Effect.Effect<unknown>>,
+    (fault) =>
+      (...args: Array<unknown>) =>
+        Effect.andThen(Effect.sync(idleClock.keepAwake), fault(...args)),
+  ) as unknown as Faults
+  const cluster: FakeClusterService = {
     ...contents,
-    ...makeFaults(servers, network),
+    ...faults,
     caughtUp: (group) => failures.unlessAssertionFails(contents.caughtUp(group)),
     failures: failures.all,
     noteFailure: failures.add,
@@ -65,6 +77,8 @@ const make = Effect.fnUntraced(function* (
     listen: (where = {}) => listen(servers, where),
     transport: (clientId) => network.transport(clientId),
   }
+  idleClocks.set(cluster, idleClock)
+  return cluster
 })
 
 /** NameServers and brokers that speak RocketMQ's protocol. For tests and development: everything is in memory. */
@@ -79,7 +93,9 @@ export class FakeCluster extends Context.Service<FakeCluster, FakeClusterService
     Layer.effectContext(
       Effect.gen(function* () {
         const cluster = yield* make(options)
-        const clock = settling(yield* Clock.Clock, cluster.settle)
+        const clock = settling(yield* Clock.Clock, (move) =>
+          Effect.andThen(cluster.settle, idleClocks.get(cluster)?.during(move) ?? move),
+        )
         return Context.add(Context.make(FakeCluster, cluster), Clock.Clock, clock)
       }),
     )

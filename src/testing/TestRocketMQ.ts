@@ -1,3 +1,4 @@
+import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
@@ -6,7 +7,7 @@ import type { ClientOptions } from "../model/ClientConfig.ts"
 import * as Opt from "../model/options.ts"
 import * as RocketMQ from "../RocketMQ.ts"
 import { oncePer } from "../runtime/layers.ts"
-import { FakeCluster } from "./FakeCluster.ts"
+import { FakeCluster, idleClocks } from "./FakeCluster.ts"
 import { type FakeClusterOptions, fields } from "./options.ts"
 
 /** The cluster's options, and those of its client. */
@@ -32,12 +33,15 @@ export const layerClient = <O extends RocketMQ.Overrides = Record<never, never>>
   oncePer(
     [FakeCluster],
     Layer.unwrap(
-      Effect.map(FakeCluster, ({ nameServers }) =>
-        RocketMQ.layer({ nameServers, shutdownTimeout: "1 second", ...options }, {
+      Effect.map(Effect.all([FakeCluster, Clock.Clock]), ([cluster, clock]) => {
+        const client = RocketMQ.layer({ nameServers: cluster.nameServers, shutdownTimeout: "1 second", ...options }, {
           Transport: FakeCluster.layerTransport,
           ...overrides,
-        } as unknown as O),
-      ),
+        } as unknown as O)
+        // A test may give a client a clock of its own.
+        const own = idleClocks.get(cluster)?.standsInFor(clock) ?? clock
+        return Layer.provide(client, Layer.succeed(Clock.Clock, own)) as typeof client
+      }),
     ),
   )
 

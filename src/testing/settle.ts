@@ -25,12 +25,15 @@ const isTestClock = (clock: Clock.Clock): clock is TestClock => "adjust" in cloc
  * A TestClock waits for the work that its own wake-ups start, but not for work that is under way when it is moved: a
  * request in flight would time out. This one lets that work finish first. Any other clock is left as it is.
  */
-export const settling = (clock: Clock.Clock, settled: Effect.Effect<void>): Clock.Clock => {
+export const settling = (
+  clock: Clock.Clock,
+  around: (move: Effect.Effect<void>) => Effect.Effect<void>,
+): Clock.Clock => {
   if (!isTestClock(clock)) return clock
   const patient: TestClock = {
     ...clock,
-    adjust: (duration) => Effect.andThen(settled, clock.adjust(duration)),
-    setTime: (timestamp) => Effect.andThen(settled, clock.setTime(timestamp)),
+    adjust: (duration) => around(clock.adjust(duration)),
+    setTime: (timestamp) => around(clock.setTime(timestamp)),
   }
   return patient
 }

@@ -60,12 +60,17 @@ export interface Copy {
   /** `broker/messageId`. */
   readonly place: string
   readonly tag?: string | undefined
+  readonly orderKey?: string | undefined
 }
 
 export interface Group {
   readonly name: string
   readonly delivery: "cluster" | "broadcast" | "pop"
-  readonly ordered: boolean
+  readonly ordered: boolean | "key"
+  /** With `"key"`: `orderBy` gives the id modulo this. Default: no `orderBy`. */
+  readonly keys?: number | undefined
+  /** Its members keep taking their subscription away, and meanwhile send its retries back unread. */
+  readonly isRestless?: boolean
   /** What its first members subscribe to. Default: everything. */
   readonly tags?: ReadonlyArray<string> | undefined
 }

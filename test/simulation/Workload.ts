@@ -16,6 +16,8 @@ import type { Dice } from "./Dice.ts"
 import type { Copy, Fact } from "./History.ts"
 
 export const topic = "orders"
+/** For a member that adds `topic` and takes it away while it runs. */
+export const quietTopic = "quiet"
 
 export interface Workload {
   readonly dice: Dice
@@ -110,6 +112,7 @@ export const copyOf = (message: ReceivedMessage): Copy => ({
   offset: message.queueOffset,
   place: `${message.queue.brokerName}/${message.messageId}`,
   tag: message.tag,
+  orderKey: message.orderKey,
 })
 
 /** The defects that are expected. */

@@ -13,6 +13,20 @@ export interface Bug {
 
 export const bugs: ReadonlyArray<Bug> = [
   {
+    name: "gives each message a key of its own",
+    file: "consumer/pull/keyOrder.ts",
+    right: "? found.value : null",
+    wrong: "? String(entry.position) : null",
+    rule: "handled out of order",
+  },
+  {
+    name: "dead-letters a whole batch",
+    file: "consumer/handling/processor.ts",
+    right: "deliveries.length > 1 && failures.some",
+    wrong: "false && failures.some",
+    rule: "needless dead letter",
+  },
+  {
     name: "commits what is pulled, handled or not",
     file: "consumer/pull/processQueue.ts",
     right: "this.#head?.stored.queueOffset ?? this.next",

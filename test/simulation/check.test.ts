@@ -69,8 +69,8 @@ it("passes a gap in an ordered batch only where the message is dead-lettered", (
       stored: [copy(0), copy(1), copy(2)],
       deadLetters: { g: [1] },
     })
-  expect(rules([{ type: "sentBack", group: "g", place: "broker-a/1" }])).toEqual([])
-  expect(rules([])).toEqual(["handled out of order"])
+  expect(rules([{ type: "sentBack", group: "g", place: "broker-a/1" }])).toEqual(["needless dead letter"])
+  expect(rules([])).toEqual(["handled out of order", "needless dead letter"])
 })
 
 it.each<[string, Array<Fact>, Partial<History>?]>([

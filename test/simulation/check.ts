@@ -12,6 +12,7 @@ export interface Violation {
     | "early commit"
     | "handled out of order"
     | "handled at once"
+    | "needless dead letter"
     | "call never ended"
     | "defect"
     | "no recovery"
@@ -104,8 +105,8 @@ function* sendOrder(history: History): Generator<Violation> {
   }
 }
 
-/** No commit passes unfinished work. In an ordered group no handler does, and a queue has one handler at a time. */
-function* progress({ events, stored }: History, group: Group): Generator<Violation> {
+/** No commit passes unfinished work. In an ordered group no handler does, and a queue, or a key, has one handler at a time. */
+function* progress({ events, retries = [], stored }: History, group: Group): Generator<Violation> {
   const running = new Map<number, Timed<Start>>()
   const byPlace = new Map<string, Set<string>>()
   // What the first members filter out is passed without a handler. `delivery` judges whether that was right.
@@ -113,13 +114,16 @@ function* progress({ events, stored }: History, group: Group): Generator<Violati
   const finished = new Set(filteredOut.map(({ offset, queue }) => `${queue} ${offset}`))
   /** The queues whose offsets no longer name one message each. */
   const renumbered = new Set<string>()
-  const isJudged = (queue: string) => !renumbered.has(queue) && !(group.tags && queue.includes("%RETRY%"))
+  const isJudged = (queue: string) =>
+    !renumbered.has(queue) && !((group.tags ?? group.isRestless) && queue.includes("%RETRY%"))
   for (const event of events)
-    if (event.type === "cut" && group.tags) for (const queue in event.reused) renumbered.add(queue)
+    if (event.type === "cut" && (group.tags || group.ordered === "key"))
+      for (const queue in event.reused) renumbered.add(queue)
   const floors = new Map<string, number>()
   const brokerStarts = new Map<string, number>()
   // Broadcast members each read every queue for themselves.
   const laneOf = (queue: string, process: string) => (group.delivery === "broadcast" ? `${queue} ${process}` : queue)
+  const keyOf = ({ id, orderKey }: Copy) => group.ordered === "key" && (group.keys ? id % group.keys : orderKey)
   const firstUnfinished = (lane: string) => {
     let floor = floors.get(lane) ?? 0
     while (finished.delete(`${lane} ${floor}`)) floor++
@@ -150,23 +154,32 @@ function* progress({ events, stored }: History, group: Group): Generator<Violati
       for (const { offset, place, queue } of event.copies) {
         byPlace.set(place, (byPlace.get(place) ?? new Set<string>()).add(`${queue} ${offset}`))
       }
-      const [first] = event.copies
-      if (group.ordered && first !== undefined) {
-        const lane = laneOf(first.queue, event.process)
-        const where = `${event.process} began ${first.offset} in ${first.queue} at ${event.at} ms`
+      for (const queue of new Set(group.ordered ? event.copies.map((copy) => copy.queue) : [])) {
+        const copies = event.copies.filter((copy) => copy.queue === queue)
+        const first = copies[0] as Copy
+        const lane = laneOf(queue, event.process)
+        const where = `${event.process} began ${first.offset} in ${queue} at ${event.at} ms`
         const floor = firstUnfinished(lane)
         // A batch has a gap where a message was dead-lettered and the one before it could not be.
         const follows = ({ offset }: Copy, index: number) => {
-          let expected = (event.copies[index - 1]?.offset ?? offset - 1) + 1
+          let expected = (copies[index - 1]?.offset ?? offset - 1) + 1
           while (expected < offset && finished.has(`${lane} ${expected}`)) expected++
           return offset === expected
         }
-        if (isJudged(first.queue) && (first.offset > floor || !event.copies.every(follows))) {
+        const isInSequence = (other: Copy) => other.queue === queue && keyOf(other) === keyOf(first)
+        const isUnfinishedBefore = (other: Copy) =>
+          other.offset >= floor &&
+          other.offset < first.offset &&
+          isInSequence(other) &&
+          !finished.has(`${lane} ${other.offset}`)
+        const isEarly =
+          first.offset > floor && (group.ordered !== "key" || [...stored, ...retries].some(isUnfinishedBefore))
+        if (isJudged(queue) && (isEarly || !copies.every(follows))) {
           yield { rule: "handled out of order", text: `${where}, with ${floor} unfinished` }
         }
-        const restartedAt = brokerStarts.get(first.queue.split("/")[0] ?? "") ?? -Infinity
+        const restartedAt = brokerStarts.get(queue.split("/")[0] ?? "") ?? -Infinity
         for (const other of running.values()) {
-          if (laneOf(other.copies[0]?.queue ?? "", other.process) !== lane) continue
+          if (laneOf(queue, other.process) !== lane || !other.copies.some(isInSequence)) continue
           if (other.process !== event.process && event.at - restartedAt <= lockTrustMillis) continue
           yield { rule: "handled at once", text: `${where}, while run ${other.run} of ${other.process} went on` }
         }
@@ -176,9 +189,20 @@ function* progress({ events, stored }: History, group: Group): Generator<Violati
   }
 }
 
+/** Only a message that has failed alone is a dead letter, unless it never reached a handler. */
+function* deadLettersAlone(history: History, { name, tags }: Group): Generator<Violation> {
+  const starts = ofType(history.events, "start").filter(({ group }) => group === name)
+  const ranAlone = new Set(starts.flatMap(({ copies }) => (copies.length === 1 ? [copies[0]?.id] : [])))
+  // A subscription that nobody has, or a body that cannot be read again, fails with no handler.
+  if (tags !== undefined || history.events.some(({ type }) => type === "cut")) return
+  for (const id of history.deadLetters[name] ?? []) {
+    if (!ranAlone.has(id)) yield { rule: "needless dead letter", text: `message ${id} never ran alone in ${name}` }
+  }
+}
+
 export const check = (history: History): Array<Violation> => [
   ...ofType(history.events, "defect").map(({ text }): Violation => ({ rule: "defect", text })),
-  ...history.groups.flatMap((group) => [...progress(history, group)]),
+  ...history.groups.flatMap((group) => [...progress(history, group), ...deadLettersAlone(history, group)]),
   ...sendOrder(history),
   ...refusals(history),
   ...delivery(history),

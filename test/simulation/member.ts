@@ -1,10 +1,11 @@
 /** An application whose handlers are slow and fail in every way there is, and which notes what they were given. */
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
+import * as Schedule from "effect/Schedule"
 import * as Stream from "effect/Stream"
 import { Consumer, type ReceivedMessage, Subscription } from "../../src/index.ts"
 import type { Group } from "./History.ts"
-import { copyOf, handlerDefect, type Process, topic } from "./Workload.ts"
+import { copyOf, idOf, handlerDefect, type Process, quietTopic, topic } from "./Workload.ts"
 
 export interface Habits {
   readonly style: "single" | "batch" | "stream"
@@ -14,6 +15,9 @@ export interface Habits {
   readonly failing: number
   /** The share of handlers that overwrite the body that they were given. */
   readonly editing?: number
+  readonly batch?: { readonly size: number; readonly within?: number | undefined }
+  /** It keeps taking its subscription away and adding it again, until the sends end. */
+  readonly isRestless?: boolean
   readonly tags?: ReadonlyArray<string> | undefined
   readonly options: Partial<Consumer.Options>
 }
@@ -28,6 +32,7 @@ const handle = (process: Process, group: Group, habits: Habits, messages: Readon
       Effect.die(handlerDefect),
       Effect.interrupt,
       Consumer.retryAfter(50),
+      Consumer.postpone(50),
     ]
     // A broadcast member never gives up on a message.
     const fails = (has("poison") && group.delivery !== "broadcast") || (!has("probe") && dice.chance(habits.failing))
@@ -55,14 +60,30 @@ export const openMember = (process: Process, group: Group, habits: Habits) => {
         { concurrency: 8, unordered: true },
       ),
       Stream.runDrain,
+      // It fails while an operator has the group switched off.
+      Effect.retry({ schedule: Schedule.spaced(2000), while: ({ _tag }) => _tag === "BrokerError" }),
       Effect.orDie,
       Effect.forkScoped,
       Effect.asVoid,
     )
   }
+  const { keys } = group
+  const orderBy = keys === undefined ? undefined : (message: ReceivedMessage) => idOf(message) % keys
   const subscription =
     habits.style === "batch"
-      ? Subscription.batch(topic, run, { size: 3, tags })
-      : Subscription.make(topic, (message) => run([message]), { tags })
-  return Effect.asVoid(Consumer.make(options, subscription))
+      ? Subscription.batch(topic, run, { size: 3, tags, ...habits.batch })
+      : Subscription.make(topic, (message) => run([message]), { tags, orderBy })
+  if (!habits.isRestless) return Effect.asVoid(Consumer.make(options, subscription))
+  return Effect.gen(function* () {
+    const { workload } = process
+    const consumer = yield* Consumer.make(
+      options,
+      Subscription.make(quietTopic, () => Effect.void),
+    )
+    const pause = Effect.suspend(() => Effect.sleep(workload.dice.between(0, 4000)))
+    const subscribe = Effect.retry(consumer.subscribe(subscription), Schedule.spaced(1000))
+    const visit = Effect.andThen(Effect.scoped(Effect.andThen(subscribe, pause)), pause)
+    const stay = Effect.scoped(Effect.andThen(subscribe, Effect.never))
+    yield* Effect.forkScoped(Effect.andThen(Effect.repeat(visit, { while: () => workload.isSending }), stay))
+  })
 }

@@ -13,7 +13,7 @@ import { Loop } from "./Loop.ts"
 import { openMember } from "./member.ts"
 import { deploy, operatorFaults } from "./operators.ts"
 import { openProducer, sendBursts } from "./producer.ts"
-import { copyOf, idOf, makeWatch, makeWorkload, topic, wideMark, type Workload } from "./Workload.ts"
+import { copyOf, idOf, makeWatch, makeWorkload, quietTopic, topic, wideMark, type Workload } from "./Workload.ts"
 
 export interface Run {
   readonly history: History
@@ -28,11 +28,16 @@ const checkBackMillis = 17_000
 
 const memberRole = (dice: Dice, group: Group, isLong: boolean, mayStartLatest: boolean): Role => {
   // A stream's reader cannot be interrupted from outside, so it could overlap with the next owner of its queue.
-  const style = dice.pick(group.ordered ? ["single", "batch"] : ["single", "batch", "stream"])
+  const style = dice.pick(
+    (["single", "batch", "stream"] as const).slice(0, group.ordered === "key" ? 1 : group.ordered ? 2 : 3),
+  )
+  const isRestless = style !== "stream" && group.isRestless === true
   const handlerTimeout = isLong ? 90_000 : 6000
   const slow = dice.pick([0, 0.05, 0.3])
   const habits = {
     style,
+    isRestless,
+    batch: { size: dice.pick([3, 10]), within: dice.pick([undefined, 20, 1500]) },
     failing: dice.pick([0, 0.05, 0.2]),
     editing: dice.pick([0, 0, 0.3]),
     millis: () => (dice.chance(0.005) ? handlerTimeout + 1 : dice.chance(slow) ? dice.between(1, 2500) : 0),
@@ -43,7 +48,7 @@ const memberRole = (dice: Dice, group: Group, isLong: boolean, mayStartLatest: b
       maxBufferedBytes: dice.pick([2048, 1 << 20]),
       // The first members start before the first send, so even from the latest they are owed everything.
       from:
-        mayStartLatest && group.delivery !== "broadcast" && style !== "stream" && dice.chance(0.3)
+        mayStartLatest && group.delivery !== "broadcast" && style !== "stream" && !isRestless && dice.chance(0.3)
           ? "latest"
           : "earliest",
     },
@@ -86,7 +91,7 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
   const cluster = yield* FakeCluster.make({
     ...shape,
     version,
-    topics: { [topic]: { queues: layout.queues } },
+    topics: { [topic]: { queues: layout.queues }, [quietTopic]: { queues: 1 } },
     delayLevels: Array.from({ length: 18 }, () => 1000),
     transactionCheckInterval: checkInterval,
     reorderSends: true,
@@ -96,12 +101,15 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
   const kinds: Array<Group> = [
     { name: "clustered", delivery: "cluster", ordered: false },
     { name: "ordered", delivery: "cluster", ordered: true },
+    { name: "keyed", delivery: "cluster", ordered: "key", keys: dice.pick([undefined, 5]) },
   ]
   if (version === "5.5.1") kinds.push({ name: "popping", delivery: "pop", ordered: false })
   const kind = dice.pick(kinds)
   // A pop cannot be taken back, so under faults a POP group can miss a new member's first messages.
   const deploys = kind.delivery !== "pop" && dice.chance(0.2)
-  const groups: Array<Group> = [{ ...kind, tags: deploys ? ["paid"] : undefined }]
+  const groups: Array<Group> = [
+    { ...kind, tags: deploys ? ["paid"] : undefined, isRestless: !deploys && dice.chance(0.2) },
+  ]
   const stage: Stage = { cluster, fleet, workload, layout, groups, done: new Set() }
   // RocketMQ 5 deletes the offsets with a topic, after which a member that starts from the latest rightly skips.
   const hasOperator = dice.chance(0.5)

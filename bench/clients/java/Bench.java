@@ -1,7 +1,10 @@
+import com.alibaba.fastjson2.JSON;
 import com.google.gson.Gson;
 import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.nio.ByteBuffer;
+import java.nio.file.Files;
+import java.nio.file.Path;
 import java.util.ArrayList;
 import java.util.Arrays;
 import java.util.List;
@@ -14,16 +17,39 @@ import java.util.concurrent.locks.LockSupport;
 import java.util.function.Consumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.client.producer.TransactionListener;
+import org.apache.rocketmq.client.producer.TransactionMQProducer;
+import org.apache.rocketmq.client.utils.MessageUtil;
 import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageExt;
 
 /** RocketMQ's Java client, speaking ../protocol.ts. Arguments: NameServer, and a variant: default or autobatch. */
 public final class Bench {
-  record Job(String kind, List<String> topics, String group, int count, int size, int inFlight) {}
+  record Job(String kind, List<String> topics, String group, int count, int size, int inFlight, String orders) {}
+
+  public static final class Item {
+    public String sku;
+    public int quantity;
+    public int cents;
+  }
+
+  public static final class Order {
+    public String id;
+    public String customer;
+    public String status;
+    public String city;
+    public long placedAt;
+    public boolean gift;
+    public List<Item> items;
+  }
 
   private static final int BATCH_SIZE = 32;
   private static final int PRIMERS = 64;
@@ -39,7 +65,9 @@ public final class Bench {
     for (String line; (line = input.readLine()) != null; ) {
       Job job = GSON.fromJson(line, Job.class);
       switch (job.kind) {
-        case "consume" -> consume(job);
+        case "consume", "keyed" -> consume(job);
+        case "transaction" -> transact(job);
+        case "request" -> request(job);
         case "latency" -> latency(job);
         case "batch" -> sendBlocking(job, BATCH_SIZE);
         default -> {
@@ -96,7 +124,10 @@ public final class Bench {
 
   private static void sendAsync(Job job) throws Exception {
     var sender = producer();
-    byte[] body = body(job.size);
+    List<byte[]> bodies =
+        job.orders == null
+            ? List.of(body(job.size))
+            : Files.readAllLines(Path.of(job.orders)).stream().map(String::getBytes).toList();
     long[] latencies = new long[job.count];
     var room = new Semaphore(job.inFlight);
     long started = System.nanoTime();
@@ -104,7 +135,7 @@ public final class Bench {
       room.acquire();
       int n = i;
       long before = System.nanoTime();
-      sender.send(new Message(job.topics.get(n % job.topics.size()), body), then(() -> {
+      sender.send(new Message(job.topics.get(n % job.topics.size()), bodies.get(n % bodies.size())), then(() -> {
         latencies[n] = System.nanoTime() - before;
         room.release();
       }));
@@ -113,8 +144,60 @@ public final class Bench {
     report(job.count, started, latencies);
   }
 
+  interface Call {
+    void run(String topic, byte[] body) throws Exception;
+  }
+
   private static void sendBlocking(Job job, int each) throws Exception {
     var sender = producer();
+    inThreads(job, each, (topic, body) -> {
+      if (each == 1) {
+        sender.send(new Message(topic, body));
+        return;
+      }
+      var batch = new ArrayList<Message>(each);
+      while (batch.size() < each) batch.add(new Message(topic, body));
+      sender.send(batch);
+    });
+  }
+
+  private static void transact(Job job) throws Exception {
+    var sender = new TransactionMQProducer(job.group);
+    sender.setNamesrvAddr(nameServer);
+    sender.setSendMsgTimeout(10_000);
+    sender.setTransactionListener(new TransactionListener() {
+      public LocalTransactionState executeLocalTransaction(Message message, Object argument) {
+        return LocalTransactionState.COMMIT_MESSAGE;
+      }
+
+      public LocalTransactionState checkLocalTransaction(MessageExt message) {
+        return LocalTransactionState.COMMIT_MESSAGE;
+      }
+    });
+    sender.start();
+    inThreads(job, 1, (topic, body) -> sender.sendMessageInTransaction(new Message(topic, body), null));
+    // Its commits are one-way, and may still be on their way.
+    Thread.sleep(100);
+    sender.shutdown();
+  }
+
+  private static void request(Job job) throws Exception {
+    var sender = producer();
+    var consumer = subscribe(job, message -> {
+      try {
+        sender.send(MessageUtil.createReplyMessage(message, message.getBody()));
+      } catch (Exception error) {
+        die(error);
+      }
+    });
+    Call ask = (topic, body) -> sender.request(new Message(topic, body), 60_000);
+    for (int n = 0; n < PRIMERS; n++) ask.run(job.topics.get(0), body(job.size));
+    inThreads(job, 1, ask);
+    Thread.sleep(100);
+    consumer.shutdown();
+  }
+
+  private static void inThreads(Job job, int each, Call call) throws Exception {
     byte[] body = body(job.size);
     String topic = job.topics.get(0);
     long[] latencies = new long[job.count / each];
@@ -125,13 +208,7 @@ public final class Bench {
         try {
           for (int n; (n = next.getAndIncrement()) < latencies.length; ) {
             long before = System.nanoTime();
-            if (each == 1) {
-              sender.send(new Message(topic, body));
-            } else {
-              var batch = new ArrayList<Message>(each);
-              while (batch.size() < each) batch.add(new Message(topic, body));
-              sender.send(batch);
-            }
+            call.run(topic, body);
             latencies[n] = System.nanoTime() - before;
           }
         } catch (Exception error) {
@@ -150,10 +227,18 @@ public final class Bench {
     consumer.setNamesrvAddr(nameServer);
     consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
     for (String topic : job.topics) consumer.subscribe(topic, "*");
-    consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
-      messages.forEach(handle);
-      return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
-    });
+    if (job.kind.equals("keyed")) {
+      consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> {
+        LockSupport.parkNanos(5_000_000);
+        messages.forEach(handle);
+        return ConsumeOrderlyStatus.SUCCESS;
+      });
+    } else {
+      consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+        messages.forEach(handle);
+        return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
+      });
+    }
     consumer.start();
     return consumer;
   }
@@ -163,6 +248,7 @@ public final class Bench {
     var started = new AtomicLong();
     var done = new CountDownLatch(1);
     var consumer = subscribe(job, message -> {
+      if (job.orders != null && JSON.parseObject(message.getBody(), Order.class).items.isEmpty()) return;
       int n = seen.incrementAndGet();
       if (n == 1) started.set(System.nanoTime());
       if (n != job.count) return;

@@ -49,6 +49,8 @@ export interface Membership {
 }
 
 const checkMillis = 30_000
+// The broker says when another member joins, so this only makes up for a lost notice.
+const aloneMillis = 300_000
 // How long the other members get to hear of a POP member's filter, since a pop cannot be taken back.
 const noticeMillis = 1000
 
@@ -159,7 +161,13 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
     if (settings.delivery === "pop" && peers.state.hasWidened) yield* finishWithin(noticeMillis, Effect.never)
     yield* supervisor.fork(
       "the check of the subscriptions",
-      Effect.forever(Effect.flatMap(wakeup.wait(checkMillis), () => check(true))),
+      Effect.forever(
+        Effect.suspend(() =>
+          Effect.flatMap(wakeup.wait(others.length > 0 || tableDifference ? checkMillis : aloneMillis), () =>
+            check(true),
+          ),
+        ),
+      ),
     )
   })
 

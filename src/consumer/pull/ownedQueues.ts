@@ -101,7 +101,8 @@ export const make = Effect.gen(function* () {
       this.isFailureTopic =
         this.subscription !== undefined &&
         [deadLetterPrefix, retryPrefix].some((prefix) => queue.topic.startsWith(prefix))
-      this.origin = { brokerName: queue.brokerName, unwrap }
+      // The parts of a batch that is split run at once, with no time to read an edited body again.
+      this.origin = { brokerName: queue.brokerName, unwrap, copiesBodies: this.subscription?.isBatch ?? true }
       this.filter = peers.filterFor(queue.topic)
       this.offset = commits.offsetOf(this)
       this.pullFailures = failures.count("read from", queue.brokerName)

@@ -95,6 +95,7 @@ export class Broker extends Server {
 
   /** Stores a message as it is, in the queue that it names. */
   append(draft: Draft): Entry {
+    this.world.routine.clock.wake()
     return this.store.append(draft, this.storeHost, this.now())
   }
 
@@ -120,6 +121,7 @@ export class Broker extends Server {
     }
     checkRoom(this.topics, topic, "topics")
     this.topics.set(topic, config)
+    this.world.routine.clock.wake()
     if (this.isActive) for (const nameServer of this.#nameServers) nameServer.register(this, [[topic, config]])
     return config
   }
@@ -167,7 +169,7 @@ export class Broker extends Server {
   register(): void {
     this.#cancelRegistration?.()
     for (const nameServer of this.#nameServers) nameServer.register(this, this.topics)
-    this.#cancelRegistration = this.after(registrationMillis, () => this.register())
+    this.#cancelRegistration = this.after(registrationMillis, () => this.register(), this.world.routine.timers)
   }
 
   override start(): void {

@@ -111,7 +111,7 @@ export const pop: Family<Broker> = (broker) => {
       forget()
       broker.world.background.soon(() => session.isOpen && finish(answer))
     }
-    const cancel = broker.after(input.pollTime, wake)
+    const cancel = broker.after(input.pollTime, wake, broker.world.routine.timers)
     waiters.set(wake, input)
     session.onClose.add(forget)
     return undefined

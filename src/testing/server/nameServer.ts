@@ -32,7 +32,7 @@ export class NameServer extends Server {
   /** The brokers that are registered, once those that were silent for too long at the last scan are dropped. */
   brokers(): ReadonlyArray<Registrant> {
     const period = this.world.settings.is5 ? 5000 : 10_000
-    const scannedAt = Math.floor(this.world.background.now() / period) * period
+    const scannedAt = Math.floor(this.world.routine.now() / period) * period
     for (const [broker, heardAt] of this.#heardAt) if (heardAt + expiryMillis < scannedAt) this.unregister(broker)
     return [...this.#heardAt.keys()]
   }
@@ -40,7 +40,7 @@ export class NameServer extends Server {
   /** Adds and updates topics, and removes none. */
   register(broker: Registrant, topics: Iterable<readonly [string, TopicConfig]>): void {
     if (!this.isActive) return
-    this.#heardAt.set(broker, this.world.background.now())
+    this.#heardAt.set(broker, this.world.routine.now())
     if (broker.brokerId !== 0) return
     for (const [topic, own] of topics) {
       const config = { ...own, perm: own.perm & (broker.permission | Perm.Inherit) }

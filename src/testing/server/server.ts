@@ -2,15 +2,20 @@ import * as Result from "effect/Result"
 import * as Command from "../../model/Command.ts"
 import { describe } from "../../model/errors.ts"
 import { type Frame, FrameFlag } from "../../protocol/Frame.ts"
+import { LockQueues } from "../../protocol/requests/locks.ts"
+import { GetConsumerConnections } from "../../protocol/requests/membership.ts"
 import { Send, SendBatch, SendLongForm } from "../../protocol/requests/send.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { type Call, type Handler, Refusal } from "./handler.ts"
 import type { Fault } from "./interceptions.ts"
 import { type Peer, Session } from "./session.ts"
-import type { Cancel } from "./timers.ts"
+import type { Cancel, Timers } from "./timers.ts"
 import type { World } from "./world.ts"
 
 const sendCodes: ReadonlySet<number> = new Set([Send.code, SendBatch.code, SendLongForm.code])
+
+// A consumer makes these on its own clock, however idle it is.
+const consumersRoutine: ReadonlySet<number> = new Set([GetConsumerConnections.code, LockQueues.code])
 
 const refusalFor = (error: unknown): Command.Command =>
   error instanceof Refusal
@@ -66,9 +71,9 @@ export class Server {
   }
 
   /** Runs a task after a delay; or, if the server is then stopped or frozen, once it runs again. */
-  after(millis: number, task: () => void): Cancel {
+  after(millis: number, task: () => void, timers: Timers = this.world.timers): Cancel {
     const due = (): void => (this.isActive ? task() : void this.#overdue.add(due))
-    const cancel = this.world.timers.after(millis, due)
+    const cancel = timers.after(millis, due)
     return () => {
       cancel()
       this.#overdue.delete(due)
@@ -77,8 +82,8 @@ export class Server {
 
   /** Like `after`, for work that a real server does in a sweep every `period`: it waits for the next sweep. */
   atSweep(period: number, millis: number, task: () => void): Cancel {
-    const now = this.world.background.now()
-    return this.after(Math.ceil((now + millis) / period) * period - now, task)
+    const { now, timers } = this.world.routine
+    return this.after(Math.ceil((now() + millis) / period) * period - now(), task, timers)
   }
 
   /** Nothing if the server is stopped. A frozen one still takes connections, as its kernel would. */
@@ -116,6 +121,7 @@ export class Server {
       if (!session.isOpen) return
       const seen = { server: this.name, client: session.peer.client, at: this.now(), command: frame }
       this.world.requests.add(seen)
+      if (!consumersRoutine.has(frame.code)) this.world.routine.clock.resume()
       const fault = this.world.interceptions.faultFor(seen)
       if (!fault?.delay) this.#run(session, frame, fault)
       else {

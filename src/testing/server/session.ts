@@ -2,7 +2,7 @@ import * as Result from "effect/Result"
 import type { Command } from "../../model/Command.ts"
 import { encodeFrame, type Frame, FrameDecoder, FrameFlag } from "../../protocol/Frame.ts"
 import { encodeHost } from "../../protocol/OffsetId.ts"
-import type { Cancel } from "./timers.ts"
+import type { Cancel, Timers } from "./timers.ts"
 import type { World } from "./world.ts"
 
 /** The client's end of a connection, in memory or over TCP. None of its functions may call back at once. */
@@ -22,7 +22,7 @@ export interface SessionHost {
   readonly world: World
   readonly name: string
   readonly isActive: boolean
-  after(millis: number, task: () => void): Cancel
+  after(millis: number, task: () => void, timers?: Timers): Cancel
   serve(session: Session, requests: Array<Frame>): void
 }
 
@@ -52,8 +52,8 @@ export class Session {
     this.#host = host
     this.peer = peer
     this.bornHost = encodeHost(peer.address)
-    this.#usedAt = host.world.background.now()
-    this.#cancelIdle = host.after(idleMillis, () => this.#checkIdle())
+    this.#usedAt = host.world.routine.now()
+    this.#cancelIdle = host.after(idleMillis, () => this.#checkIdle(), host.world.routine.timers)
   }
 
   get isOpen(): boolean {
@@ -96,8 +96,8 @@ export class Session {
   /** Throws if the frame would be too large. */
   write(command: Command, opaque: number, flag: number): void {
     if (this.#closed) return
-    const { background, settings, stir } = this.#host.world
-    this.#usedAt = background.now()
+    const { settings, stir } = this.#host.world
+    this.#usedAt = this.#host.world.routine.now()
     this.peer.write(encodeFrame({ ...command, version: versionOrdinals[settings.version] }, opaque, flag, "json"))
     stir()
   }
@@ -127,7 +127,7 @@ export class Session {
     const chunks = this.#unread
     this.#unread = []
     this.#unreadSize = 0
-    if (chunks.length > 0) this.#usedAt = this.#host.world.background.now()
+    if (chunks.length > 0) this.#usedAt = this.#host.world.routine.now()
     for (const chunk of chunks) {
       const frames = Result.try(() => this.#decoder.push(chunk))
       if (Result.isFailure(frames)) return this.close()
@@ -142,8 +142,8 @@ export class Session {
   }
 
   #checkIdle(): void {
-    const left = this.#usedAt + idleMillis - this.#host.world.background.now()
+    const left = this.#usedAt + idleMillis - this.#host.world.routine.now()
     if (left <= 0) this.close()
-    else this.#cancelIdle = this.#host.after(left, () => this.#checkIdle())
+    else this.#cancelIdle = this.#host.after(left, () => this.#checkIdle(), this.#host.world.routine.timers)
   }
 }

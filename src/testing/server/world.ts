@@ -1,7 +1,10 @@
+import type * as Cause from "effect/Cause"
+import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
 import * as Background from "../../runtime/background.ts"
+import * as IdleClock from "../idleClock.ts"
 import type { Settings } from "../options.ts"
 import { Interceptions } from "./interceptions.ts"
 import { RequestLog } from "./requestLog.ts"
@@ -12,6 +15,8 @@ export interface World {
   readonly settings: Settings
   readonly background: Background.Background
   readonly timers: Timers
+  /** The time and the timers of routine work. */
+  readonly routine: { readonly clock: IdleClock.IdleClock; readonly now: () => number; readonly timers: Timers }
   /** A whole number from 0 to just below `bound`. */
   readonly random: (bound: number) => number
   readonly interceptions: Interceptions
@@ -26,9 +31,11 @@ export interface World {
 }
 
 export const makeWorld = Effect.fnUntraced(function* (settings: Settings): Effect.fn.Return<World, never, Scope.Scope> {
-  const background: Background.Background = yield* Background.make(
-    (cause) => void background.fork(Effect.logError("A defect in the fake cluster", cause)),
-  )
+  const onDefect = (cause: Cause.Cause<unknown>): void =>
+    void background.fork(Effect.logError("A defect in the fake cluster", cause))
+  const background = yield* Background.make(onDefect)
+  const clock = yield* IdleClock.make
+  const routine = yield* Effect.provideService(Background.make(onDefect), Clock.Clock, clock.clock)
   const random = yield* Random.Random
   const watchers = new Set<() => void>()
   let count = 0
@@ -36,6 +43,7 @@ export const makeWorld = Effect.fnUntraced(function* (settings: Settings): Effec
     settings,
     background,
     timers: new Timers(background),
+    routine: { clock, now: routine.now, timers: new Timers(routine) },
     random: (bound) => Math.floor(random.nextDoubleUnsafe() * bound),
     interceptions: new Interceptions(),
     requests: new RequestLog(),

@@ -18,48 +18,53 @@ const admin = (...args: Array<string>) =>
   )
 
 describe.concurrent("a consumer on a real cluster", () => {
-  behaviour("shares an ordered group with Java, and no queue ever runs in two places", () =>
-    Effect.gen(function* () {
-      const names = { topic: yield* createTopic({ queues: 11 }), group: unique("group") }
-      const peer = yield* javaPeer(target)
-      const now = () => performance.timeOrigin + performance.now()
-      const ours: Array<{ text: string; startedAt: number; endedAt: number }> = []
-      const handler = Effect.fnUntraced(function* ({ text }: { text: string }) {
-        const startedAt = now()
-        yield* Effect.sleep(20)
-        ours.push({ text, startedAt, endedAt: now() })
-      })
-      const options = { ...names, ordered: true, handler }
-      const queues = (yield* (yield* RouteCache).get(names.topic)).readQueues
-      let sent = 0
-      const load = Effect.suspend(() =>
-        send(names.topic, numbers(220, (sent += 220) - 220), (body) => ({ queue: queues[Number(body) % 22] })),
-      )
-      const first = yield* member(options)
-      yield* until(() => first.queues().length === 22)
-      const java = yield* Effect.promise(() => peer.consume({ ...names, orderly: true, delayMillis: 20 }))
-      const calls = () => [...ours, ...java.deliveries]
-      const loadUntil = (condition: () => boolean) =>
-        eventually(Effect.map(Effect.delay(load, 150), condition), Boolean)
-      yield* loadUntil(() => java.deliveries.length > 50)
-      const second = yield* member({ ...options, client: client() })
-      yield* loadUntil(() => second.handled.length > 50)
-      yield* first.close
-      yield* load
-      yield* until(() => new Set(calls().map(({ text }) => text)).size === sent)
+  for (const ordered of [true, "key"] as const)
+    behaviour(`shares an ordered group with Java, and no queue or key ever runs in two places: ${ordered}`, () =>
+      Effect.gen(function* () {
+        const names = { topic: yield* createTopic({ queues: 11 }), group: unique("group") }
+        const peer = yield* javaPeer(target)
+        const now = () => performance.timeOrigin + performance.now()
+        const ours: Array<{ text: string; startedAt: number; endedAt: number }> = []
+        const handler = Effect.fnUntraced(function* ({ text }: { text: string }) {
+          const startedAt = now()
+          yield* Effect.sleep(20)
+          ours.push({ text, startedAt, endedAt: now() })
+        })
+        const options = { ...names, ordered, handler }
+        const queues = (yield* (yield* RouteCache).get(names.topic)).readQueues
+        let sent = 0
+        const load = Effect.suspend(() =>
+          send(names.topic, numbers(220, (sent += 220) - 220), (body) => ({
+            queue: queues[Number(body) % 22],
+            orderKey: `k${Number(body) % 66}`,
+          })),
+        )
+        const first = yield* member(options)
+        yield* until(() => first.queues().length === 22)
+        const java = yield* Effect.promise(() => peer.consume({ ...names, orderly: true, delayMillis: 20 }))
+        const calls = () => [...ours, ...java.deliveries]
+        const loadUntil = (condition: () => boolean) =>
+          eventually(Effect.map(Effect.delay(load, 150), condition), Boolean)
+        yield* loadUntil(() => java.deliveries.length > 50)
+        const second = yield* member({ ...options, client: client() })
+        yield* loadUntil(() => second.handled.length > 50)
+        yield* first.close
+        yield* load
+        yield* until(() => new Set(calls().map(({ text }) => text)).size === sent)
 
-      for (let queue = 0; queue < 22; queue++) {
-        const inQueue = calls()
-          .filter(({ text }) => Number(text) % 22 === queue)
-          .toSorted((a, b) => a.startedAt - b.startedAt)
-        // Two processes' clocks agree to about a millisecond, and a call takes twenty.
-        expect(inQueue.filter((call, index) => call.startedAt < (inQueue[index - 1]?.endedAt ?? 0) - 5)).toEqual([])
-        const firstCalls = [...new Set(inQueue.map(({ text }) => text))]
-        expect(firstCalls).toEqual(sorted(firstCalls))
-      }
-      expect(yield* second.problems).toEqual([])
-    }),
-  )
+        const sequences = ordered === "key" ? 66 : 22
+        for (let sequence = 0; sequence < sequences; sequence++) {
+          const inQueue = calls()
+            .filter(({ text }) => Number(text) % sequences === sequence)
+            .toSorted((a, b) => a.startedAt - b.startedAt)
+          // Two processes' clocks agree to about a millisecond, and a call takes twenty.
+          expect(inQueue.filter((call, index) => call.startedAt < (inQueue[index - 1]?.endedAt ?? 0) - 5)).toEqual([])
+          const firstCalls = [...new Set(inQueue.map(({ text }) => text))]
+          expect(firstCalls).toEqual(sorted(firstCalls))
+        }
+        expect(yield* second.problems).toEqual([])
+      }),
+    )
 
   behaviour("loses nothing when it is killed in mid-work", () =>
     Effect.gen(function* () {
