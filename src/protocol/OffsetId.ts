@@ -27,8 +27,20 @@ export const decodeHost = (bytes: Uint8Array): string => {
   return Address.join({ host, port: buffer.readInt32BE(buffer.length - 4) })
 }
 
-export const encodeOffsetId = (storeHost: Uint8Array, commitLogOffset: bigint): string =>
-  (asBuffer(storeHost).toString("hex") + commitLogOffset.toString(16).padStart(16, "0")).toUpperCase()
+const hexOfByte = Array.from({ length: 256 }, (_, byte) => byte.toString(16).padStart(2, "0").toUpperCase())
+// Every received message has an id, and neighbours differ only in their last two bytes.
+let last = { storeHost: new Uint8Array(0) as Uint8Array, block: -1, prefix: "" }
+
+export const encodeOffsetId = (storeHost: Uint8Array, commitLogOffset: bigint): string => {
+  const offset = Number(commitLogOffset)
+  const block = Math.floor(offset / 65_536)
+  if (block === last.block && storeHost === last.storeHost) {
+    return last.prefix + (hexOfByte[(offset >>> 8) & 255] ?? "") + (hexOfByte[offset & 255] ?? "")
+  }
+  const id = (asBuffer(storeHost).toString("hex") + commitLogOffset.toString(16).padStart(16, "0")).toUpperCase()
+  if (offset >= 0 && Number.isSafeInteger(offset)) last = { storeHost, block, prefix: id.slice(0, -4) }
+  return id
+}
 
 export interface OffsetId {
   readonly address: string

@@ -3,7 +3,7 @@ import { match, strictEqual } from "node:assert"
 import { spawnSync } from "node:child_process"
 import { writeFileSync } from "node:fs"
 import { join } from "node:path"
-import { blocksOf } from "../project/docBlocks.ts"
+import { blocksOf, tutorialFiles } from "../project/docBlocks.ts"
 import { commandsOf, expected } from "./scripts.ts"
 
 const [folder = "", repository = ""] = process.argv.slice(2)
@@ -22,6 +22,7 @@ npx() {
 writeFileSync(join(folder, "package.json"), "{}")
 writeFileSync(join(folder, "main.ts"), blocksOf("README.md")[0]!.code)
 writeFileSync(join(folder, "billing.test.ts"), blocksOf("docs/testing.md")[0]!.code)
+for (const [name, code] of tutorialFiles()) writeFileSync(join(folder, name), code)
 const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(ROCKETMQ|NAMESRV)_/.test(name)))
 
 for (const [page, patterns] of Object.entries(expected)) {

@@ -4,6 +4,7 @@ import { fencesOf } from "../project/docBlocks.ts"
 export const expected: Readonly<Record<string, ReadonlyArray<RegExp>>> = {
   "README.md": [/accepted/, /charging 4200/],
   "docs/cli.md": [/hello/],
+  "docs/tutorial.md": [/Tests +1 passed/, /charged c-2 4200/, /nothing to charge/],
   "docs/testing.md": [/Tests +[1-9]\d* passed/],
 }
 

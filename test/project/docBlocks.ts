@@ -1,5 +1,5 @@
 import { readdirSync } from "node:fs"
-import { join } from "node:path"
+import { basename, dirname, join } from "node:path"
 import type { Plugin } from "vitest/config"
 import { filesIn, read, root } from "./files.ts"
 
@@ -23,11 +23,22 @@ export const fencesOf = (page: string, text = read(page)) =>
     line: text.slice(0, index).split("\n").length,
   }))
 
-/** The TypeScript blocks of a Markdown page. */
-export const blocksOf = (page: string, text = read(page)): Array<DocBlock> =>
-  fencesOf(page, text)
-    .filter(({ language }) => language === "ts")
-    .map(({ code, line }) => ({ name: `${page}.${line}.ts`, code: `${"\n".repeat(line)}${code}` }))
+/** The files that the tutorial has its reader save, by name. */
+export const tutorialFiles = (): Array<readonly [string, string]> =>
+  [...read("docs/tutorial.md").matchAll(/Save this as\s`(.*)`:\n\n```ts\n([^]*?)```/g)].map(([, name, code]) => [
+    name!,
+    code!,
+  ])
+
+/** The TypeScript blocks of a Markdown page. A block that imports `./orders.ts` gets the page's first. */
+export const blocksOf = (page: string, text = read(page)): Array<DocBlock> => {
+  const blocks = fencesOf(page, text).filter(({ language }) => language === "ts")
+  const first = `./${basename(page)}.${blocks[0]?.line}.ts`
+  return blocks.map(({ code, line }) => ({
+    name: `${page}.${line}.ts`,
+    code: "\n".repeat(line) + code.replace("./orders.ts", first),
+  }))
+}
 
 const testsOf = (page: string): Array<DocBlock> =>
   blocksOf(page).filter(({ code }) => /from ["']@effect\/vitest["']/.test(code))
@@ -39,13 +50,14 @@ export const docTests = (): Plugin => {
   const modules = new Map<string, string>()
   for (const page of pagesWithTests()) {
     const blocks = testsOf(page).map(({ name, code }) => ({ id: join(root, name), code }))
-    for (const { id, code } of blocks) modules.set(id, code)
+    for (const { code, name } of blocksOf(page)) modules.set(join(root, name), code)
     modules.set(join(root, page), blocks.map(({ id }) => `import ${JSON.stringify(id)}`).join("\n"))
   }
   return {
     name: "doc-tests",
     enforce: "pre",
-    resolveId: (id) => [id, join(root, id)].find((path) => modules.has(path)),
+    resolveId: (id, importer = "") =>
+      [id, join(root, id), join(dirname(importer), id)].find((path) => modules.has(path)),
     load: (id) => modules.get(id),
   }
 }

@@ -60,7 +60,13 @@ export const openMember = (process: Process, group: Group, habits: Habits) => {
         { concurrency: 8, unordered: true },
       ),
       Stream.runDrain,
-      // It fails while an operator has the group switched off.
+      // It fails while an operator has the group switched off. Then it starts again, as a member that has read nothing.
+      Effect.tapError(() =>
+        Effect.sync(() => {
+          const { pullers } = process.workload
+          for (const [queue, name] of pullers) if (name === process.name) pullers.delete(queue)
+        }),
+      ),
       Effect.retry({ schedule: Schedule.spaced(2000), while: ({ _tag }) => _tag === "BrokerError" }),
       Effect.orDie,
       Effect.forkScoped,
