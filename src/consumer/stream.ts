@@ -101,16 +101,17 @@ export function stream<A>(
           Effect.sync(() => resume(outcome))
         const traced: Item["traced"] = (work) =>
           Effect.provideService(span ? Effect.withParentSpan(work, span) : work, HandledProperties, message.properties)
-        // The runner flushes at the end of its turn, but decoding can take longer than that.
-        const count = ready.push({
+        const item = {
           message,
           span,
           traced,
           ack: settle(Effect.void),
           nack: settle(nacked),
           fail: settle,
-        })
-        if (count === 1) dispatcher.scheduleTask(demand.flush, 0)
+        }
+        // The runner flushes at the end of its turn, but decoding can take longer than that.
+        if (ready.push(item) === 1) dispatcher.scheduleTask(demand.flush, 0)
+        return Effect.sync(() => (ready = ready.filter((other) => other !== item)))
       })
 
     const [consumer, runner] = yield* start(

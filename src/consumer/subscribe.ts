@@ -87,6 +87,7 @@ export const make = Effect.fnUntraced(function* (membership: Membership, source:
     subscriptions.delete(wireTopic)
     yield* endHandlers(wireTopic)
     if (!isClosing) yield* source.release(wireTopic)
+    runner.remove(wireTopic)
     if (!isClosing) yield* membership.change(wireTopic, () => filters.delete(wireTopic))
   })
 

@@ -1,5 +1,5 @@
 import * as Metrics from "../../runtime/metrics.ts"
-import { byTopic, type Count, type Distribution, type Series } from "../../runtime/series.ts"
+import { byTopic, type Count, type Distribution, otherTopics, type Series } from "../../runtime/series.ts"
 
 /** Where the results of one topic's handlers are counted. */
 export interface Counts {
@@ -22,14 +22,15 @@ export const makeCounts = (
   backlog: () => Backlog | undefined,
   epochMillis: () => number,
 ): ((topic: string, wireTopic: string) => Counts) => {
+  /** The label of each wire topic that has its own. */
+  const labelOf = new Map<string, string>()
   const seriesOf = byTopic((labels) => {
-    const wireTopics = new Set<string>()
-    const isCounted = (topic: string): boolean => wireTopics.has(topic)
+    const isCounted = (topic: string): boolean => (labelOf.get(topic) ?? otherTopics) === labels.topic
     const age = (): number => Math.max(epochMillis() - (backlog()?.oldestStoredAt(isCounted) ?? Infinity), 0) / 1000
     series.observe(Metrics.lag, () => backlog()?.lag(isCounted) ?? 0, labels)
     series.observe(Metrics.oldestUnfinished, age, labels, Math.max)
     return {
-      wireTopics,
+      label: labels.topic,
       handled: series.count(Metrics.handled, labels),
       failures: series.count(Metrics.handlerFailures, labels),
       deadLetters: series.count(Metrics.deadLetters, labels),
@@ -38,7 +39,7 @@ export const makeCounts = (
   })
   return (topic, wireTopic) => {
     const counts = seriesOf(topic)
-    counts.wireTopics.add(wireTopic)
+    if (counts.label !== otherTopics) labelOf.set(wireTopic, counts.label)
     return counts
   }
 }

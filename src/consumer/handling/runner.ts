@@ -167,6 +167,11 @@ export class Runner {
     return this.#slots.get(topic)?.idle.await ?? Effect.void
   }
 
+  /** The topic is no longer subscribed to. */
+  remove(topic: string): void {
+    if (this.#slots.get(topic)?.running === 0 && !this.#slots.get(topic)?.isListed) this.#slots.delete(topic)
+  }
+
   /** Interrupts the handlers of one topic, or else every handler for good. It returns how many there were. */
   abort(topic?: string): number {
     if (topic === undefined) this.#state = "aborted"

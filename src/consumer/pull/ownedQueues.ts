@@ -41,6 +41,7 @@ const longestFinishMillis = 10_000
 const lagMillis = 5000
 // Enough to keep handlers busy during a pull. More would only cost memory.
 const prefetchCount = 128
+const maxRemembered = 100_000
 
 /** The queues that this member pulls, each from its assignment to its hand-over. Closing hands them all over. */
 export const make = Effect.gen(function* () {
@@ -125,6 +126,7 @@ export const make = Effect.gen(function* () {
     /** For the next process queue of this queue. */
     keepMarks(): void {
       const position = this.processQueue?.position
+      if (leftAt.size >= maxRemembered) leftAt.delete(leftAt.keys().next().value ?? "")
       if (position !== undefined) leftAt.set(queueKey(this.queue), { marks: this.marks, position })
     }
 

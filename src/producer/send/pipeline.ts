@@ -85,23 +85,25 @@ export const make = Effect.fnUntraced(function* (sender: Sender, isClosing: () =
 
   const admit: Pipeline["admit"] = (message) => (isClosing() ? new ClientClosedError() : check(message))
 
-  const isDirect = (fiber: Fiber.Fiber<unknown, unknown>): boolean =>
-    interceptors.length === 0 &&
-    !isTracing(fiber) &&
-    parentOf(fiber) === undefined &&
-    fiber.getRef(HandledProperties) === undefined
+  const isDirect = (fiber: Fiber.Fiber<unknown, unknown>): boolean => interceptors.length === 0 && !isTracing(fiber)
+
+  /** With the trace context of the caller. `own` is the span of the send, if a tracer has made one. */
+  const inTrace = (wired: Message, fiber: Fiber.Fiber<unknown, unknown>, own?: Tracer.Span): Message => {
+    const [parent, handled] = [parentOf(fiber), fiber.getRef(HandledProperties)]
+    if ((own ?? parent ?? handled) === undefined) return wired
+    return {
+      ...wired,
+      properties: withTraceContext(wired.properties, own ?? (parent && recordedSpan(parent)), handled),
+    }
+  }
 
   const intercepted = (admitted: Checked, plan: SendPlan, fiber: Fiber.Fiber<unknown, unknown>): ReturnType<Send> => {
-    const inTrace = ({ wired }: Checked, span: Tracer.AnySpan | undefined): ReturnType<Send> => {
-      const properties = withTraceContext(wired.properties, span, fiber.getRef(HandledProperties))
-      return sender.send({ ...wired, properties }, plan)
-    }
     const traced: Send = (changed) =>
-      Effect.flatMapEager(interceptors.length === 0 ? Effect.succeed(admitted) : check(changed), (checked) => {
-        if (isTracing(fiber)) return withSendSpan(config, checked.plain, plan, (span) => inTrace(checked, span))
-        const parent = parentOf(fiber)
-        return inTrace(checked, parent && recordedSpan(parent))
-      })
+      Effect.flatMapEager(interceptors.length === 0 ? Effect.succeed(admitted) : check(changed), ({ plain, wired }) =>
+        isTracing(fiber)
+          ? withSendSpan(config, plain, plan, (span) => sender.send(inTrace(wired, fiber, span), plan))
+          : sender.send(inTrace(wired, fiber), plan),
+      )
     return interceptors.reduceRight<Send>(
       (next, interceptor) => (changed) => interceptor(changed, next, plan.mode),
       traced,
@@ -110,7 +112,7 @@ export const make = Effect.fnUntraced(function* (sender: Sender, isClosing: () =
 
   const deliver: Pipeline["deliver"] = (checked, plan) =>
     Effect.withFiber((fiber) =>
-      isDirect(fiber) ? sender.send(checked.wired, plan) : intercepted(checked, plan, fiber),
+      isDirect(fiber) ? sender.send(inTrace(checked.wired, fiber), plan) : intercepted(checked, plan, fiber),
     )
 
   // The usual send takes one step of its fiber, where `admit` and `deliver` in turn would take three.
@@ -118,7 +120,8 @@ export const make = Effect.fnUntraced(function* (sender: Sender, isClosing: () =
     Effect.callback((resume) => {
       const checked = admit(message)
       const fiber = Fiber.getCurrent()
-      if (isChecked(checked) && fiber && isDirect(fiber)) return sender.start(checked.value.wired, plan, resume)
+      if (isChecked(checked) && fiber && isDirect(fiber))
+        return sender.start(inTrace(checked.value.wired, fiber), plan, resume)
       return resume(Effect.flatMap(checked, (admitted) => deliver(admitted, plan)))
     })
 
@@ -126,7 +129,7 @@ export const make = Effect.fnUntraced(function* (sender: Sender, isClosing: () =
     Effect.withFiber((fiber) =>
       isDirect(fiber)
         ? sender.sendAll(
-            messages.map(({ wired }) => wired),
+            messages.map(({ wired }) => inTrace(wired, fiber)),
             plan,
           )
         : Effect.forEach(messages, (message) => Effect.exit(deliver(message, plan)), { concurrency: "unbounded" }),
