@@ -8,7 +8,7 @@ export default defineConfig({
   resolve: { alias },
   test: {
     // Many of these files wait on the live clock, so one worker a core would leave the machine idle.
-    maxWorkers: Math.max(3, availableParallelism() - 1),
+    maxWorkers: Math.max(4, availableParallelism() - 1),
     testTimeout: 60_000,
     hookTimeout: 60_000,
     projects: [

@@ -9,7 +9,7 @@ export default defineConfig({
   resolve: { alias },
   test: {
     // These tests mostly wait on brokers, so more files than cores can run at once.
-    maxWorkers: 4,
+    maxWorkers: 6,
     testTimeout: 120_000,
     hookTimeout: 240_000,
     projects: (JSON.parse(targets) as ReadonlyArray<Target>).map((target) => ({
