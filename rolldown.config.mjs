@@ -13,6 +13,13 @@ const notices = () => {
   return ["# Third-party notices\n", `## compress-utils\n\n${own}`, ...used].join("\n")
 }
 
+/** Stands in for a file's URL. The library tells its modules apart by `href`. */
+const inlined = (path) =>
+  JSON.stringify({
+    href: path.slice(path.lastIndexOf("algorithms")),
+    text: gzipSync(readFileSync(path), { level: 9 }).toString("base64"),
+  })
+
 /** Puts each .wasm file into the module that loads it, since an app's bundler would leave the file behind. */
 const inlineCodecs = {
   name: "inline-codecs",
@@ -20,13 +27,11 @@ const inlineCodecs = {
   load: (id) =>
     id === "\0wasm-resolver"
       ? `import { gunzipSync } from "node:zlib"
-         export const resolveWasm = async (text) => gunzipSync(Buffer.from(text, "base64"))`
+         export const resolveWasm = async ({ text }) => gunzipSync(Buffer.from(text, "base64"))`
       : null,
   transform: (code, id) =>
     id.includes("compress-utils")
-      ? code.replaceAll(/new URL\("(.+?\.wasm)", import\.meta\.url\)/g, (_, file) =>
-          JSON.stringify(gzipSync(readFileSync(join(dirname(id), file)), { level: 9 }).toString("base64")),
-        )
+      ? code.replaceAll(/new URL\("(.+?\.wasm)", import\.meta\.url\)/g, (_, file) => inlined(join(dirname(id), file)))
       : null,
   generateBundle() {
     this.emitFile({ type: "asset", fileName: "THIRD_PARTY_NOTICES.md", source: notices() })
