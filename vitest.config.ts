@@ -23,6 +23,14 @@ export default defineConfig({
       // Apart, since it needs PostgreSQL and MariaDB installed.
       { extends: true, test: { name: "sql", include: ["test/sql/**/*.test.ts"] } },
       { extends: true, plugins: [docTests()], test: { name: "docs", include: pagesWithTests() } },
+      {
+        extends: true,
+        test: {
+          name: "fake-proxy",
+          include: ["test/real/matrix/proxy.matrix.ts"],
+          provide: { target: { version: "5.5.1", nameServer: undefined, proxy: "fake" } },
+        },
+      },
       ...versions.map((version) => ({
         extends: true as const,
         test: {

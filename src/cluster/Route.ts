@@ -23,6 +23,8 @@ export interface Route {
   readonly fixedQueues: ReadonlyArray<MessageQueue> | undefined
   /** The brokers that have queues of it, and no permission to read them. */
   readonly closedToReads?: ReadonlyArray<string>
+  /** Likewise for writes. */
+  readonly closedToWrites?: ReadonlyArray<string>
   /** Whether it is one of RocketMQ 5's static topics, whose queues can move between brokers. */
   readonly isStatic?: boolean
 }
@@ -61,6 +63,10 @@ export const toRoute = (topic: string, data: RouteData, mapAddress: (advertised:
     .flatMap(({ brokerName, readQueueNums, writeQueueNums }) =>
       queuesOn(topic, brokerName, Math.min(writeQueueNums, readQueueNums)),
     )
+  const without = (right: number): Array<string> =>
+    data.queueDatas
+      .flatMap(({ brokerName, perm, readQueueNums }) => (perm & right || readQueueNums === 0 ? [] : [brokerName]))
+      .toSorted()
   const fixedQueues = parseOrderConf(topic, data.orderTopicConf ?? "")
   return {
     topic,
@@ -68,9 +74,8 @@ export const toRoute = (topic: string, data: RouteData, mapAddress: (advertised:
     readQueues: readQueues.toSorted(compareQueues),
     writeQueues: writeQueues.toSorted(compareQueues),
     fixedQueues: fixedQueues.length === 0 ? undefined : fixedQueues,
-    closedToReads: data.queueDatas
-      .flatMap(({ brokerName, perm, readQueueNums }) => (perm & Perm.Read || readQueueNums === 0 ? [] : [brokerName]))
-      .toSorted(),
+    closedToReads: without(Perm.Read),
+    closedToWrites: without(Perm.Write),
     isStatic: Object.keys(data.topicQueueMappingByBroker ?? {}).length > 0,
   }
 }

@@ -40,12 +40,17 @@ const needs = {
   filterCheck: { name: "checking a filter", since: "4.0.0", viaProxy: false },
   /** A commit that the broker did not ask for. A proxy drops it: apache/rocketmq#8313. */
   promptCommit: { name: "ending a transaction at once", since: "4.0.0", viaProxy: false },
+  /** Telling a group's members that one has joined or left. */
+  memberNotices: { name: "notices of a group's members", since: "4.0.0", viaProxy: false },
   requestReply: { name: "request and reply", since: "4.6.0", viaProxy: false },
   /** Deleting a group can delete its offsets too. */
   offsetCleanup: { name: "deleting a group's offsets", since: "4.9.0", viaProxy: false },
   /** Without it, a broker would acknowledge a timed message and deliver it at once. */
   timers: { name: "deliverAt", since: "5.0.0", viaProxy: true, instead: "delayLevel" },
-  pop: { name: "POP", since: "5.0.0", viaProxy: false, instead: `delivery: "cluster"` },
+  /** Older ones pop, but cannot acknowledge in batches. */
+  pop: { name: "POP", since: "5.1.3", viaProxy: false, instead: `delivery: "cluster"` },
+  /** Banning a group from reading one topic. A proxy hides the ban. */
+  topicBans: { name: "a group's ban on a topic", since: "5.0.0", viaProxy: false },
   /** Also the request for one topic's settings. */
   topicAttributes: { name: "topic attributes", since: "5.0.0", viaProxy: false },
   /** Deleting a topic also deletes the groups' offsets in it. */
@@ -60,7 +65,6 @@ const needs = {
   tieredStorage: { name: "tiered storage", since: "5.0.0", viaProxy: true },
   /** A search by time gives the first message from then on, where older ones give the nearest. */
   exactTimeSearch: { name: "an exact search by time", since: "5.1.1", viaProxy: true },
-  batchAcks: { name: "acknowledging in batches", since: "5.1.3", viaProxy: false },
   recall: { name: "recall", since: "5.3.2", viaProxy: true },
 } as const satisfies Readonly<Record<string, Need>>
 

@@ -3,14 +3,18 @@ import { ClientConfig } from "../model/ClientConfig.ts"
 import { type AccessDeniedError, BrokerError, InvalidConfigError, UnsupportedFeatureError } from "../model/errors.ts"
 import { type Filter, toSubscriptionData } from "../protocol/Filter.ts"
 import { CheckFilter } from "../protocol/requests/membership.ts"
+import { Pull } from "../protocol/requests/pull.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
 import { makeCall } from "../remoting/call.ts"
 import type { RemotingClient } from "../remoting/RemotingClient.ts"
+import * as Features from "./features.ts"
 import * as Offsets from "./offsets.ts"
-import { mastersOf, type Route } from "./Route.ts"
+import type { Broker, Route } from "./Route.ts"
 import { RouteCache } from "./RouteCache.ts"
 
 type Services = ClientConfig | RemotingClient | RouteCache
+
+const maxQueuesTried = 16
 
 /** Fails only if access is denied. Other faults may pass, and the loops that meet them report them. */
 export const onlyDenial = <R>(
@@ -25,7 +29,7 @@ const filterFault = (error: BrokerError): InvalidConfigError | UnsupportedFeatur
   if (error.code === ResponseCode.SubscriptionParseFailed) {
     return new InvalidConfigError({ field: "sql", reason: `the broker cannot parse it: ${error.remark}`, cause: error })
   }
-  if (error.code !== ResponseCode.SystemError) return undefined
+  if (error.code !== ResponseCode.SystemError || !/not support/.test(error.remark)) return undefined
   const advice = "Set enablePropertyFilter=true on it, or filter by tags."
   return new UnsupportedFeatureError({ feature: "SQL filters", address: error.address, advice })
 }
@@ -66,14 +70,37 @@ export const checkFilter = Effect.fnUntraced(function* (
   // A broker stops parsing at a word that it does not know, such as LIKE, and says nothing unless a bracket is open.
   const bracketed = { ...filter, expression: `(${filter.expression})` }
   const body = { clientId, group, subscriptionData: toSubscriptionData(route.topic, bracketed, 0) }
-  const check = (
-    address: string,
-  ): Effect.Effect<unknown, AccessDeniedError | InvalidConfigError | UnsupportedFeatureError> =>
-    Effect.catch(call(address, CheckFilter, { body }), (error): ReturnType<typeof check> => {
+  const features = yield* Features.make
+  const pullNone = { ...Offsets.plainPull, consumerGroup: group, maxMsgNums: 1, expressionType: filter.type }
+
+  // A proxy says yes to any filter. But a broker that has compiled this one gives no message for it.
+  const checkByPulls = Effect.fnUntraced(function* (address: string, brokerName: string) {
+    for (const queue of route.readQueues.filter((one) => one.brokerName === brokerName).slice(0, maxQueuesTried)) {
+      const request = { ...queue, ...pullNone, subscription: `${bracketed.expression} AND 1 = 0` }
+      const first = yield* call(address, Pull, { ...request, queueOffset: 0 })
+      if (first.maxOffset <= first.minOffset) continue
+      const reply =
+        first.minOffset === 0 ? first : yield* call(address, Pull, { ...request, queueOffset: first.minOffset })
+      if (reply.body.length === 0) return
+      const remark = "a pull with it gave messages that it cannot match"
+      return yield* new BrokerError({ address, code: ResponseCode.SubscriptionParseFailed, remark })
+    }
+  })
+
+  const check = ({
+    master,
+    name,
+  }: Broker): Effect.Effect<unknown, AccessDeniedError | InvalidConfigError | UnsupportedFeatureError> => {
+    if (master === undefined) return Effect.void
+    const asked = Effect.flatMap(features.has(master, "filterCheck"), (hasCheck) =>
+      hasCheck ? Effect.asVoid(call(master, CheckFilter, { body })) : checkByPulls(master, name),
+    )
+    return Effect.catch(asked, (error): ReturnType<typeof check> => {
       const fault = error._tag === "BrokerError" ? filterFault(error) : undefined
       return fault ?? onlyDenial(Effect.fail(error))
     })
-  yield* Effect.forEach(mastersOf(route), check, { concurrency: "unbounded" })
+  }
+  yield* Effect.forEach(route.brokers.values(), check, { concurrency: "unbounded" })
 })
 
 /**

@@ -5,7 +5,7 @@ import * as Random from "effect/Random"
 import * as Schedule from "effect/Schedule"
 import type { Attempt, CallError } from "../model/errors.ts"
 import { ResponseCode } from "../protocol/ResponseCode.ts"
-import { isBusy, isPermanent } from "../protocol/SendRefusal.ts"
+import { isBusy, isPermanent, isQueueGone } from "../protocol/SendRefusal.ts"
 
 /** Whether the caller waits for the broker, collects the outcome later, or wants none. */
 export type CommunicationMode = "Sync" | "Async" | "Oneway"
@@ -39,7 +39,9 @@ export const retryCodes: ReadonlyArray<number> = [
  */
 export const isRetryable = (error: CallError, codes: ReadonlyArray<number> = retryCodes): boolean =>
   error._tag === "BrokerError"
-    ? codes.includes(error.code) && !isPermanent(error)
+    ? // RocketMQ 4 refuses a queue that was removed with code 1, and 5 with a code for any bad argument.
+      (codes.includes(error.code) || (isQueueGone(error) && codes.includes(ResponseCode.SystemError))) &&
+      !isPermanent(error)
     : error._tag !== "AccessDeniedError" && error._tag !== "ClientClosedError"
 
 export { isBusy }

@@ -3,6 +3,7 @@ import * as Deferred from "effect/Deferred"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
+import * as Features from "../cluster/features.ts"
 import { findMaster } from "../cluster/masterOf.ts"
 import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
 import { ClientConfig } from "../model/ClientConfig.ts"
@@ -72,7 +73,7 @@ export const make = Effect.fnUntraced(function* (
   const { unwrap, wrap } = yield* Namespace
   const validators = yield* Validators
   const call = yield* makeCall
-  const routes = yield* RouteCache
+  const [routes, features] = yield* Effect.all([RouteCache, Features.make])
   const waiting = new Map<string, Deferred.Deferred<Pushed | undefined>>()
   yield* Effect.addFinalizer(() =>
     Effect.forEach([...waiting.values()], (answer) => Deferred.succeed(answer, undefined)),
@@ -122,7 +123,7 @@ export const make = Effect.fnUntraced(function* (
   }
 
   const sendReply = Effect.fnUntraced(function* (
-    { queue, systemProperties: asked }: ReceivedMessage,
+    { queue, systemProperties: asked, topic: firstTopic }: ReceivedMessage,
     given: string | Uint8Array | Topic.Topic<unknown>,
     value?: unknown,
   ) {
@@ -136,8 +137,9 @@ export const make = Effect.fnUntraced(function* (
       })
     }
     // The broker that took the request is the one that surely knows the requester.
-    const address = yield* findMaster(routes, wrap(queue.topic), queue.brokerName)
-    const cluster = routes.peek(wrap(queue.topic))?.brokers.get(queue.brokerName)?.cluster
+    const address = yield* findMaster(routes, wrap(firstTopic), queue.brokerName)
+    yield* features.require(address, "requestReply")
+    const cluster = routes.peek(wrap(firstTopic))?.brokers.get(queue.brokerName)?.cluster
     const topic = `${asked[Property.Cluster] ?? cluster}_REPLY_TOPIC`
     yield* validators.checkMessage({ topic, body })
     yield* call(

@@ -31,6 +31,8 @@ export const Property = {
   LiteTopic: "__LITE_TOPIC",
   LiteOffset: "INNER_MULTI_QUEUE_OFFSET",
   Priority: "_SYS_MSG_PRIORITY_",
+  /** Ours: the order key of a message in a topic where a proxy refuses RocketMQ's own. */
+  PlainOrderKey: "__ORDER_KEY",
   /** Ours: the lite topic of a dead letter, under a name that does not put the copy back into it. */
   FirstLiteTopic: "__FIRST_LITE_TOPIC",
   /** Ours: for how many milliseconds after a half message is stored its local work may still be running. */
@@ -49,7 +51,7 @@ const systemNames: ReadonlySet<string> = new Set([
       TRAN_PREPARED_QUEUE_OFFSET __transactionId__ ARRIVE_TIME PUSH_REPLY_TIME DUP_INFO EXTEND_UNIQ_INFO INNER_NUM INNER_BASE
       TIMER_DELAY_SEC TIMER_DELAY_MS TIMER_DELAY_LEVEL TIMER_ENQUEUE_MS TIMER_DEQUEUE_MS
       TIMER_ROLL_TIMES TIMER_OUT_MS TIMER_DEL_UNIQKEY __BORNHOST BORN_TIMESTAMP DLQ_ORIGIN_TOPIC DLQ_ORIGIN_MESSAGE_ID
-      __CRC32# INNER_MULTI_DISPATCH TIMER_ROLL_LABEL TRANS_OFFSET`.split(/\s+/),
+      __CRC32# INNER_MULTI_DISPATCH TIMER_ROLL_LABEL TRANS_OFFSET ORIGIN_GROUP`.split(/\s+/),
 ])
 
 /** Whether RocketMQ gives this name a meaning of its own. */

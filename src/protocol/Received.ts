@@ -77,7 +77,7 @@ class Received implements ReceivedMessage {
     this.body = body
     this.tag = system[Property.Tag]
     this.keys = system[Property.Keys]?.split(" ").filter((key) => key !== "") ?? noKeys
-    this.orderKey = system[Property.OrderKey]
+    this.orderKey = system[Property.OrderKey] ?? system[Property.PlainOrderKey]
     this.liteTopic = system[Property.LiteTopic] ?? system[Property.FirstLiteTopic]
     this.priority = toPriority(system[Property.Priority])
     this.flag = stored.flag

@@ -13,6 +13,9 @@ const queueRemark = /queueId.* is illegal/
 export const isPermanent = ({ code, remark }: BrokerError): boolean =>
   code === ResponseCode.SystemError && (sizeRemark.test(remark) || nameRemark.test(remark))
 
+/** Whether the topic has no such queue on that broker, so that the sender's route is out of date. */
+export const isQueueGone = (error: CallError): boolean => error._tag === "BrokerError" && queueRemark.test(error.remark)
+
 /** Whether the broker may have the message in spite of the error. In doubt, it may. */
 export const mayHaveStored = (error: CallError): boolean => {
   if (error._tag === "AccessDeniedError") return false

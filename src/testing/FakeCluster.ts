@@ -23,7 +23,7 @@ import { settle, settling } from "./settle.ts"
 /** What `FakeCluster` provides. */
 export interface FakeClusterService extends Contents, Faults {
   readonly version: Version
-  /** The NameServers' addresses, for clients in memory. */
+  /** The NameServers' addresses, or the proxy's, for clients in memory. */
   readonly nameServers: ReadonlyArray<string>
   /** The masters' names. */
   readonly brokers: ReadonlyArray<string>
@@ -70,7 +70,7 @@ const make = Effect.fnUntraced(function* (
     failures: failures.all,
     noteFailure: failures.add,
     version: world.settings.version,
-    nameServers: servers.nameServers.map(({ address }) => address),
+    nameServers: servers.entrances.map(({ address }) => address),
     brokers: servers.masters.map(({ name }) => name),
     addresses: Object.fromEntries(servers.all.map(({ address, name }) => [name, address])),
     settle: settle(world),

@@ -168,10 +168,13 @@ export const makeContents = (servers: Servers, namespace: string | undefined): C
       const topic = wireName(namespace, name)
       const fault = topicNameFault(topic)
       if (fault !== undefined) return yield* new InvalidConfigError({ field: `topics.${name}`, reason: fault })
-      const { brokers, queues } = yield* Opt.check(TopicLayout, given, `topics.${name}`)
+      const { brokers, messageType, queues } = yield* Opt.check(TopicLayout, given, `topics.${name}`)
       const holders = brokers?.map((broker) => named(`topics.${name}.brokers`, masters, broker))
       for (const broker of holders === undefined ? masters : yield* Effect.all(holders)) {
-        broker.setTopic(topic, topicConfig(queues))
+        broker.setTopic(topic, {
+          ...topicConfig(queues),
+          ...(messageType && { attributes: { "message.type": messageType } }),
+        })
       }
     }),
     createGroup: (group) =>

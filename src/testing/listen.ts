@@ -80,7 +80,7 @@ const bind = Effect.fnUntraced(function* (server: Server, host: string, port: nu
 
 /** Serves every server on a port of its own, for as long as the scope lasts. */
 export const listen = Effect.fnUntraced(function* (
-  { all, brokers, nameServers }: Servers,
+  { all, brokers, entrances, nameServers }: Servers,
   given: ListenOptions,
 ): Effect.fn.Return<Listening, InvalidConfigError, Scope.Scope> {
   const { port, ...options } = yield* Opt.check(Options, given)
@@ -94,9 +94,9 @@ export const listen = Effect.fnUntraced(function* (
     return yield* new InvalidConfigError({ field: "port", reason: "this cluster is already listening" })
   }
   // The NameServers last, so that no route names a broker that has no port yet.
-  for (const server of [...brokers, ...nameServers]) {
-    yield* bind(server, host, server === nameServers[0] ? port : 0, advertise)
+  for (const server of new Set([...brokers, ...nameServers, ...entrances])) {
+    yield* bind(server, host, server === entrances[0] ? port : 0, advertise)
   }
-  const addresses = nameServers.map((server) => server.tcpAddress ?? "")
+  const addresses = entrances.map((server) => server.tcpAddress ?? "")
   return { nameServers: addresses.join(";"), port: Address.split(addresses[0] ?? "").port }
 })

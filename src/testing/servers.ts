@@ -7,6 +7,7 @@ import { locks } from "./families/locks.ts"
 import { membership } from "./families/membership.ts"
 import { offsets } from "./families/offsets.ts"
 import { pop } from "./families/pop.ts"
+import { proxy as proxyRequests } from "./families/proxy.ts"
 import { pull } from "./families/pull.ts"
 import { recall } from "./families/recall.ts"
 import { replies } from "./families/replies.ts"
@@ -15,8 +16,9 @@ import { send } from "./families/send.ts"
 import { sendBack } from "./families/sendBack.ts"
 import { topics } from "./families/topics.ts"
 import { transactions } from "./families/transactions.ts"
+import { proxyName } from "./options.ts"
 import { NameServer } from "./server/nameServer.ts"
-import type { Server } from "./server/server.ts"
+import { Server } from "./server/server.ts"
 import type { World } from "./server/world.ts"
 
 const nameServerFamilies = [routes, nameServerAdmin]
@@ -43,6 +45,8 @@ export interface Servers {
   readonly masters: ReadonlyArray<Broker>
   /** The masters and their slaves. */
   readonly brokers: ReadonlyArray<Broker>
+  /** Those whose addresses clients are given: the NameServers, or the proxy. */
+  readonly entrances: ReadonlyArray<Server>
   readonly all: ReadonlyArray<Server>
 }
 
@@ -69,7 +73,10 @@ export const startServers = (world: World): Servers => {
     startBroker(`${master.name}-slave`, 11_911 + index * 10, master),
   )
   const brokers = [...masters, ...slaves]
-  return { world, nameServers, masters, brokers, all: [...nameServers, ...brokers] }
+  const proxies = settings.proxy ? [new Server(world, proxyName, "127.0.0.1:8080")] : []
+  for (const proxy of proxies) proxy.install(proxyRequests(proxy, nameServers, masters))
+  const entrances = settings.proxy ? proxies : nameServers
+  return { world, nameServers, masters, brokers, entrances, all: [...nameServers, ...brokers, ...proxies] }
 }
 
 /** The server of that name. */

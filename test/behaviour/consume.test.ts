@@ -7,10 +7,12 @@ import { describe, expect } from "vitest"
 import * as Offsets from "../../src/cluster/offsets.ts"
 import { Allocation, Consumer, Reader, type ReceivedMessage, Subscription, Topic } from "../../src/index.ts"
 import { captureLogs, member, numbers, send, sorted, texts, toQueue } from "../consumer/support.ts"
-import { behaviour as loud, client, createTopic, eventually, unique } from "../support/target.ts"
+import { behaviour as loud, client, createTopic, eventually, target, unique } from "../support/target.ts"
 
 const behaviour: typeof loud = (name, body) => loud(name, () => Effect.provide(body(), captureLogs().layer))
 const until = (condition: () => boolean) => eventually(Effect.sync(condition), Boolean)
+// Well before the rebalance that comes by itself every 20 seconds.
+const soon = target.isProxy ? "8 seconds" : "2 seconds"
 const setUp = (queues: number, brokers = 2) =>
   Effect.map(createTopic({ queues, brokers }), (topic) => ({ topic, group: unique("group") }))
 const deadLetters = (group: string, count: number) =>
@@ -78,7 +80,7 @@ describe.concurrent("a group", () => {
       yield* eventually(
         Effect.sync(() => [a.queues().length, b.queues().length].join()),
         (shares) => shares === "4,4",
-        "2 seconds",
+        soon,
       )
       yield* send(names.topic, numbers(8), (body) =>
         toQueue(names.topic, Number(body) % 4, Number(body) < 4 ? "broker-a" : "broker-b")(),
@@ -86,7 +88,7 @@ describe.concurrent("a group", () => {
       yield* until(() => a.seen.length + b.seen.length >= 8)
       expect([a.seen.length, b.seen.length]).toEqual([4, 4])
       yield* b.close
-      yield* eventually(Effect.sync(a.queues), (queues) => queues.length === 8, "2 seconds")
+      yield* eventually(Effect.sync(a.queues), (queues) => queues.length === 8, soon)
       yield* send(names.topic, numbers(100, 8))
       yield* until(() => a.seen.length >= 104)
       expect(sorted(texts([...a.seen, ...b.seen]))).toEqual(numbers(108))
@@ -219,6 +221,8 @@ describe.concurrent("filters", () => {
   behaviour("by SQL run on the broker, and a bad one is refused at the start", () =>
     Effect.gen(function* () {
       const names = yield* setUp(1, 1)
+      // Behind a proxy, only a topic that has a message shows whether a filter is bad.
+      if (target.isProxy) yield* Effect.andThen(send(names.topic, ["other"]), stored(names.topic, 1))
       // All but the first are ones that a broker accepts, and then matches nothing with.
       for (const sql of ["n >>> 'oops", "n LIKE 'a%'", "n", "n = 1 OR (m)", "NOT n = 'b'"]) {
         expect(yield* Effect.flip(member({ ...names, sql }))).toMatchObject({

@@ -16,7 +16,7 @@ const handledBy = (...members: Array<{ handled: ReadonlyArray<ReceivedMessage> }
 const allOf = (count: number, ...members: Parameters<typeof handledBy>) =>
   eventually(handledBy(...members), (bodies) => bodies.length >= count, "45 seconds")
 
-const kinds = [{}, { ordered: true }, ...(target.version === "5.5.1" ? [{ delivery: "pop" } as const] : [])]
+const kinds = [{}, { ordered: true }, ...(target.hasPop ? [{ delivery: "pop" } as const] : [])]
 
 describe.concurrent("while members differ", () => {
   for (const kind of kinds) {

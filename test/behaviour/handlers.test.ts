@@ -64,7 +64,7 @@ describe.concurrent("a handler", () => {
   )
 
   const kinds = [{ ordered: true }, { delivery: "broadcast", from: "earliest" }, {}, { delivery: "pop" }] as const
-  for (const kind of kinds.slice(0, target.version === "5.5.1" ? 4 : 3)) {
+  for (const kind of kinds.slice(0, target.hasPop ? 4 : 3)) {
     behaviour(`that edits its body changes neither the retry nor the dead letter: ${JSON.stringify(kind)}`, () =>
       Effect.gen(function* () {
         const [group, topic] = [unique("group"), yield* createTopic({ queues: 1, brokers: 1 })]
@@ -85,7 +85,7 @@ describe.concurrent("a handler", () => {
     )
   }
 
-  for (const delivery of target.version === "5.5.1" ? (["cluster", "pop"] as const) : (["cluster"] as const)) {
+  for (const delivery of target.hasPop ? (["cluster", "pop"] as const) : (["cluster"] as const)) {
     // Every level of a test broker lasts a second, so this counts the levels.
     behaviour(`that asks for 5 hours waits three delay levels, and uses one attempt: ${delivery}`, () =>
       Effect.gen(function* () {

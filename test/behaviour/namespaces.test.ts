@@ -1,7 +1,7 @@
 import { expect } from "@effect/vitest"
 import { Effect, Layer, Stream } from "effect"
 import { Admin, Consumer, Producer, Reader, Subscription, Transaction } from "../../src/index.ts"
-import { behaviour, client, createTopic, eventually, unique } from "../support/target.ts"
+import { behaviour, client, createTopic, directClient, eventually, target, unique } from "../support/target.ts"
 
 const readAll = (topic: string) =>
   Stream.runCollect(Reader.stream({ topic, from: "earliest", until: "end" })).pipe(Effect.orElseSucceed(() => []))
@@ -13,7 +13,8 @@ behaviour("a namespace is on the wire of every path, and users see only plain na
 
     yield* Effect.gen(function* () {
       const admin = yield* Admin
-      yield* admin.createTopic(topic, { queues: 1 })
+      const attributes = target.isProxy ? { "message.type": "MIXED" } : undefined
+      yield* admin.createTopic(topic, { queues: 1, attributes })
       expect(yield* admin.listTopics()).toEqual([topic])
       const transactions = [Transaction.check(topic, () => Effect.succeed("unknown"))]
       const producer = yield* Producer.make({ group: unique("p"), transactions })
@@ -22,12 +23,14 @@ behaviour("a namespace is on the wire of every path, and users see only plain na
         Subscription.make(topic, (message) => {
           seen.push(`${message.text} ${message.topic} ${message.queue.topic}`)
           if (message.text === "poison") return Effect.fail("never works")
-          return message.text === "question" ? producer.reply(message, "answer") : Effect.void
+          return message.text === "question" && target.hasReplies ? producer.reply(message, "answer") : Effect.void
         }),
       )
       expect((yield* producer.send({ topic, body: "poison", keys: ["k"] })).queue.topic).toBe(topic)
       yield* producer.transaction({ topic, body: "committed" }, Effect.void)
-      expect((yield* producer.request({ topic, body: "question" }, { timeout: "30 seconds" })).text).toBe("answer")
+      const question = { topic, body: "question" }
+      if (target.hasReplies) expect((yield* producer.request(question, { timeout: "30 seconds" })).text).toBe("answer")
+      else yield* producer.send(question)
 
       const [letter] = yield* eventually(readAll(Consumer.deadLetterTopic(group)), (found) => found.length === 1)
       expect(letter?.queue.topic).toBe(`%DLQ%${group}`)
@@ -41,7 +44,10 @@ behaviour("a namespace is on the wire of every path, and users see only plain na
       expect(JSON.stringify(lag)).not.toContain(namespace)
       const missing = yield* Effect.flip(Stream.runDrain(Reader.stream({ topic: "absent", until: "end" })))
       expect(missing).toMatchObject({ _tag: "TopicNotFoundError", topic: "absent" })
-    }).pipe(Effect.scoped, Effect.provide(Layer.provideMerge(Admin.layer, client({ namespace }))))
+    }).pipe(
+      Effect.scoped,
+      Effect.provide(Layer.merge(Layer.provide(Admin.layer, directClient({ namespace })), client({ namespace }))),
+    )
 
     const firsts = ["committed", "poison", "question"].map((text) => `${text} ${topic} ${topic}`)
     expect(new Set(seen)).toEqual(new Set([...firsts, `poison ${topic} %RETRY%${group}`]))

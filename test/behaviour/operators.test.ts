@@ -37,11 +37,11 @@ test("createTopic during a drain keeps the settings that it is not given, and gi
       readQueueNums: 2,
       writeQueueNums: 2,
       perm: 6,
-      order: target.version === "5.5.1", // RocketMQ 4 ignores it here.
+      order: target.is5, // RocketMQ 4 ignores it here.
       topicSysFlag: 1,
       topicFilterType: "MULTI_TAG",
     }
-    const is5 = target.version === "5.5.1"
+    const is5 = target.is5
     const attributes = is5 ? "+message.type=FIFO" : undefined
     yield* call(a, Requests.CreateTopic, { ...own, topic, defaultTopic: "TBW102", attributes }, 20_000)
     const permit = (permission: number) =>

@@ -21,7 +21,7 @@ const attempts = (messages: ReadonlyArray<ReceivedMessage>) => messages.map(({ a
 // Longer than any test waits, so a message that comes again was given back.
 const long = "10 minutes"
 
-describe.runIf(target.version.startsWith("4"))("on RocketMQ 4", () => {
+describe.runIf(!target.hasPop)("where POP is missing", () => {
   behaviour("POP is refused at the start, whether or not the topic exists", () =>
     Effect.gen(function* () {
       const names = yield* setUp(1)
@@ -35,7 +35,7 @@ describe.runIf(target.version.startsWith("4"))("on RocketMQ 4", () => {
   )
 })
 
-describe.runIf(target.version.startsWith("5")).concurrent("a POP group", () => {
+describe.runIf(target.hasPop).concurrent("a POP group", () => {
   behaviour("in a namespace retries and dead-letters under plain names", () =>
     Effect.gen(function* () {
       const [namespace, topic, group] = [unique("ns"), unique("topic"), unique("group")]
@@ -51,6 +51,8 @@ describe.runIf(target.version.startsWith("5")).concurrent("a POP group", () => {
       })
       expect(texts(yield* read(`%DLQ%${namespace}%${group}`, 1))).toEqual(["poison"])
       expect(seen.map((message) => `${message.topic} ${message.attempt}`)).toEqual([`${topic} 1`, `${topic} 2`])
+      expect(seen.map(({ queue }) => queue.topic)).toEqual([topic, `%RETRY%${group}_${topic}`])
+      expect(seen.map(({ properties }) => properties)).toEqual([{}, {}])
     }),
   )
 
@@ -80,6 +82,23 @@ describe.runIf(target.version.startsWith("5")).concurrent("a POP group", () => {
       }),
     )
   }
+
+  behaviour("holds a poll while it is idle, and is woken by a message", () =>
+    Effect.gen(function* () {
+      const names = yield* setUp(2)
+      let requests = 0
+      const requestHook: RequestHook = (_, command, next) => {
+        if (command.code >= Requests.Pop.code) requests++
+        return next(command)
+      }
+      const { seen } = yield* member({ ...names, client: client({ requestHook }) })
+      yield* until(() => requests >= 2)
+      yield* Effect.sleep("4 seconds")
+      expect(requests).toBeLessThan(10)
+      yield* send(names.topic, ["x"])
+      yield* until(() => seen.length === 1)
+    }),
+  )
 
   behaviour("shares one queue among three members", () =>
     Effect.gen(function* () {
@@ -204,7 +223,8 @@ describe.runIf(target.version.startsWith("5")).concurrent("a POP group", () => {
         yield* until(() => first.handled.length === 4)
         const seen = [...first.seen, ...second.seen]
         expect(sorted(texts(seen))).toEqual(numbers(30))
-        expect(new Set(attempts(seen))).toEqual(new Set([1]))
+        // Before 5.5, a broker counts every return as an attempt.
+        expect(new Set(attempts(seen))).toEqual(new Set(target.version >= "5.5" ? [1] : [1, 2]))
         expect(second.seen.some(({ queue }) => queue.topic.startsWith("%RETRY%"))).toBe(true)
       }),
     )

@@ -99,6 +99,9 @@ describe.concurrent("producer", () => {
       assert.include(missing.message, topic)
 
       const producer = yield* Producer.make({ group: unique("producer"), autoCreateQueues: 2 })
+      if (target.isProxy) {
+        return assert.strictEqual((yield* Effect.flip(producer.send({ topic, body: "x" })))._tag, "TopicNotFoundError")
+      }
       const results = yield* Effect.forEach(range(8), () => producer.send({ topic, body: "x" }))
       const queues = new Set(results.map(({ queue }) => `${queue.brokerName}#${queue.queueId}`))
       assert.sameMembers([...queues], ["broker-a#0", "broker-a#1", "broker-b#0", "broker-b#1"])
@@ -190,7 +193,7 @@ describe.concurrent("producer", () => {
       const topic = yield* createTopic({ queues: 1, brokers: 1 })
       const producer = yield* open
       const deliverAt = new Date(Date.now() + (target.real ? 6000 : 2500))
-      if (target.version === "4.9.3") {
+      if (!target.is5) {
         const error = yield* Effect.flip(producer.send({ topic, body: "timed", deliverAt }))
         assert.strictEqual(error._tag, "UnsupportedFeatureError")
         assert.strictEqual((yield* producer.send({ topic, body: "plain" })).queueOffset, 0)
@@ -198,6 +201,11 @@ describe.concurrent("producer", () => {
         return assert.strictEqual((yield* Effect.flip(producer.recall(handle)))._tag, "UnsupportedFeatureError")
       }
       const recalled = yield* producer.send({ topic, body: "recalled", deliverAt })
+      if (!target.hasRecall) {
+        assert.isUndefined(recalled.recallHandle)
+        const [timed] = yield* readAtLeast(topic, 1)
+        return assert.isAtLeast(DateTime.toEpochMillis(timed!.storedAt), deliverAt.getTime() - 2000)
+      }
       yield* producer.recall(recalled.recallHandle!)
       const kept = yield* producer.send({
         topic,
@@ -223,6 +231,7 @@ describe.concurrent("producer", () => {
       const expired = yield* Effect.flip(
         producer.request({ topic: yield* createTopic({ queues: 1 }), body: "?" }, { timeout: 3000 }),
       )
+      if (!target.hasReplies) return assert.strictEqual(expired._tag, "UnsupportedFeatureError")
       assert.strictEqual(expired._tag, "ReplyTimeoutError")
       yield* Consumer.make(
         { group: unique("replier") },

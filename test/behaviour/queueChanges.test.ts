@@ -127,7 +127,7 @@ test("a running group gets all of a topic that left the route before it was made
     yield* handledAll(a, numbers(30, 100))
   }))
 
-for (const delivery of target.version === "5.5.1" ? (["cluster", "pop"] as const) : (["cluster"] as const)) {
+for (const delivery of target.hasPop ? (["cluster", "pop"] as const) : (["cluster"] as const)) {
   test(`a stopped group gets what was sent after its broker lost the end of its log (${delivery})`, () =>
     Effect.gen(function* () {
       const names = { topic: yield* newTopic(), group: unique("group") }

@@ -1,29 +1,39 @@
 /** A retry or a dead letter reaches the handler that failed, whatever the group's settings are. */
 import { describe, expect } from "@effect/vitest"
 import { Data, Effect } from "effect"
-import { Admin, type ClientOptions, Consumer, type ReceivedMessage, RouteCache, Subscription } from "../../src/index.ts"
+import { type ClientOptions, Consumer, type ReceivedMessage, RouteCache, Subscription } from "../../src/index.ts"
 import { encodeProperties } from "../../src/protocol/Properties.ts"
 import { makeCall } from "../../src/remoting/call.ts"
 import { Requests } from "../../src/testing/index.ts"
 import { member, numbers, send, sorted, texts } from "../consumer/support.ts"
 import { readAll } from "../producer/support.ts"
-import { behaviour, client, createTopic, eventually, target, unique, until } from "../support/target.ts"
+import {
+  behaviour,
+  client,
+  createTopic,
+  eventually,
+  operator,
+  pastProxy,
+  target,
+  unique,
+  until,
+} from "../support/target.ts"
 
 const failsOnce = ({ attempt }: ReceivedMessage) => (attempt === 1 ? Effect.fail("once") : Effect.void)
-const masters = RouteCache.use(({ cluster }) => Effect.map(cluster, (all) => all.map(({ master = "" }) => master)))
+const masters = pastProxy(
+  RouteCache.use(({ cluster }) => Effect.map(cluster, (all) => all.map(({ master = "" }) => master))),
+)
+// The broker's own copy, which is the way round a refused send, needs checks that a proxy does not pass on.
+const withAndWithoutPub = (): Array<Partial<ClientOptions>> => (target.isProxy ? [{}] : [{}, withoutPub])
 const newNames = Effect.map(createTopic({ queues: 1 }), (topic) => ({ topic, group: unique("group") }))
-const redrive = (group: string) =>
-  Effect.provide(
-    Admin.use((admin) => admin.redrive(group)),
-    Admin.layer,
-  )
+const redrive = (group: string) => Effect.flatMap(operator, (admin) => admin.redrive(group))
 
 const setRetryQueues = Effect.fnUntraced(function* (groupName: string, retryQueueNums: number) {
   const call = yield* makeCall
   for (const address of yield* masters) {
     yield* call(address, Requests.CreateGroup, { body: { groupName, retryQueueNums } }, 20_000)
   }
-})
+}, pastProxy)
 
 const deadLetters = (group: string, count: number) =>
   eventually(
@@ -41,10 +51,8 @@ const withoutPub: Partial<ClientOptions> = {
 
 describe.concurrent("a failed message", () => {
   for (const queues of [4, 0]) {
-    for (const [how, options] of [
-      ["", {}],
-      [", and it may not send to its retry topic", withoutPub],
-    ] as const) {
+    for (const options of withAndWithoutPub()) {
+      const how = "requestHook" in options ? ", and it may not send to its retry topic" : ""
       behaviour(`is handled after retryQueueNums is set to ${queues} while its group runs${how}`, () =>
         Effect.gen(function* () {
           const names = yield* newNames
@@ -74,7 +82,7 @@ describe.concurrent("a failed message", () => {
     }),
   )
 
-  for (const options of [{}, withoutPub]) {
+  for (const options of withAndWithoutPub()) {
     behaviour(
       `that carries another topic's RETRY_TOPIC comes back to its own handler (${"requestHook" in options})`,
       () =>
@@ -128,6 +136,8 @@ describe.concurrent("a failed message", () => {
         message.text === "bad" && message.attempt === 1 ? Consumer.deadLetter("no") : failsOnce(message)
       const a = yield* member({ ...names, handler })
       yield* send(names.topic, ["good", "bad"])
+      // Behind a proxy, the retry waits for the lock to expire.
+      if (target.isProxy) yield* eventually(Effect.succeed(a.handled), ({ length }) => length > 0, "100 seconds")
       expect((yield* until(a.handled, 1))[0]?.queue.topic).toBe(`%RETRY%${names.group}`)
       expect(texts(yield* deadLetters(names.group, 1))).toEqual(["bad"])
       expect(yield* redrive(names.group)).toBe(1)
@@ -155,11 +165,7 @@ describe.concurrent("a failed message", () => {
     thrown: Effect.die(new RangeError("card 4111")),
     text: Effect.fail("card 4111"),
   }
-  for (const options of [
-    {},
-    { ordered: true },
-    ...(target.version === "5.5.1" ? [{ delivery: "pop" } as const] : []),
-  ]) {
+  for (const options of [{}, { ordered: true }, ...(target.hasPop ? [{ delivery: "pop" } as const] : [])]) {
     behaviour(`becomes a dead letter with a short reason that quotes nothing: ${JSON.stringify(options)}`, () =>
       Effect.gen(function* () {
         const names = yield* newNames

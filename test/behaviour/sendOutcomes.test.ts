@@ -1,20 +1,17 @@
 import { describe, expect } from "@effect/vitest"
 import { Effect, Result } from "effect"
-import { Admin, Producer } from "../../src/index.ts"
+import { Producer } from "../../src/index.ts"
 import { range, readAll } from "../producer/support.ts"
-import { behaviour, createTopic, eventually, target, unique } from "../support/target.ts"
+import { behaviour, createTopic, eventually, operator, target, unique } from "../support/target.ts"
 
 const together = { concurrency: "unbounded" } as const
 
-describe.runIf(target.version === "5.5.1").concurrent("on RocketMQ 5", () => {
+describe.runIf(target.version === "5.5.1").concurrent("on RocketMQ 5.5", () => {
   behaviour("a compacted topic refuses messages with no key, merged or batched as they would be alone", () =>
     Effect.gen(function* () {
       const topic = unique("compacted")
       const attributes = { "cleanup.policy": "COMPACTION" }
-      yield* Effect.provide(
-        Admin.use((admin) => admin.createTopic(topic, { queues: 1, attributes })),
-        Admin.layer,
-      )
+      yield* (yield* operator).createTopic(topic, { queues: 1, attributes })
       const producer = yield* Producer.make({ group: unique("shop") })
       const keyless = range(20).map((n) => ({ topic, body: `${n}` }))
       const mixed = keyless.map((message, n) => (n % 2 === 0 ? { ...message, keys: [`k${n}`] } : message))

@@ -8,7 +8,8 @@ import { behaviour, client, createTopic, eventually, target, unique, until } fro
 
 const admin = Effect.provide(Admin, Admin.layer)
 
-describe.runIf(target.version === "5.5.1").concurrent("nothing is stranded", () => {
+// Older brokers send a reset to the members, and a proxy passes on no reset.
+describe.runIf(target.version >= "5.2" && !target.isProxy).concurrent("nothing is stranded", () => {
   for (const isBusy of [false, true]) {
     behaviour(
       `a reset that only a reader was told of is replayed by the ${isBusy ? "busy" : "idle"} member`,
@@ -50,7 +51,7 @@ describe.runIf(target.version === "5.5.1").concurrent("nothing is stranded", () 
 
 describe.concurrent("credentials and hooks that throw fail one request, and the work goes on", () => {
   const kinds = [{}, { ordered: true }, { delivery: "broadcast", from: "earliest" }, { delivery: "pop" }] as const
-  for (const kind of kinds.slice(0, target.version === "5.5.1" ? 4 : 3)) {
+  for (const kind of kinds.slice(0, target.hasPop ? 4 : 3)) {
     for (const fault of ["credentials", "requestHook"]) {
       behaviour(`${fault}, ${JSON.stringify(kind)}`, () =>
         Effect.gen(function* () {

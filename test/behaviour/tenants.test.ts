@@ -3,7 +3,7 @@ import { Effect, Layer, LayerMap } from "effect"
 import { Admin, Consumer, Namespace, Producer, Subscription } from "../../src/index.ts"
 import { texts } from "../consumer/support.ts"
 import { readAll } from "../producer/support.ts"
-import { behaviour, client, createTopic, eventually, unique, until } from "../support/target.ts"
+import { behaviour, client, createTopic, eventually, target, unique, until } from "../support/target.ts"
 
 describe.concurrent("one Layer value", () => {
   behaviour("under two clients gives each its own producer, member and Admin", () =>
@@ -28,7 +28,8 @@ describe.concurrent("one Layer value", () => {
       )
       for (const tenant of tenants) {
         yield* Effect.gen(function* () {
-          yield* (yield* Admin).createTopic("orders", { queues: 1 })
+          if (target.isProxy) yield* createTopic({ name: `${tenant}%orders`, queues: 1 })
+          else yield* (yield* Admin).createTopic("orders", { queues: 1 })
           yield* (yield* Producer).send({ topic: "orders", body: tenant })
         }).pipe(Effect.provide(map.get(tenant)))
       }

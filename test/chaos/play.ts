@@ -117,7 +117,7 @@ export const play = Effect.fnUntraced(function* (stage: Stage, plan: Plan) {
   })
 
   const end = performance.now() + plan.millis
-  for (let turn = 0; performance.now() < end; turn++) {
+  for (let turn = 0; turn === 0 || performance.now() < end; turn++) {
     const { begin, deletes, isOperators, name } = plan.faults[turn % plan.faults.length]!
     yield* plan.calm
     if (deletes !== undefined) {

@@ -2,12 +2,13 @@
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
 import { inspect } from "node:util"
-import { startCluster } from "../real/support/Cluster.ts"
+import { type ClusterOptions, startCluster } from "../real/support/Cluster.ts"
 import type { Release } from "../real/support/Target.ts"
 import { check, tally, type Violation } from "../simulation/check.ts"
 import { makeDice } from "../simulation/Dice.ts"
 import type { Fact, Group } from "../simulation/History.ts"
 import { makeWatch, makeWorkload, topic } from "../simulation/Workload.ts"
+import { failoverFaults, untilMaster } from "./failover.ts"
 import { chaosFaults, soakFaults } from "./faults.ts"
 import { judgeGrowth, type Sample, sample } from "./growth.ts"
 import { openJournal } from "./Journal.ts"
@@ -17,8 +18,10 @@ import { makeProbes, type Recovery } from "../simulation/Probes.ts"
 import { makeRelays } from "./Relay.ts"
 
 export interface Round {
-  readonly kind: "chaos" | "soak"
+  readonly kind: "chaos" | "soak" | "failover"
   readonly version: Release
+  readonly replication?: ClusterOptions["replication"]
+  /** There is at least one fault. */
   readonly minutes: number
   readonly onRecovery?: (fault: string, recovery: Recovery) => void
   /** A recovery that took too long keeps the history, as a violation does. */
@@ -45,13 +48,14 @@ const withOperators = chaosFaults.flatMap((fault, index) => [
   ...operatorFaults(queuesPerBroker).slice(index, index + 1),
 ])
 
-export const runRound = async ({ isLate, kind, minutes, onRecovery, version }: Round) => {
+export const runRound = async ({ isLate, kind, minutes, onRecovery, replication, version }: Round) => {
   const isChaos = kind === "chaos"
   const groups = everyGroup.filter(({ delivery }) => delivery !== "pop" || version === "5.5.1")
-  const started = await startCluster({ version, slaves: isChaos, brokerConfig })
+  const started = await startCluster({ version, slaves: isChaos, replication, brokerConfig })
+  if (replication !== undefined) await untilMaster(started, started.brokers.length)
   await started.slaves[1]?.stop()
   const cluster = Object.assign(started, { slaves: started.slaves.slice(0, 1) })
-  const queues = cluster.brokers.flatMap(({ name: brokerName }) =>
+  const queues = [...new Set(cluster.brokers.map(({ name }) => name))].flatMap((brokerName) =>
     Array.from({ length: queuesPerBroker }, (_, queueId) => ({ topic, brokerName, queueId })),
   )
   const [journal, relays, probes] = [openJournal(), makeRelays(), makeProbes(groups, queues, () => performance.now())]
@@ -86,12 +90,14 @@ export const runRound = async ({ isLate, kind, minutes, onRecovery, version }: R
         },
         ...(isChaos
           ? { faults: withOperators, calm: Effect.sleep(1000), longestPause: 600, relayed: true }
-          : { faults: soakFaults, calm: sampling, longestPause: 200, relayed: false }),
+          : kind === "failover"
+            ? { faults: failoverFaults, calm: Effect.sleep(5000), longestPause: 300, relayed: false }
+            : { faults: soakFaults, calm: sampling, longestPause: 200, relayed: false }),
         longestFault: isChaos && minutes > 1 ? 15_000 : 4000,
       },
     )
     const history = { ...(await Effect.runPromiseWith(watch.context)(played)), events: journal.read() }
-    const growth = isChaos ? undefined : judgeGrowth(samples)
+    const growth = kind === "soak" ? judgeGrowth(samples) : undefined
     const violations: Array<Violation> = [...check(history), ...(growth?.violations ?? [])]
     if (watch.fibers > 0) violations.push({ rule: "left behind", text: `${watch.fibers} fibers` })
     keep = violations.length > 0 || recoveries.some(({ recovery }) => isLate?.(recovery))

@@ -8,15 +8,15 @@ it.effect("a server is asked once on each connection, and its refusals last as l
   Effect.gen(function* () {
     const [cluster, features] = [yield* FakeCluster, yield* Features.make]
     const address = cluster.addresses["broker-a"]!
-    expect(yield* features.has(address, "batchAcks")).toBe(true)
-    features.refused(address, "batchAcks")
-    expect(yield* (yield* Features.make).has(address, "batchAcks")).toBe(false)
+    expect(yield* features.has(address, "queueStartTime")).toBe(true)
+    features.refused(address, "queueStartTime")
+    expect(yield* (yield* Features.make).has(address, "queueStartTime")).toBe(false)
     expect(yield* features.has(address, "pop")).toBe(true)
     expect(yield* cluster.requests(Requests.CheckFilter)).toHaveLength(1)
     yield* cluster.stopBroker("broker-a")
     yield* cluster.settle
     yield* cluster.startBroker("broker-a")
-    expect(yield* features.has(address, "batchAcks")).toBe(true)
+    expect(yield* features.has(address, "queueStartTime")).toBe(true)
     expect(yield* cluster.requests(Requests.CheckFilter)).toHaveLength(2)
   }).pipe(Effect.provide(TestRocketMQ.layer())),
 )

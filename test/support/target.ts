@@ -19,7 +19,9 @@ export const target = {
   real: nameServer !== undefined,
   isProxy: proxy !== undefined,
   is5,
-  hasPop: is5 && proxy === undefined,
+  hasPop: version >= "5.1.3" && proxy === undefined,
+  hasReplies: version >= "4.6" && proxy === undefined,
+  hasRecall: version >= "5.3.2",
 }
 
 /** One more client of the test's cluster. */
@@ -35,16 +37,17 @@ export const client = <O extends RocketMQ.Overrides = Record<never, never>>(
     RocketMQ.OverrideServices<O>
   >
 
-/** Runs an operator's work with a client that reaches the brokers, where the test's own reaches only a proxy. */
+/** A client that reaches the brokers, where the test's own reaches only a proxy. */
+export const directClient = (options: Partial<ClientOptions> = {}) =>
+  Layer.orDie(client({ nameServers: nameServer ?? "127.0.0.1:9876", ...options }))
+
+/** Runs an operator's work, which a proxy would not pass on. */
 export const pastProxy = <A, E, R>(effect: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> =>
-  proxy === undefined || nameServer === undefined
-    ? effect
-    : (Effect.provide(effect, Layer.orDie(RocketMQ.layer({ nameServers: nameServer }))) as Effect.Effect<A, E, R>)
+  target.isProxy ? Effect.provide(effect, directClient()) : effect
 
 /** An Admin that reaches the brokers, for as long as the test's scope lasts. */
 export const operator = Effect.suspend(() => {
-  const own = proxy === undefined || nameServer === undefined
-  const layer = own ? Admin.layer : Layer.provide(Admin.layer, Layer.orDie(RocketMQ.layer({ nameServers: nameServer })))
+  const layer = target.isProxy ? Layer.provide(Admin.layer, directClient()) : Admin.layer
   return Effect.map(Layer.build(Layer.fresh(layer)), Context.get(Admin))
 })
 
@@ -56,19 +59,20 @@ export const likeReal = FakeCluster.layer({
   transactionTimeout: 1000,
   transactionCheckInterval: 1000,
   reorderSends: true,
+  sqlFilters: true,
+  proxy: target.isProxy,
 })
+
+/** Gives a test's body a Scope and one client's services. */
+export const onTarget = <A, E>(body: Effect.Effect<A, E, RocketMQ.Services | Scope.Scope>) =>
+  Effect.provide(Effect.scoped(body), target.real ? client() : Layer.provideMerge(client(), likeReal))
 
 /** A test on the live clock, with a Scope and one client's services. */
 export const behaviour = <E>(
   name: string,
   body: () => Effect.Effect<unknown, E, RocketMQ.Services | Scope.Scope>,
   timeout?: number,
-): void =>
-  it.live(
-    name,
-    () => Effect.provide(Effect.scoped(body()), target.real ? client() : Layer.provideMerge(client(), likeReal)),
-    timeout,
-  )
+): void => it.live(name, () => onTarget(body()), timeout)
 
 /** Waits until a list that a test keeps adding to has this many items. */
 export const until = <A>(list: ReadonlyArray<A>, length: number) =>
@@ -102,6 +106,8 @@ export const createTopic = Effect.fnUntraced(
     readonly brokers?: number | ReadonlyArray<string>
     /** Default: a fresh one. An existing topic is changed. */
     readonly name?: string
+    /** 4 is read-only. Default: 6. */
+    readonly perm?: number
     /** The kind of message that a proxy lets into it. Default behind a proxy: any. */
     readonly type?: "default" | "FIFO" | "DELAY" | "TRANSACTION" | "MIXED"
   }) {
@@ -116,7 +122,7 @@ export const createTopic = Effect.fnUntraced(
     const layout = {
       readQueueNums: queues,
       writeQueueNums: queues,
-      perm: 6,
+      perm: options.perm ?? 6,
       topicFilterType: "SINGLE_TAG",
       order: false,
     }

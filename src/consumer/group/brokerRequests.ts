@@ -3,6 +3,7 @@ import * as Exit from "effect/Exit"
 import * as Latch from "effect/Latch"
 import type * as Scope from "effect/Scope"
 import { RouteCache } from "../../cluster/RouteCache.ts"
+import type { ClientConfig } from "../../model/ClientConfig.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { Property } from "../../protocol/Properties.ts"
 import { toReceived } from "../../protocol/Received.ts"
@@ -18,6 +19,8 @@ import type { Source } from "../source.ts"
 import { sharesProperty } from "./disagreement.ts"
 import { Member } from "./member.ts"
 import type { Membership } from "./membership.ts"
+import { Peers } from "./peers.ts"
+import * as ProxyNotices from "./proxyNotices.ts"
 
 const makeAnswer = Effect.gen(function* () {
   const { wireGroup } = yield* Member
@@ -64,7 +67,12 @@ export const serve = Effect.fnUntraced(function* (
   membership: Membership,
   source: Source,
   isStream: boolean,
-): Effect.fn.Return<void, never, Member | Namespace | RemotingClient | Scope.Scope | Supervisor> {
+): Effect.fn.Return<
+  void,
+  never,
+  ClientConfig | Member | Namespace | Peers | RemotingClient | RouteCache | Scope.Scope | Supervisor
+> {
+  const peers = yield* Peers
   const { settings, subscriptions, wireGroup } = yield* Member
   const { background } = yield* Supervisor
   const closed = yield* Effect.acquireRelease(Latch.make(false), Latch.open)
@@ -87,15 +95,25 @@ export const serve = Effect.fnUntraced(function* (
     )
   })
 
+  const membersChanged = (): void => {
+    source.membersChanged()
+    membership.membersChanged()
+  }
+
   // It gives no answer, so that the others who listen for this notice hear it too.
   yield* remoting.serve(MembersChanged.code, ({ extFields }) =>
     Effect.sync(() => {
       if (extFields.consumerGroup !== wireGroup) return undefined
-      source.membersChanged()
-      membership.membersChanged()
+      membersChanged()
       return undefined
     }),
   )
+  if (settings.delivery !== "broadcast") {
+    yield* ProxyNotices.watch(() => {
+      membersChanged()
+      for (const rebalance of peers.onProfile) rebalance()
+    })
+  }
 
   yield* answer(Requests.ResetConsumerOffsets, ({ body, topic }) => {
     source.reset(body.offsetTable)

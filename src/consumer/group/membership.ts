@@ -20,14 +20,17 @@ import { finishWithin } from "../../runtime/shutdown.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { Wakeup } from "../../runtime/wakeup.ts"
 import { differenceOf } from "./disagreement.ts"
+import type { Failures } from "./failures.ts"
 import { Member } from "./member.ts"
 import { type GroupView, lingerMillis, Peers } from "./peers.ts"
+import * as Permission from "./permission.ts"
 import type { CheckedSubscription } from "./subscriptions.ts"
 
 type JoinError = AccessDeniedError | DuplicateGroupError | InvalidConfigError | UnsupportedFeatureError
 
 type Services =
   | ClientConfig
+  | Failures
   | Heartbeat
   | Member
   | Namespace
@@ -61,6 +64,7 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
   const { clientId } = yield* ClientConfig
   const { unwrap } = yield* Namespace
   const [heartbeat, routes, peers] = yield* Effect.all([Heartbeat, RouteCache, Peers])
+  const checkPermission = yield* Permission.make
   const who = `group ${settings.group}`
   const mismatch = problems.flag("GroupMismatch", who)
   const wakeup = new Wakeup(background)
@@ -158,6 +162,7 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
     yield* check(false)
     yield* heartbeat.register({ role: "consumer", name: wireGroup, data })
     yield* Effect.forEach(masters(), (address) => onlyDenial(heartbeat.ensure(address)), { concurrency: "unbounded" })
+    yield* checkPermission([...subscriptions.keys()])
     if (settings.delivery === "pop" && peers.state.hasWidened) yield* finishWithin(noticeMillis, Effect.never)
     yield* supervisor.fork(
       "the check of the subscriptions",
@@ -186,6 +191,7 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
       if (!isBroadcast) version = ++highestVersion
       peers.ownChanged()
       yield* finishWithin(noticeMillis, tell)
+      if (filters.has(topic)) yield* checkPermission([topic])
       wakeup.ring()
     },
     (effect) => changing.withPermit(effect),

@@ -2,7 +2,9 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Latch from "effect/Latch"
 import * as Result from "effect/Result"
+import * as Features from "../../cluster/features.ts"
 import * as Offsets from "../../cluster/offsets.ts"
+import { readBansOf } from "../../cluster/readBans.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import { BrokerError, type CallError, ProtocolError } from "../../model/errors.ts"
@@ -11,7 +13,7 @@ import { Namespace } from "../../naming/Namespace.ts"
 import { accepts } from "../../protocol/Filter.ts"
 import { Property } from "../../protocol/Properties.ts"
 import { readPopped } from "../../protocol/ReceiptHandle.ts"
-import { AwaitMessages, maxPopCount, Pop } from "../../protocol/requests/pop.ts"
+import { AwaitMessages, maxPopCount, Pop, poppedFrom } from "../../protocol/requests/pop.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { propertyOf, sizeOf } from "../../protocol/StoredMessage.ts"
 import { makeCall } from "../../remoting/call.ts"
@@ -77,7 +79,15 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   const { batchSize, concurrency = settings.concurrency, wireTopic, within } = subscription
   const from = { consumerGroup: wireGroup, topic: wireTopic, brokerName }
   const everyQueue = { ...from, queueId: -1, bornTime: 0 }
-  const origin = { brokerName, unwrap: (yield* Namespace).unwrap, copiesBodies: true }
+  const [features, { unwrap }] = yield* Effect.all([Features.make, Namespace])
+  // A POP retry topic has two names in it, and so the namespace twice.
+  const plainRetries = new Map(
+    ["1", "2"].map((retry) => [
+      poppedFrom(wireTopic, wireGroup, retry),
+      poppedFrom(subscription.topic, settings.group, retry),
+    ]),
+  )
+  const origin = { brokerName, unwrap: (name: string) => plainRetries.get(name) ?? unwrap(name), copiesBodies: true }
   const link = owner.windowOf(brokerName)
   // It pops while at most half of this waits, and a window needs a whole batch.
   const prefetch = within ? 2 * batchSize : Math.min(concurrency * batchSize, Math.max(2 * maxPopCount, batchSize))
@@ -237,7 +247,15 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   })
 
   const popOrWait = Effect.gen(function* () {
+    const ban = readBansOf(routes).get(wireGroup, wireTopic, brokerName)
+    if (ban !== undefined) return yield* ban
     if (mayHaveRestarted) {
+      // The topic may have come to an old broker since the start, where nothing could be acknowledged.
+      yield* Effect.catchTag(
+        features.require(address, "pop"),
+        "UnsupportedFeatureError",
+        ({ message }) => new BrokerError({ address, code: ResponseCode.NotSupported, remark: message }),
+      )
       yield* Effect.forEach(queues(), rewindIfPastEnd, { concurrency: Offsets.queryConcurrency })
       mayHaveRestarted = false
     }

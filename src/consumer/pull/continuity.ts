@@ -2,6 +2,7 @@
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import * as Semaphore from "effect/Semaphore"
+import * as Features from "../../cluster/features.ts"
 import { masterOf } from "../../cluster/masterOf.ts"
 import * as Offsets from "../../cluster/offsets.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
@@ -61,7 +62,8 @@ export const make = Effect.gen(function* () {
   const { labelOf, settings, wireGroup: consumerGroup } = yield* Member
   const { background } = yield* Supervisor
   const [routes, call, offsets] = yield* Effect.all([RouteCache, makeCall, Offsets.makeAs(consumerGroup)])
-  let isStartTimeRefused = false
+  const features = yield* Features.make
+  let isStartTimeDenied = false
   const largeReads = new Map<string, Semaphore.Semaphore>()
 
   // From the master only: a slave may be behind.
@@ -94,18 +96,21 @@ export const make = Effect.gen(function* () {
     return offset
   })
 
-  /** Whether the queue has a message from before the mark, and so was not made again. It is cheaper than a read. */
+  /**
+   * Whether the queue has a message from before the mark, and so was not made again. It is cheaper than a read.
+   * Undefined if the server will not say.
+   */
   const isOlderThan = Effect.fnUntraced(function* (queue: MessageQueue, { size, storedAt }: Mark) {
-    if (isStartTimeRefused) return false
+    const address = yield* masterOf(routes.peek(queue.topic), queue.brokerName)
+    if (isStartTimeDenied || !(yield* features.has(address, "queueStartTime"))) return undefined
     // The same millisecond is no proof under a test's clock, which stands still. A small message is then read again.
     const limit = size > smallSize ? storedAt + 1 : storedAt
-    const reply = yield* Effect.result(
-      call(yield* masterOf(routes.peek(queue.topic), queue.brokerName), GetEarliestStoreTime, queue),
-    )
+    const reply = yield* Effect.result(call(address, GetEarliestStoreTime, queue))
     if (Result.isSuccess(reply)) return reply.success.timestamp >= 0 && reply.success.timestamp < limit
-    isStartTimeRefused =
-      reply.failure._tag === "AccessDeniedError" || isRefusal(reply.failure, ResponseCode.NotSupported)
-    return isStartTimeRefused ? false : yield* reply.failure
+    if (reply.failure._tag === "AccessDeniedError") isStartTimeDenied = true
+    else if (isRefusal(reply.failure, ResponseCode.NotSupported)) features.refused(address, "queueStartTime")
+    else return yield* reply.failure
+    return undefined
   })
 
   /** Succeeds with where to start again, if the queue has changed. */
@@ -125,9 +130,10 @@ export const make = Effect.gen(function* () {
       newest = found ?? last
     }
     const isThorough = isInDoubt || newest !== last
-    if (checked !== undefined && (isThorough || !(yield* isOlderThan(queue, checked)))) {
+    const isOlder = checked !== undefined && !isThorough && (yield* isOlderThan(queue, checked))
+    if (checked !== undefined && isOlder !== true) {
       const isTooSoon = background.now() < marks.readAt + (checked.size - smallSize) / bytesPerMilli
-      if (isStartTimeRefused && isTooSoon && !isThorough) return undefined
+      if (isOlder === undefined && isTooSoon) return undefined
       for (const mark of new Set([checked, isThorough ? (last ?? checked) : checked])) {
         const offset = yield* compare(queue, mark, position)
         if (offset !== undefined) return offset

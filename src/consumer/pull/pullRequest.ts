@@ -1,8 +1,9 @@
 import * as Effect from "effect/Effect"
+import { releaseHas } from "../../cluster/features.ts"
 import type { OffsetError } from "../../cluster/offsets.ts"
+import { readBansOf } from "../../cluster/readBans.ts"
 import type { Route } from "../../cluster/Route.ts"
 import type { RouteCacheService } from "../../cluster/RouteCache.ts"
-import { isVersion5 } from "../../model/Command.ts"
 import { BrokerError, type CallError, ConnectionError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import * as Filter from "../../protocol/Filter.ts"
@@ -47,7 +48,7 @@ type Reply = Output<typeof Pull> & ReplyInfo
 
 const interpret = (reply: Reply, offset: number, filter: Filter.Filter, fromSlave: boolean): Pulled => {
   const { maxOffset: max, nextBeginOffset: next } = reply
-  const resetsInBroker = isVersion5(reply.version) && !fromSlave
+  const resetsInBroker = releaseHas(reply.version, "resetInBroker") && !fromSlave
   const nothing = { messages: [], max, resetsInBroker, fromSlave, next: offset, moved: undefined }
   if (reply.code !== ResponseCode.PullOffsetMoved) {
     if (reply.body.length === 0) return { ...nothing, next: Math.max(next, offset) }
@@ -173,6 +174,8 @@ export class PullRequests {
     if (address === undefined) {
       return new ConnectionError({ address: brokerName, notSent: true, cause: "no NameServer lists it for this topic" })
     }
+    const ban = readBansOf(routes).get(this.#group, topic, brokerName)
+    if (ban !== undefined) return Effect.fail(ban)
     // A static topic's messages carry other offsets than its pulls do, so they would be skipped.
     if (route.isStatic)
       return new BrokerError({ address, code: ResponseCode.NotSupported, remark: "it is a static topic" })

@@ -2,6 +2,7 @@ import * as Effect from "effect/Effect"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
 import type { CallError } from "../../model/errors.ts"
+import { isQueueGone } from "../../protocol/SendRefusal.ts"
 import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { Settings } from "../options.ts"
@@ -43,6 +44,7 @@ export const make = Effect.gen(function* () {
     const { address, queue } = target
     if (error === undefined) return report({ queue, latency, outcome: "Stored" })
     if (!isRetryable(error, retryCodes)) return
+    if (isQueueGone(error)) return void background.fork(Effect.ignore(routes.refresh(queue.topic)))
     routes.suspect(address)
     report({ queue, latency, outcome: error._tag === "BrokerError" ? "Refused" : "Unreachable" })
     if (error._tag !== "BrokerError" && !probes.has(queue.brokerName))

@@ -3,7 +3,9 @@ import * as Effect from "effect/Effect"
 import { MergeProof } from "../../cluster/mergeProof.ts"
 import type { Route } from "../../cluster/Route.ts"
 import type { RouteCacheService, RouteError } from "../../cluster/RouteCache.ts"
+import { BrokerError, ConnectionError } from "../../model/errors.ts"
 import { compareQueues, type MessageQueue } from "../../model/Message.ts"
+import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { IsReachable } from "../../runtime/parts.ts"
 import type { SupervisorService } from "../../runtime/supervisor.ts"
 import type { ProducerSettings } from "../options.ts"
@@ -46,6 +48,8 @@ export class PublishRoute {
   readonly topic: string
   /** The user's name for it. */
   readonly plainTopic: string
+  /** As a proxy's refusal last told it. It decides the form of an ordered message. */
+  topicType: string | undefined = undefined
   readonly #context: PublishRouteContext
   /** When each broker that still has key queues stopped taking sends. */
   readonly #goneAt = new Map<string, number>()
@@ -67,6 +71,30 @@ export class PublishRoute {
       context.report("a send", Cause.die(defect))
       throw defect
     }
+  }
+
+  /** Whether the topic does not exist yet, so that a send would create it. */
+  get isProvisional(): boolean {
+    return this.#provisional !== undefined && this.#context.routes.peek(this.topic) === undefined
+  }
+
+  /** Why a broker of the route takes no sends, or with no name why none does. */
+  whyClosed(brokerName: string | undefined): BrokerError | ConnectionError {
+    const route = this.#route
+    const closed = route?.closedToWrites?.find((name) => name === (brokerName ?? name))
+    const { now, settings } = this.#context
+    const left = (this.#goneAt.get(brokerName ?? "") ?? -Infinity) + settings.orderKeyGrace - now()
+    const moves = left > 0 && left < Infinity && route?.fixedQueues === undefined && route?.writeQueues.length
+    const keys = moves ? `. Its order keys move to the other brokers in ${Math.ceil(left / 1000)} s` : ""
+    if (closed === undefined) {
+      const cause = `the topic's route has no master there that takes writes${keys}`
+      return new ConnectionError({ address: brokerName ?? "any broker", notSent: true, cause })
+    }
+    return new BrokerError({
+      address: route?.brokers.get(closed)?.master ?? closed,
+      code: ResponseCode.NoPermission,
+      remark: `the topic has no write permission on ${closed}. Give it the permission read-write, and check brokerPermission${keys}`,
+    })
   }
 
   /** Undefined when it needs a lookup. */

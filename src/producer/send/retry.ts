@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 import * as Pull from "effect/Pull"
 import * as Schedule from "effect/Schedule"
 import type { CallError } from "../../model/errors.ts"
-import { mayHaveStored } from "../../protocol/SendRefusal.ts"
+import { isQueueGone, mayHaveStored } from "../../protocol/SendRefusal.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import type { SendFailure } from "../errors.ts"
 import { Settings } from "../options.ts"
@@ -80,7 +80,11 @@ export const make = Effect.fnUntraced(function* (
       } else if (message.isInterrupted || hasNoPlace(message)) pendingMessages.giveUp(message, "its try failed")
       else
         background.fork(
-          stepSchedule(message, { ...attempt, brokerName, hasOtherBroker: hasOtherBroker(message, brokerName) }),
+          stepSchedule(message, {
+            ...attempt,
+            brokerName,
+            hasOtherBroker: !isQueueGone(cause) && hasOtherBroker(message, brokerName),
+          }),
         )
     }
   }

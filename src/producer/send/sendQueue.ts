@@ -3,7 +3,7 @@ import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type { RouteError } from "../../cluster/RouteCache.ts"
 import { InvalidMessageError } from "../../model/errors.ts"
-import { type MessageQueue, queueKey } from "../../model/Message.ts"
+import { compareQueues, type MessageQueue, queueKey } from "../../model/Message.ts"
 import { homeIndex } from "../../protocol/LiteTopic.ts"
 import { Fifo } from "../../runtime/fifo.ts"
 import type { Loops } from "../../runtime/supervisor.ts"
@@ -22,8 +22,8 @@ export interface SendQueueOwner {
   readonly flowControl: FlowControl
   /** Makes one try. Each message has its outcome, or is held for a retry, before `done`. */
   readonly dispatch: (batch: Batch, from: TopicSendQueue, done: () => void) => void
-  /** Counts a try as failed because the route has no such writable broker. */
-  readonly noBroker: (message: PendingMessage, brokerName: string) => void
+  /** Counts a try as failed because the route has no such writable broker, or none at all. */
+  readonly noBroker: (message: PendingMessage, brokerName?: string) => void
   readonly fail: (message: PendingMessage, cause: Cause.Cause<SendFailure>) => void
   /** Starts the timeout of a message that waits for a route, or behind failing sends. */
   readonly startClock: (message: PendingMessage) => void
@@ -156,13 +156,16 @@ export class TopicSendQueue implements SendQueue, Sendable {
 
   #enterOrderedQueue(message: PendingMessage, targets: Targets): void {
     if (targets.keyQueues.length === 0 && message.message.queue === undefined) {
-      return this.#owner.noBroker(message, "any broker")
+      return this.#owner.noBroker(message)
     }
     const queue = this.#select(message, targets.keyQueues, targets)
     if (queue === undefined) return
     // Lite messages are never merged, so each lite topic has a request of its own in flight.
     const key = message.message.liteTopic ?? queueKey(queue)
-    let orderedQueue = this.#orderedQueues.get(key)
+    // It must not pass an earlier message of its key, which has yet to move out of a queue that was removed.
+    const earlier = message.previous?.orderedQueue
+    const follows = earlier !== undefined && earlier.queue !== queue && isRemoved(targets, earlier.queue)
+    let orderedQueue = follows ? earlier : this.#orderedQueues.get(key)
     if (orderedQueue === undefined) {
       const created: OrderedQueue = {
         queue,
@@ -177,6 +180,18 @@ export class TopicSendQueue implements SendQueue, Sendable {
     this.#owner.flowControl.wake(orderedQueue)
   }
 
+  /** The topic has fewer queues now, so each key gets its new one. A message that names its queue stays. */
+  #moveKeys(key: string, from: OrderedQueue, targets: Targets): void {
+    this.#orderedQueues.delete(key)
+    for (let left = from.messages.size; left > 0; left--) {
+      const message = from.messages.shift()
+      if (message === undefined || message.state === "Done") continue
+      if (message.message.queue === undefined) this.#enterOrderedQueue(message, targets)
+      else from.messages.push(message)
+    }
+    if (from.messages.size > 0 && !this.#orderedQueues.has(key)) this.#orderedQueues.set(key, from)
+  }
+
   // A broker reorders pipelined requests, so an ordered queue has one in flight.
   #sendOrdered(key: string, orderedQueue: OrderedQueue): void {
     const { messages, queue } = orderedQueue
@@ -188,6 +203,7 @@ export class TopicSendQueue implements SendQueue, Sendable {
     if (first === undefined || targets === undefined || first.state !== "Ready") return
     const target = targetOf(targets, queue)
     if (target === undefined) {
+      if (isRemoved(targets, queue)) this.#moveKeys(key, orderedQueue, targets)
       for (const message of messages) if (message.state === "Ready") this.#owner.noBroker(message, queue.brokerName)
       return
     }
@@ -259,7 +275,7 @@ export class TopicSendQueue implements SendQueue, Sendable {
 
   #choose(message: PendingMessage, targets: Targets): Target | undefined {
     if (targets.queues.length === 0) {
-      this.#owner.noBroker(message, "any broker")
+      this.#owner.noBroker(message)
       return undefined
     }
     const queue = this.#select(message, targets.queues, targets)
@@ -271,3 +287,8 @@ export class TopicSendQueue implements SendQueue, Sendable {
 
 const targetOf = (targets: Targets, queue: MessageQueue): Target | undefined =>
   targets.byBroker.get(queue.brokerName)?.[queue.queueId]
+
+/** Whether a broker that takes writes no longer has this queue. One that `orderTopicConf` still lists keeps its keys. */
+const isRemoved = (targets: Targets, queue: MessageQueue): boolean =>
+  queue.queueId >= (targets.byBroker.get(queue.brokerName)?.length ?? Infinity) &&
+  !targets.keyQueues.some((other) => compareQueues(other, queue) === 0)

@@ -1,15 +1,15 @@
 import * as Effect from "effect/Effect"
+import * as Features from "../../cluster/features.ts"
 import { Heartbeat } from "../../cluster/Heartbeat.ts"
 import * as LiteSupport from "../../cluster/liteSupport.ts"
 import * as Address from "../../model/address.ts"
 import { ClientConfig } from "../../model/ClientConfig.ts"
-import { isVersion5 } from "../../model/Command.ts"
 import {
   type CallError,
   ConnectionError,
   ProtocolError,
   RequestTimeoutError,
-  UnsupportedFeatureError,
+  type UnsupportedFeatureError,
 } from "../../model/errors.ts"
 import { batchCapacity, encodeBatch } from "../../protocol/Batch.ts"
 import { encodeProperty, Property } from "../../protocol/Properties.ts"
@@ -17,11 +17,12 @@ import type { Input, Output, ReplyInfo } from "../../protocol/Request.ts"
 import { Send } from "../../protocol/requests/send.ts"
 import { BufferPool, releasesBytes } from "../../remoting/bufferPool.ts"
 import { makeCall } from "../../remoting/call.ts"
-import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
+import { RemotingClient } from "../../remoting/RemotingClient.ts"
 import { monotonicClock } from "../../runtime/background.ts"
 import { Settings } from "../options.ts"
 import type { Batch } from "./batch.ts"
 import type { PendingMessage } from "./pendingMessage.ts"
+import { asFifo, asNormal } from "./topicType.ts"
 
 /** A broker's answer to a batch that it stored. */
 export interface Stored {
@@ -38,7 +39,6 @@ export type SendRequest = (
 
 // No broker has this topic, so none can make another from it.
 const noAutoCreation = "NO_AUTO_CREATION"
-const maxBrokers = 10_000
 
 // A socket can hold on to a body after its send has ended, when the caller is free to reuse its buffer.
 const ownBody = ({ body, message }: PendingMessage): Uint8Array => (body === message.body ? Buffer.from(body) : body)
@@ -53,19 +53,31 @@ export const make = Effect.gen(function* () {
   const wait = encodeProperty(Property.Wait, String(settings.waitForStore))
   const pool = new BufferPool()
   const requireFeature = yield* LiteSupport.make
-  const knownVersion5 = new Set<string>()
+  const features = yield* Features.make
 
   /** `room` is the pool's memory that the body lies in, if it does. */
   const bodyOf = ({ first, messages, target }: Batch): { body: Uint8Array; room: Buffer | undefined } => {
     if (messages.length === 1) return { body: ownBody(first), room: undefined }
     // RocketMQ 5 gives CLUSTER only to single messages.
     const shared = encodeProperty(Property.Cluster, target.cluster)
-    const room = releasesBytes.has(remoting.invoke) ? pool.take(batchCapacity(messages, shared)) : undefined
-    return { body: encodeBatch(messages, shared, room), room }
+    const items =
+      first.sendQueue.route.topicType === "NORMAL"
+        ? messages.map((one) => ({ body: one.body, flag: one.flag, properties: asNormal(one) }))
+        : messages
+    const room = releasesBytes.has(remoting.invoke) ? pool.take(batchCapacity(items, shared)) : undefined
+    return { body: encodeBatch(items, shared, room), room }
   }
 
   const toRequest = ({ first, messages, target }: Batch, body: Uint8Array): Input<typeof Send> => {
     const isBatch = messages.length > 1
+    const { topicType } = first.sendQueue.route
+    const own = isBatch
+      ? topicType === "FIFO"
+        ? asFifo(first)
+        : ""
+      : topicType === "NORMAL"
+        ? asNormal(first)
+        : first.properties
     return {
       producerGroup: settings.wireGroup,
       topic: target.queue.topic,
@@ -76,7 +88,7 @@ export const make = Effect.gen(function* () {
       bornTimestamp: Math.floor(first.bornAt),
       flag: isBatch ? 0 : first.flag,
       // RocketMQ 4 overwrites each message's properties with those in the batch's header.
-      properties: isBatch ? wait : first.properties + wait,
+      properties: own + wait,
       batch: isBatch,
       brokerName: target.queue.brokerName,
       body,
@@ -110,30 +122,15 @@ export const make = Effect.gen(function* () {
     })
   }
 
-  // RocketMQ 4 would acknowledge a timed message and deliver it at once.
-  const requireTimers = (address: string, timeout: number): Effect.Effect<void, CallError | UnsupportedFeatureError> =>
-    knownVersion5.has(address)
-      ? Effect.void
-      : Effect.flatMap(remoting.invoke(address, probe, { timeout }), ({ version }) => {
-          if (!isVersion5(version)) {
-            return new UnsupportedFeatureError({
-              feature: "deliverAt",
-              address,
-              advice: "Use delayLevel, or RocketMQ 5.",
-            })
-          }
-          if (knownVersion5.size >= maxBrokers) knownVersion5.clear()
-          knownVersion5.add(address)
-          return Effect.void
-        })
-
   const prepareBroker = Effect.fnUntraced(
     function* ({ first, target }: Batch, timeout: number) {
-      if (first.message.deliverAt !== undefined) yield* requireTimers(target.address, timeout)
+      if (first.message.deliverAt !== undefined) yield* features.require(target.address, "timers", timeout)
       if (first.message.liteTopic !== undefined) yield* requireFeature(target.address, "lite topics", timeout)
       if (first.message.priority !== undefined) yield* requireFeature(target.address, "priority", timeout)
+      if (first.plan.special?.kind !== "request") return
+      yield* features.require(target.address, "requestReply", timeout)
       // The reply comes back through this broker, which must know this client by then.
-      if (first.plan.special?.kind === "request") yield* heartbeat.ensure(target.address)
+      yield* heartbeat.ensure(target.address)
     },
     (effect, { target: { address } }) =>
       Effect.catchTag(effect, ["ConnectionError", "RequestTimeoutError", "ProtocolError", "BrokerError"], (cause) =>

@@ -9,7 +9,7 @@ import {
   NotDurableError,
   type UnsupportedFeatureError,
 } from "../../model/errors.ts"
-import { blamesContent, durabilityStatus, isBusy } from "../../protocol/SendRefusal.ts"
+import { blamesContent, durabilityStatus, isBusy, isQueueGone } from "../../protocol/SendRefusal.ts"
 import { summarize } from "../../runtime/redact.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
 import { Settings } from "../options.ts"
@@ -21,6 +21,7 @@ import type { PendingMessages } from "./pendingMessages.ts"
 import { hasOtherBroker, type Retry } from "./retry.ts"
 import type { TopicSendQueue } from "./sendQueue.ts"
 import type { Stored } from "./sendRequest.ts"
+import { errorFor, isMendable, type Mismatch, mismatchOf } from "./topicType.ts"
 
 export type Ending = Exit.Exit<Stored | undefined, CallError | UnsupportedFeatureError>
 
@@ -74,14 +75,31 @@ export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessage
     sendQueue: TopicSendQueue,
     error: CallError,
   ): void => {
-    if (!isBusy(error)) target.mergeProof.clear()
-    if (!isBusy(error) && !blamesContent(error)) sendQueue.route.noteWrite(target.address, true)
+    if (!isBusy(error) && !blamesContent(error) && !isQueueGone(error)) sendQueue.route.noteWrite(target.address, true)
     // One bad message must not fail the others.
     const alone = !blamesContent(error) ? [] : messages.length > 1 ? [...messages, ...heldBack] : heldBack
     sendAgain(alone, true)
     if (alone.includes(first)) return
     sendQueue.startClocks(first.orderedQueue)
     retry(alone.length > 0 ? messages : [...messages, ...heldBack], target.queue.brokerName, error, messages.length)
+  }
+
+  const mended = new WeakSet<PendingMessage>()
+
+  /** Returns false if it is left to be handled as any other refusal. */
+  const onMismatch = (batch: Batch, { route }: TopicSendQueue, mismatch: Mismatch): boolean => {
+    const { first, heldBack, messages, target } = batch
+    route.topicType = mismatch.topicType
+    // Only once, since two proxies may differ for a while.
+    if (isMendable(first, mismatch) && !mended.has(first)) {
+      mended.add(first)
+      sendAgain([...messages, ...heldBack], false)
+      return true
+    }
+    if (messages.length > 1 || first.mayBeStored) return false
+    pendingMessages.fail(first, Cause.fail(errorFor(mismatch, target.address, route.plainTopic, route.isProvisional)))
+    sendAgain(heldBack, true)
+    return true
   }
 
   const errorOf = (
@@ -98,6 +116,9 @@ export const make = Effect.fnUntraced(function* (pendingMessages: PendingMessage
     if (Exit.isFailure(exit)) {
       const error = errorOf(batch, exit.cause)
       if (error._tag === "UnsupportedFeatureError") return pendingMessages.fail(first, Cause.fail(error))
+      if (!isBusy(error)) target.mergeProof.clear()
+      const mismatch = mismatchOf(error)
+      if (mismatch !== undefined && onMismatch(batch, sendQueue, mismatch)) return
       reportTry(target, latency, error)
       return onFailed(batch, sendQueue, error)
     }

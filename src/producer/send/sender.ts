@@ -4,7 +4,7 @@ import * as Exit from "effect/Exit"
 import * as Result from "effect/Result"
 import * as Semaphore from "effect/Semaphore"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import { ClientClosedError, ConnectionError, RequestTimeoutError } from "../../model/errors.ts"
+import { ClientClosedError, RequestTimeoutError } from "../../model/errors.ts"
 import type { Message } from "../../model/Message.ts"
 import { Namespace } from "../../naming/Namespace.ts"
 import { type Compression, codecFlag, compress } from "../../protocol/Compression.ts"
@@ -82,10 +82,8 @@ export const make = Effect.gen(function* () {
     selector: yield* QueueSelector,
     startClock: (message) => pendingMessages.startClock(message),
     fail: (message, cause) => pendingMessages.fail(message, cause),
-    noBroker: (message, brokerName) => {
-      const cause = "the topic's route has no master there that takes writes"
-      retry([message], brokerName, new ConnectionError({ address: brokerName, notSent: true, cause }))
-    },
+    noBroker: (message, brokerName) =>
+      retry([message], brokerName ?? "any broker", message.sendQueue.route.whyClosed(brokerName)),
     dispatch: (batch, from, done) => {
       const { first, messages, target } = batch
       const { address } = target

@@ -1,6 +1,8 @@
 import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
 import * as Semaphore from "effect/Semaphore"
+import * as Features from "../../cluster/features.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import { InvalidConfigError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
@@ -17,12 +19,16 @@ import type { ProducerCallbacks } from "../ProducerRegistry.ts"
 import type { Check } from "../Transaction.ts"
 import { makeEnd } from "./endTransaction.ts"
 
+type Outcome = "commit" | "rollback"
+
 /** A producer's answers to the brokers' questions about open transactions. */
 export interface CheckBacks {
   /** Whether there is a check for this wire topic. */
   readonly covers: (topic: string) => boolean
   /** The ids of the transactions whose local effect is running in this process. */
   readonly running: Set<string>
+  /** Keeps how a transaction ended for its check-back, if the server at this address drops what it is told before. */
+  readonly keep: (address: string, messageId: string, decision: Outcome) => Effect.Effect<void>
   readonly answer: ProducerCallbacks["checkTransaction"]
 }
 
@@ -53,6 +59,22 @@ export const make = Effect.fnUntraced(function* <R>(declared: ReadonlyArray<Chec
   /** When this member was first asked about each open transaction. */
   const firstAskedAt = new Map<string, number>()
 
+  const features = yield* Features.make
+  const kept = new Map<string, Outcome>()
+  let hasWarned = false
+
+  const keep: CheckBacks["keep"] = Effect.fnUntraced(function* (address, messageId, decision) {
+    if (yield* Effect.orElseSucceed(features.has(address, "promptCommit"), () => true)) return
+    // One that is forgotten is settled by the user's check.
+    if (kept.size >= maxRemembered) kept.clear()
+    kept.set(messageId, decision)
+    if (hasWarned) return
+    hasWarned = true
+    yield* Effect.logWarning(
+      `${address} is a proxy, which may drop the end of a transaction. The messages of ${settings.group} are then delivered only at the broker's next check.`,
+    )
+  })
+
   for (const check of declared) {
     const topic = wrap(check.topic)
     yield* validators.checkTopic(topic)
@@ -81,7 +103,8 @@ export const make = Effect.fnUntraced(function* <R>(declared: ReadonlyArray<Chec
       Effect.map(({ body }) =>
         body.some((found) => found.topic === topic && decodeProperties(found.properties)[Property.Id] === key),
       ),
-      Effect.orElseSucceed(() => false),
+      Effect.when(features.has(address, "messageLookup")),
+      Effect.match({ onSuccess: (found) => Option.getOrElse(found, () => false), onFailure: () => false }),
     )
 
   // The half message was stored before we were first asked, so no machine's clock has a say in this.
@@ -123,10 +146,11 @@ export const make = Effect.fnUntraced(function* <R>(declared: ReadonlyArray<Chec
         if (running.has(messageId)) return
         const decision = (yield* isDelivered(address, stored.topic, messageId))
           ? "rollback"
-          : yield* decide(check, message)
+          : (kept.get(messageId) ?? (yield* decide(check, message)))
         if (decision === "unknown") return
         yield* end({ message, messageId, address, brokerName, commitLogOffset, queueOffset, fromCheck: true }, decision)
         firstAskedAt.delete(messageId)
+        kept.delete(messageId)
       })
       // One at a time for each transaction, because two commits would deliver it twice.
       const key = `${address} ${messageId}`
@@ -137,6 +161,6 @@ export const make = Effect.fnUntraced(function* <R>(declared: ReadonlyArray<Chec
     Effect.catch(({ message }) => Effect.asVoid(countAsUnknown(message))),
   )
 
-  const checkBacks: CheckBacks = { covers: (topic) => checks.has(topic), running, answer }
+  const checkBacks: CheckBacks = { covers: (topic) => checks.has(topic), running, keep, answer }
   return checkBacks
 })

@@ -23,8 +23,8 @@ export interface Half {
   readonly fromCheck: boolean
 }
 
-/** Tells the broker the outcome, once: whatever that leaves open, the check-back settles. */
-export type End = (half: Half, decision: "commit" | "rollback") => Effect.Effect<void>
+/** Tells the broker the outcome, once: whatever that leaves open, the check-back settles. Succeeds with whether it answered. */
+export type End = (half: Half, decision: "commit" | "rollback") => Effect.Effect<boolean>
 
 export const leaveToCheckBack = (messageId: string, why: string): Effect.Effect<void> =>
   Effect.logWarning(`Could not end transaction ${printable(messageId)}, so the broker's check-back will. ${why}`)
@@ -64,8 +64,10 @@ export const makeEnd = Effect.gen(function* () {
         state: decision === "commit" ? "COMMIT_MESSAGE" : "ROLLBACK_MESSAGE",
         fromCheck,
       })
+      return true
     },
-    (effect, half) => Effect.catch(effect, (error) => leaveToCheckBack(half.messageId, error.message)),
+    (effect, half) =>
+      Effect.catch(effect, (error) => Effect.as(leaveToCheckBack(half.messageId, error.message), false)),
   )
   return end
 })

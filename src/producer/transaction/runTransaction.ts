@@ -37,7 +37,7 @@ const isFunction = <A, E, R>(local: LocalWork<A, E, R>): local is (half: SendRes
 const localRole: Role = { name: "transaction's local effect", isFailure: (value) => value instanceof Rollback }
 
 export const makeRunTransaction = Effect.fnUntraced(function* (
-  { covers, running }: CheckBacks,
+  { covers, keep, running }: CheckBacks,
   admit: Pipeline["admit"],
   send: (message: Message, plan: SendPlan) => Effect.Effect<SendResult, SendFailure>,
 ) {
@@ -69,7 +69,10 @@ export const makeRunTransaction = Effect.fnUntraced(function* (
     if (!address || commitLogOffset === undefined)
       return leaveToCheckBack(messageId, `${brokerName} is not in the route.`)
     const queueOffset = BigInt(sent.queueOffset)
-    return end({ message, messageId, address, brokerName, commitLogOffset, queueOffset, fromCheck: false }, decision)
+    const half = { message, messageId, address, brokerName, commitLogOffset, queueOffset, fromCheck: false }
+    return Effect.flatMap(end(half, decision), (isHeard) =>
+      isHeard ? keep(address, messageId, decision) : Effect.void,
+    )
   }
 
   // The local work has ended, so a defect here must not hide its result.

@@ -36,6 +36,14 @@ export const Pull = Request.make(
   },
 )
 
+/** The same request under RocketMQ 5's second code for it. */
+export const LitePull: typeof Pull = {
+  ...Pull,
+  name: "LitePull",
+  code: 361,
+  encode: (input) => ({ ...Pull.encode(input), code: 361 }),
+}
+
 /** Asks the broker to copy a stored message to the group's retry or dead-letter topic. */
 export const SendBack = Request.make("SendBack", 36, {
   header: {

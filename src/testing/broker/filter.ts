@@ -23,7 +23,7 @@ export const makeFilter = (broker: Broker, type: string | undefined, expression:
   if (type === undefined || type === "TAG") {
     return !expression || expression === "*" ? everything : byTagCodes(parseTags(expression).map(javaHash))
   }
-  if (!broker.world.settings.sqlFilters) {
+  if (!broker.world.allows("sqlFilters")) {
     throw new Refusal(ResponseCode.SystemError, `The broker does not support consumer to filter message by ${type}`)
   }
   if (type !== "SQL92") throw new Refusal(ResponseCode.SubscriptionParseFailed, `there is no filter of type ${type}`)

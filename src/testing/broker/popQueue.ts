@@ -1,5 +1,6 @@
 import type { Cancel } from "../server/timers.ts"
 import type { Broker } from "./broker.ts"
+import { withProperties } from "./delivery.ts"
 import type { Group } from "./group.ts"
 import type { Entry, Queue } from "./store.ts"
 
@@ -21,17 +22,19 @@ export class PopQueue {
   readonly queueId: number
   readonly #broker: Broker
   readonly #group: Group
+  readonly #groupName: string
   readonly #retryTopic: string
   readonly #hidden = new Map<string, { readonly offset: number; readonly cancel: Cancel }>()
   #next = 0
   /** What it last committed. Any other offset is someone else's, and moves it. */
   #committed: number | undefined
 
-  constructor(broker: Broker, group: Group, topic: string, queueId: number, retryTopic: string) {
+  constructor(broker: Broker, groupName: string, topic: string, queueId: number, retryTopic: string) {
     this.topic = topic
     this.queueId = queueId
     this.#broker = broker
-    this.#group = group
+    this.#group = broker.group(groupName)
+    this.#groupName = groupName
     this.#retryTopic = retryTopic
   }
 
@@ -68,7 +71,8 @@ export class PopQueue {
       this.#hidden.delete(key)
       this.#broker.ensureTopic(topic, 1)
       if (this.#group.offsets.get(topic, 0) === undefined) this.#group.offsets.set(topic, 0, 0)
-      this.#broker.append({ ...entry, topic, queueId: 0, reconsumeTimes: entry.reconsumeTimes + attempts })
+      const marked = withProperties(entry, { ORIGIN_GROUP: this.#groupName })
+      this.#broker.append({ ...entry, ...marked, topic, queueId: 0, reconsumeTimes: entry.reconsumeTimes + attempts })
       this.commit()
     })
     this.#hidden.set(key, { offset: hiding.offset, cancel })

@@ -37,7 +37,7 @@ export const pop: Family<Broker> = (broker) => {
     const group = broker.group(name)
     const known = queues.get(group) ?? new Map<string, PopQueue>()
     const key = `${queueId} ${topic}`
-    const queue = known.get(key) ?? new PopQueue(broker, group, topic, queueId, retryTopicOf(topic, name))
+    const queue = known.get(key) ?? new PopQueue(broker, name, topic, queueId, retryTopicOf(topic, name))
     queues.set(group, known.set(key, queue))
     return queue
   }

@@ -1,7 +1,7 @@
 import type { Command } from "../../model/Command.ts"
 import type { Input } from "../../protocol/Request.ts"
 import { Perm } from "../../protocol/requests/nameServer.ts"
-import { Pull, PullFlag } from "../../protocol/requests/pull.ts"
+import { LitePull, Pull, PullFlag } from "../../protocol/requests/pull.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { Broker } from "../broker/broker.ts"
 import { everything, type Filter, filterOf, makeFilter } from "../broker/filter.ts"
@@ -16,8 +16,6 @@ const diskCaps = { messages: 8, bytes: 64 * 1024 }
 const maxHeldPerConnection = 65_536
 const maxScanned = 800
 const sweepMillis = 5000
-// The code under which Java 5.x's lite pull consumer sends the same request.
-const LitePull = { ...Pull, code: 361 }
 
 /** Reads from `offset` within a stock broker's caps, and tells where to go on. */
 export const scan = (
@@ -41,6 +39,9 @@ export const scan = (
 }
 
 const check = (broker: Broker, { consumerGroup, queueId, topic }: PullInput): void => {
+  if (broker.isSlave && broker.is5 && !broker.world.allows("slaveReads")) {
+    throw new Refusal(ResponseCode.SystemBusy, "[REJECTREQUEST]system busy, start flow control for a while")
+  }
   if (!broker.requireGroup(consumerGroup).consumeEnable) {
     throw new Refusal(ResponseCode.NoPermission, `subscription group no permission, ${consumerGroup}`)
   }
@@ -79,7 +80,8 @@ const read = (broker: Broker, input: PullInput, filter: Filter): Command => {
   const { queueId, queueOffset, topic } = input
   const queue = broker.store.queue(topic, queueId)
   const isCold = broker.store.isCold(queue.at(queueOffset))
-  const suggestWhichBrokerId = isCold && broker.world.settings.slaves ? 1 : 0
+  const suggestWhichBrokerId =
+    isCold && broker.world.settings.slaves && broker.world.settings.slaveReads !== false ? 1 : 0
   const reply = (code: number, remark: string, nextBeginOffset: number, body: ReadonlyArray<Entry> = []): Command => {
     const header = { nextBeginOffset, minOffset: queue.start, maxOffset: queue.end, suggestWhichBrokerId }
     return { ...Pull.encodeReply({ ...header, body }, code), remark }

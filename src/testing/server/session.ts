@@ -2,6 +2,8 @@ import * as Result from "effect/Result"
 import type { Command } from "../../model/Command.ts"
 import { encodeFrame, type Frame, FrameDecoder, FrameFlag } from "../../protocol/Frame.ts"
 import { encodeHost } from "../../protocol/OffsetId.ts"
+import { CheckTransaction } from "../../protocol/requests/transaction.ts"
+import { proxyName } from "../options.ts"
 import type { Cancel, Timers } from "./timers.ts"
 import type { World } from "./world.ts"
 
@@ -105,6 +107,8 @@ export class Session {
   /** Makes a request of the client: one-way without `onReply`, which gets nothing if there is no answer in 10 s. */
   push(command: Command, onReply?: (reply: Command | undefined) => void): void {
     const host = this.#host
+    // A proxy passes on no other request of a broker's that a client of the fake could get.
+    if (host.name === proxyName && command.code !== CheckTransaction.code) return onReply?.(undefined)
     const { background, interceptions, next } = host.world
     const opaque = next() | 0
     if (onReply !== undefined) {

@@ -10,6 +10,11 @@ import { Interceptions } from "./interceptions.ts"
 import { RequestLog } from "./requestLog.ts"
 import { Timers } from "./timers.ts"
 
+const offOnStock = {
+  sqlFilters: "A stock broker refuses SQL filters: it needs enablePropertyFilter=true.",
+  slaveReads: "A stock RocketMQ 5 slave refuses pulls: it needs slaveReadEnable=true.",
+}
+
 /** What the servers of one cluster share. Time, chance and scheduling come from here alone, so that a seed repeats a run. */
 export interface World {
   readonly settings: Settings
@@ -26,6 +31,8 @@ export interface World {
   readonly stir: () => void
   /** Each ends a long poll whose filter has passed messages by, so that its group can commit past them. */
   readonly skippingPolls: Set<() => void>
+  /** Whether a feature that stock brokers lack is on. A test that has not said is warned once. */
+  readonly allows: (option: keyof typeof offOnStock) => boolean
   /** A number above all that it gave before. */
   readonly next: () => number
 }
@@ -38,6 +45,7 @@ export const makeWorld = Effect.fnUntraced(function* (settings: Settings): Effec
   const routine = yield* Effect.provideService(Background.make(onDefect), Clock.Clock, clock.clock)
   const random = yield* Random.Random
   const watchers = new Set<() => void>()
+  const warned = new Set<string>()
   let count = 0
   return {
     settings,
@@ -50,6 +58,13 @@ export const makeWorld = Effect.fnUntraced(function* (settings: Settings): Effec
     watchers,
     skippingPolls: new Set(),
     stir: () => watchers.forEach((watcher) => watcher()),
+    allows: (option) => {
+      if (settings[option] === undefined && !warned.has(option)) {
+        warned.add(option)
+        background.fork(Effect.logWarning(`${offOnStock[option]} Set the fake cluster's ${option} to match yours.`))
+      }
+      return settings[option] ?? true
+    },
     next: () => ++count,
   }
 })

@@ -8,6 +8,7 @@ import { Command, RouteCache } from "../../../src/index.ts"
 import { encodeBatch } from "../../../src/protocol/Batch.ts"
 import { decodeOffsetId } from "../../../src/protocol/OffsetId.ts"
 import { encodeProperties } from "../../../src/protocol/Properties.ts"
+import { readPopped, toAckBatch, toChange } from "../../../src/protocol/ReceiptHandle.ts"
 import type { Input } from "../../../src/protocol/Request.ts"
 import { decodeStored } from "../../../src/protocol/StoredMessage.ts"
 import { Requests as R } from "../../../src/testing/index.ts"
@@ -385,3 +386,36 @@ chapter(
     yield* broker("reply to nobody", reply("nobody"), holding)
   },
 )
+
+// RocketMQ 4 has no POP, which the chapter on routes covers with an unknown code.
+if (target.hasPop) {
+  chapter("pops", function* ({ broker, group, send, stored, topic }) {
+    const reader = { consumerGroup: group, topic, queueId: -1, pollTime: 0, bornTime: 0 }
+    const pop = (more: Partial<Input<typeof R.Pop>> = {}) =>
+      R.Pop.encode({ ...reader, maxMsgNums: 32, invisibleTime: 60_000, initMode: 0, ...more })
+    const bodies = (reply: Command.Command) =>
+      decodeStored(reply.body).map(({ body, reconsumeTimes }) => `${Buffer.from(body).toString()}/${reconsumeTimes}`)
+    const varying = { hide: /(?<="(popTime|reviveQid)":")\d+/g }
+
+    yield* broker("nothing to pop", pop(), varying)
+    const started = Date.now()
+    yield* broker("poll of an empty topic", R.AwaitMessages.encode({ ...reader, pollTime: 600 }))
+    expect(Date.now() - started).toBeGreaterThanOrEqual(500)
+    for (const body of ["a", "b", "c"]) yield* broker("send", send(0, body))
+    yield* stored(0, 3)
+    yield* broker("poll", R.AwaitMessages.encode({ ...reader, pollTime: 600 }))
+    yield* broker("too many", pop({ maxMsgNums: 33 }))
+    yield* broker("too old", pop({ bornTime: 1000 }), { summary: ({ code }) => [`${code}`] })
+    yield* broker("no such topic", pop({ topic: `no${topic}` }))
+
+    const from = { consumerGroup: group, topic, brokerName: "broker-a" }
+    const [a, b] = readPopped(R.Pop.decodeReply(yield* broker("pop", pop({ maxMsgNums: 2 }), varying)), from)
+    yield* broker("acknowledge", R.AckBatch.encode(toAckBatch([a!.handle], from)))
+    yield* broker("pop the rest", pop(), { summary: bodies })
+    yield* Effect.sleep(5)
+    const change = { ...toChange(b!.handle, from), invisibleTime: 1000 }
+    yield* broker("change at no message", R.ChangeInvisibility.encode({ ...change, offset: 99 }))
+    yield* broker("change", R.ChangeInvisibility.encode(change), varying)
+    yield* broker("it returns", pop(), { ...ok, summary: bodies })
+  })
+}

@@ -20,11 +20,10 @@ export default defineConfig({
   test: {
     name,
     include: [...files],
-    // A proxy serves few of Admin's requests. The matrix's own admin tests say which.
-    exclude: target.proxy === undefined ? [] : ["test/behaviour/admin*"],
+    // A proxy serves few of Admin's requests: `admin.matrix.ts` says which. The other two start plain clusters.
+    exclude: target.proxy === undefined ? [] : ["test/behaviour/{admin*,operators.*,queueChanges.*}"],
     provide: { target },
-    maxWorkers: target.nameServer === undefined ? 1 : 4,
-    maxConcurrency: 10,
+    maxWorkers: target.nameServer === undefined ? 1 : 3,
     testTimeout: 120_000,
     hookTimeout: 240_000,
   },

@@ -13,6 +13,11 @@ export interface ClusterOptions extends JvmOptions {
   readonly nameServers?: number
   /** Gives each master one slave. */
   readonly slaves?: boolean
+  /**
+   * Makes `brokers` the replicas of `broker-a`, which elect their master: three under DLedger, and two under a
+   * controller. They may have no master yet when this resolves.
+   */
+  readonly replication?: "dledger" | "controller" | undefined
   /** Overrides lines of each broker's file. */
   readonly brokerConfig?: Settings | ((broker: { readonly name: string; readonly slave: boolean }) => Settings)
   /** Overrides lines of each NameServer's file. */
@@ -65,7 +70,7 @@ const properties = (settings: Settings): string =>
 
 /** Starts NameServers and brokers on free loopback ports, and resolves once every broker has registered. */
 export const startCluster = async (options: ClusterOptions): Promise<Cluster> => {
-  const { version, brokerConfig } = options
+  const { version, brokerConfig, replication } = options
   const common = { version, classPath: await rocketmqJars(version), ready: /boot success/ }
   const servers: Array<Server> = []
   const stop = async (): Promise<void> => {
@@ -88,7 +93,13 @@ export const startCluster = async (options: ClusterOptions): Promise<Cluster> =>
   try {
     const nameServers = await Promise.all(
       Array.from({ length: options.nameServers ?? 1 }, (_, index) =>
-        prepare(`nameserver-${index}`, "org.apache.rocketmq.namesrv.NamesrvStartup", () => ({
+        prepare(`nameserver-${index}`, "org.apache.rocketmq.namesrv.NamesrvStartup", (port) => ({
+          ...(replication === "controller" && {
+            enableControllerInNamesrv: true,
+            controllerDLegerGroup: "controller",
+            controllerDLegerSelfId: "n0",
+            controllerDLegerPeers: `n0-127.0.0.1:${port + 1}`,
+          }),
           ...options.nameServerConfig,
         })),
       ),
@@ -97,6 +108,22 @@ export const startCluster = async (options: ClusterOptions): Promise<Cluster> =>
     // A 5.x broker can report success before it has a NameServer connection, and then registers 10 s later.
     const registered = (port: number): Promise<unknown> =>
       Promise.all(nameServers.map((server) => server.untilPrinted(new RegExp(`new broker registered.*:${port}\\b`))))
+    const replicaSettings = (port: number): Settings => {
+      if (replication === undefined) return {}
+      if (replication === "controller") {
+        const controllerAddr = `127.0.0.1:${(nameServers[0]?.port ?? 0) + 1}`
+        return {
+          enableControllerMode: true,
+          controllerAddr,
+          brokerId: -1,
+          brokerRole: "SLAVE",
+          allAckInSyncStateSet: true,
+        }
+      }
+      const dLegerPeers = brokers.map((peer, index) => `n${index}-127.0.0.1:${peer.port - 1}`).join(";")
+      const dLegerSelfId = `n${brokers.findIndex((peer) => peer.port === port)}`
+      return { enableDLegerCommitLog: true, dLegerGroup: "broker-a", dLegerPeers, dLegerSelfId }
+    }
     const prepareBroker = (name: string, slave: boolean): Promise<Server> =>
       prepare(
         name,
@@ -111,12 +138,14 @@ export const startCluster = async (options: ClusterOptions): Promise<Cluster> =>
           brokerIP1: "127.0.0.1",
           brokerIP2: "127.0.0.1",
           ...testDefaults,
+          ...replicaSettings(port),
           ...(typeof brokerConfig === "function" ? brokerConfig({ name, slave }) : brokerConfig),
         }),
-        registered,
+        replication === undefined ? registered : undefined,
       )
-    const names = Array.from({ length: options.brokers ?? 2 }, (_, index) => `broker-${(10 + index).toString(36)}`)
-    const brokers = await Promise.all(names.map((name) => prepareBroker(name, false)))
+    const count = replication === undefined ? (options.brokers ?? 2) : { dledger: 3, controller: 2 }[replication]
+    const names = Array.from({ length: count }, (_, index) => `broker-${(10 + (replication ? 0 : index)).toString(36)}`)
+    const brokers: ReadonlyArray<Server> = await Promise.all(names.map((name) => prepareBroker(name, false)))
     const slaves = await Promise.all((options.slaves ? names : []).map((name) => prepareBroker(name, true)))
 
     // A broker that misses its NameServer at start tries again only after 10 s, and a slave learns its master there.

@@ -10,7 +10,7 @@ export type Release = Version | "4.4.0" | "4.8.0" | "5.0.0" | "5.1.0" | "5.3.3"
 export interface Target {
   readonly version: Release
   readonly nameServer: string | undefined
-  /** The address of a proxy in front of the cluster, which the clients under test are given. */
+  /** The address of a proxy in front of the cluster, which the clients under test are given. For the fake, any text. */
   readonly proxy?: string | undefined
 }
 
