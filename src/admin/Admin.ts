@@ -1,6 +1,7 @@
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Stream from "effect/Stream"
 import type { RouteCache } from "../cluster/RouteCache.ts"
 import type { ClientConfig } from "../model/ClientConfig.ts"
 import type { Namespace } from "../naming/Namespace.ts"
@@ -15,6 +16,7 @@ import * as Redrive from "./groups/redrive.ts"
 import * as Reset from "./groups/reset.ts"
 import * as Messages from "./messages/messages.ts"
 import * as Track from "./messages/track.ts"
+import * as Proxy from "./proxy.ts"
 import * as CreateTopic from "./topics/createTopic.ts"
 import * as Positions from "./topics/positions.ts"
 import * as Topics from "./topics/topics.ts"
@@ -36,7 +38,8 @@ export interface AdminService
     Messages.MessageOperations {}
 
 const make = Effect.gen(function* () {
-  return Admin.of({
+  const { direct, refuse } = yield* Proxy.make
+  const all: AdminService = {
     ...(yield* Cluster.make),
     ...(yield* CreateTopic.make),
     ...(yield* Topics.make),
@@ -49,6 +52,33 @@ const make = Effect.gen(function* () {
     ...(yield* Redrive.make),
     ...(yield* Positions.make),
     ...(yield* Messages.make),
+  }
+  return Admin.of({
+    // These work behind a proxy too.
+    checkBrokers: all.checkBrokers,
+    lag: all.lag,
+    minOffset: all.minOffset,
+    maxOffset: all.maxOffset,
+    offsetAt: all.offsetAt,
+
+    brokers: Effect.andThen(refuse("listing brokers"), all.brokers),
+    createTopic: direct("creating a topic", all.createTopic),
+    listTopics: direct("listing topics", all.listTopics),
+    describeTopic: direct("describing a topic", all.describeTopic),
+    deleteTopic: direct("deleting a topic", all.deleteTopic),
+    createGroup: direct("creating a group", all.createGroup),
+    listGroups: direct("listing groups", all.listGroups),
+    deleteGroup: direct("deleting a group", all.deleteGroup),
+    members: direct("listing members", all.members),
+    resetOffsets: direct("resetting a group", all.resetOffsets),
+    deadLetters: (group) => Stream.unwrap(Effect.as(refuse("listing dead letters"), all.deadLetters(group))),
+    redrive: direct("redriving dead letters", all.redrive),
+    redriveMessage: direct("redriving dead letters", all.redriveMessage),
+    earliestStoreTime: direct("a queue's start time", all.earliestStoreTime),
+    messageByOffsetId: direct("looking up messages", all.messageByOffsetId),
+    messagesById: direct("looking up messages", all.messagesById),
+    messagesByKey: direct("looking up messages", all.messagesByKey),
+    trackMessages: direct("tracking messages", all.trackMessages),
   })
 })
 

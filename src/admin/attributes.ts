@@ -1,9 +1,7 @@
 /** The attributes of topics and groups, which only RocketMQ 5 keeps. */
 import * as Effect from "effect/Effect"
-import { ClientConfig } from "../model/ClientConfig.ts"
-import { isVersion5 } from "../model/Command.ts"
+import * as Features from "../cluster/features.ts"
 import { InvalidConfigError, UnsupportedFeatureError } from "../model/errors.ts"
-import { probe, RemotingClient } from "../remoting/RemotingClient.ts"
 import type { AdminError } from "./errors.ts"
 import { beforehand, type Server } from "./servers.ts"
 
@@ -23,18 +21,17 @@ export type RequireSupport = (
   kind: "topic" | "group",
   attributes: Attributes,
   servers: ReadonlyArray<Server>,
-) => Effect.Effect<void, UnsupportedFeatureError | AdminError<void>>
+) => Effect.Effect<void, AdminError<void>>
 
 /** Makes a `RequireSupport`. */
 export const makeRequireSupport = Effect.gen(function* () {
-  const { requestTimeout: timeout } = yield* ClientConfig
-  const remoting = yield* RemotingClient
+  const features = yield* Features.make
   const requireSupport: RequireSupport = Effect.fnUntraced(function* (kind, attributes, servers) {
     if (Object.keys(attributes).length === 0) return
     const replies = yield* beforehand("check for support of attributes", servers, (address) =>
-      Effect.map(remoting.invoke(address, probe, { timeout }), ({ version }) => ({ address, version })),
+      Effect.map(features.has(address, "topicAttributes"), (has) => ({ address, has })),
     )
-    const old = replies.find(({ version }) => !isVersion5(version))
+    const old = replies.find(({ has }) => !has)
     if (old === undefined) return
     const advice = "Leave them out, or upgrade it to RocketMQ 5."
     return yield* new UnsupportedFeatureError({ feature: `${kind} attributes`, address: old.address, advice })

@@ -1,7 +1,13 @@
 import * as Schema from "effect/Schema"
 import type { NameServerError } from "../cluster/nameServers.ts"
 import type { OffsetError } from "../cluster/offsets.ts"
-import { type AccessDeniedError, CallError, NameServerUnavailableError, TopicNotFoundError } from "../model/errors.ts"
+import {
+  type AccessDeniedError,
+  CallError,
+  NameServerUnavailableError,
+  TopicNotFoundError,
+  type UnsupportedFeatureError,
+} from "../model/errors.ts"
 import { quote } from "../model/text.ts"
 import { AnyResult } from "./anyResult.ts"
 
@@ -56,7 +62,7 @@ export interface Incomplete<A> extends IncompleteError {
 }
 
 /** What an operation that spans brokers can fail with. `AccessDeniedError` means that all of them refused. */
-export type AdminError<A> = Incomplete<A> | AccessDeniedError | NameServerError
+export type AdminError<A> = Incomplete<A> | AccessDeniedError | NameServerError | UnsupportedFeatureError
 
 /** No broker knows this consumer group. */
 export class GroupNotFoundError extends Schema.TaggedError<GroupNotFoundError>()("GroupNotFoundError", {

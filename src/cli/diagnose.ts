@@ -78,6 +78,8 @@ export const diagnose = (role: keyof typeof unreachable, error: CallError, optio
             problem: "it accepts connections but does not answer",
             advice: "Check its load, and that this is RocketMQ's remoting port, or raise ROCKETMQ_REQUEST_TIMEOUT.",
           }
+    case "BrokerError":
+      return { problem: error.message, advice: "Look at its log, and check that the servers behind it are running." }
     default:
       return { problem: error.message, advice: unreachable[role] }
   }

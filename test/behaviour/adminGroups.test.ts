@@ -64,7 +64,7 @@ adminTest("a group keeps its attributes on RocketMQ 5, and RocketMQ 4 refuses th
       Effect.map(call(master, Requests.ListGroups, {}), ({ body }) => body.subscriptionGroupTable[group]),
     )
     const create = (attributes: Record<string, string>) => admin.createGroup(group, { attributes })
-    if (target.version.startsWith("4")) {
+    if (!target.is5) {
       expect(yield* Effect.flip(create({ "priority.factor": "5" }))).toMatchObject({ feature: "group attributes" })
       return expect(yield* stored).toEqual([undefined, undefined])
     }
@@ -138,7 +138,7 @@ adminTest("resets a running group, which skips nothing from that time on", (admi
 
     const [change] = yield* admin.resetOffsets(group, { topic, to: time })
     expect(change?.from).toBe(5)
-    expect(target.version === "4.9.3" ? [2, 3] : [3]).toContain(change?.to)
+    expect(target.is5 ? [3] : [2, 3]).toContain(change?.to)
     // RocketMQ 5 tells a member only when its long poll ends.
     yield* sendTo(queueOf(topic), "f")
     const again = "abcdef".slice(change?.to)

@@ -50,9 +50,11 @@ adminTest("letters that were redriven by their ids are not counted, listed or re
   }),
 )
 
-adminTest("reads and redrives dead letters whose topic is closed to reads, as up to RocketMQ 4.8", (admin) =>
+adminTest("reads and redrives dead letters whose topic is write-only, as up to RocketMQ 4.8", (admin) =>
   Effect.gen(function* () {
     const { group, waiting } = yield* bury("ab")
+    yield* admin.createTopic(`%DLQ%${group}`, { permission: "none" })
+    expect((yield* Effect.flip(waiting)).message).toContain("forbidden")
     yield* admin.createTopic(`%DLQ%${group}`, { permission: "write" })
     expect([yield* waiting, yield* admin.redrive(group), yield* waiting]).toEqual(["ab", 2, ""])
   }),
@@ -130,7 +132,7 @@ adminTest("tracks a message through groups in every state, and says what it cann
     })
     expect((yield* Effect.flip(admin.trackMessages(topic, {})))._tag).toBe("InvalidConfigError")
 
-    if (target.version.startsWith("4")) return
+    if (!target.hasPop) return
     yield* start("pop", Effect.void, {}, { delivery: "pop" })
     yield* eventually(states, (found) => found.includes("pop consumed?"))
   }),

@@ -44,7 +44,7 @@ adminTest("attributes are stored by RocketMQ 5, and refused for 4 before anythin
   Effect.gen(function* () {
     const topic = unique("fifo")
     const attributes = { "message.type": "FIFO" }
-    if (target.version === "4.9.3") {
+    if (!target.is5) {
       expect((yield* Effect.flip(admin.createTopic(topic, { attributes })))._tag).toBe("UnsupportedFeatureError")
       expect((yield* Effect.flip(admin.describeTopic(topic)))._tag).toBe("TopicNotFoundError")
       return

@@ -3,14 +3,15 @@ import * as Effect from "effect/Effect"
 import { plainPull } from "../../cluster/offsets.ts"
 import type { CallError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
-import { deadLetterTopic } from "../../protocol/names.ts"
-import { GetQueueEntries, ViewMessage } from "../../protocol/requests/adminMessages.ts"
+import { autoCreateKey, deadLetterTopic } from "../../protocol/names.ts"
+import { Perm } from "../../protocol/requests/nameServer.ts"
 import { QueryOffset } from "../../protocol/requests/offsets.ts"
 import { Pull } from "../../protocol/requests/pull.ts"
-import { GetTopicStats } from "../../protocol/requests/topics.ts"
+import { CreateTopic, GetAllTopicConfigs, GetTopicStats } from "../../protocol/requests/topics.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import type { StoredMessage } from "../../protocol/StoredMessage.ts"
 import { makeCall, orNone } from "../../remoting/call.ts"
+import { changeTimeout } from "../servers.ts"
 import * as Marks from "./redriveMarks.ts"
 
 /** The dead letters of one queue that wait to be redriven. */
@@ -28,14 +29,13 @@ interface Page {
 }
 
 const pageSize = 32
-// As a broker limits a pull.
-const pageBytes = 256 * 1024
 
 /** Whether a stored dead letter of this queue still waits. */
 export const isWaiting = ({ from, marks, queue }: Waiting, letter: StoredMessage): boolean =>
   letter.queueId === queue.queueId && letter.queueOffset >= from && !marks.includes(Marks.markOf(letter))
 
-const countOf = ({ end, from, marks }: Waiting): number =>
+/** How many dead letters of a queue wait. */
+export const countOf = ({ end, from, marks }: Waiting): number =>
   end - from - new Set(marks.map(Marks.offsetOf).filter((offset) => offset >= from && offset < end)).size
 
 const isClosedToReads = (error: CallError): boolean =>
@@ -46,23 +46,31 @@ export const make = Effect.gen(function* () {
   const call = yield* makeCall
   const marks = yield* Marks.make
 
+  const waitingIn = Effect.fnUntraced(function* (
+    address: string,
+    group: string,
+    queue: MessageQueue,
+    start: number,
+    end: number,
+  ): Effect.fn.Return<Waiting, CallError> {
+    const stored = yield* call(address, QueryOffset, { ...queue, consumerGroup: group }).pipe(
+      orNone(ResponseCode.QueryNotFound),
+    )
+    // An offset past the end was left by an earlier topic of this name.
+    const from = stored === undefined || stored.offset > end ? start : Math.max(stored.offset, start)
+    return { queue, from, end, marks: from < end ? yield* marks.read(address, group, queue) : [] }
+  })
+
   const waitingAt = Effect.fnUntraced(function* (
     address: string,
     group: string,
   ): Effect.fn.Return<ReadonlyArray<Waiting>, CallError> {
     const topic = deadLetterTopic(group)
     const stats = yield* call(address, GetTopicStats, { topic }).pipe(orNone(ResponseCode.TopicNotExist))
-    const waiting: Array<Waiting> = []
-    for (const [queue, { maxOffset, minOffset }] of stats?.body.offsetTable ?? []) {
-      const stored = yield* call(address, QueryOffset, { ...queue, consumerGroup: group }).pipe(
-        orNone(ResponseCode.QueryNotFound),
-      )
-      // An offset past the end was left by an earlier topic of this name.
-      const from = stored === undefined || stored.offset > maxOffset ? minOffset : Math.max(stored.offset, minOffset)
-      if (from < maxOffset)
-        waiting.push({ queue, from, end: maxOffset, marks: yield* marks.read(address, group, queue) })
-    }
-    return waiting
+    const queues = yield* Effect.forEach(stats?.body.offsetTable ?? [], ([queue, { maxOffset, minOffset }]) =>
+      waitingIn(address, group, queue, minOffset, maxOffset),
+    )
+    return queues.filter(({ end, from }) => from < end)
   })
 
   const countAt = (address: string, group: string): Effect.Effect<number, CallError> =>
@@ -77,23 +85,14 @@ export const make = Effect.gen(function* () {
       }),
     )
 
-  /** Up to RocketMQ 4.8, dead-letter topics are made without the read permission. This leaves them as they are. */
-  const view = Effect.fnUntraced(function* (
-    address: string,
-    queue: MessageQueue,
-    index: number,
-    count: number,
-  ): Effect.fn.Return<Page, CallError> {
-    const { minQueueIndex, queueData = [] } = (yield* call(address, GetQueueEntries, { ...queue, index, count })).body
-    if (index < minQueueIndex) return { letters: [], next: minQueueIndex }
-    let bytes = 0
-    const entries = queueData.filter(({ physicSize }, place) => (bytes += physicSize) <= pageBytes || place === 0)
-    const replies = yield* Effect.forEach(
-      entries,
-      ({ physicOffset }) => call(address, ViewMessage, { offset: BigInt(physicOffset), topic: queue.topic }),
-      { concurrency: "unbounded" },
-    )
-    return { letters: replies.flatMap(({ body }) => body), next: index + (entries.length || Infinity) }
+  /** Up to RocketMQ 4.8, a dead-letter topic is made write-only, and nothing can read it until it is opened. */
+  const openToReads = Effect.fnUntraced(function* (address: string, topic: string, refusal: CallError) {
+    const config = (yield* call(address, GetAllTopicConfigs, {}, changeTimeout)).body.topicConfigTable[topic]
+    // Any other permission is somebody's decision.
+    if (config?.perm !== Perm.Write) return yield* refusal
+    const opened = { ...config, perm: Perm.Read | Perm.Write, attributes: undefined }
+    yield* call(address, CreateTopic, { ...opened, topic, defaultTopic: autoCreateKey }, changeTimeout)
+    yield* Effect.logWarning(`${topic} was write-only on ${address}, and now has the read permission too.`)
   })
 
   /** Visits the letters from `from` to `end` in order, marked ones too, until `visit` returns false. */
@@ -104,14 +103,14 @@ export const make = Effect.gen(function* () {
     visit: (letters: ReadonlyArray<StoredMessage>) => Effect.Effect<boolean, E>,
   ): Effect.fn.Return<void, E | CallError> {
     for (let next = from; next < end;) {
-      const count = Math.min(pageSize, end - next)
-      const page: Page = yield* Effect.catchIf(pull(address, group, queue, next, count), isClosedToReads, () =>
-        view(address, queue, next, count),
+      const read = pull(address, group, queue, next, Math.min(pageSize, end - next))
+      const page: Page = yield* Effect.catchIf(read, isClosedToReads, (refusal) =>
+        Effect.andThen(openToReads(address, queue.topic, refusal), read),
       )
       if (!(yield* visit(page.letters))) return
       next = page.next
     }
   })
 
-  return { waitingAt, countAt, forEachPage }
+  return { waitingIn, waitingAt, countAt, forEachPage }
 })

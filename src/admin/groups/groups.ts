@@ -2,9 +2,9 @@ import * as Effect from "effect/Effect"
 import * as Order from "effect/Order"
 import * as Record from "effect/Record"
 import * as Schema from "effect/Schema"
+import { releaseHas } from "../../cluster/features.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import { isVersion5 } from "../../model/Command.ts"
-import type { InvalidConfigError, InvalidNameError, UnsupportedFeatureError } from "../../model/errors.ts"
+import type { InvalidConfigError, InvalidNameError } from "../../model/errors.ts"
 import * as Opt from "../../model/options.ts"
 import { deadLetterTopic, retryTopic } from "../../protocol/names.ts"
 import { CreateGroup, DeleteGroup } from "../../protocol/requests/adminGroups.ts"
@@ -53,7 +53,7 @@ export interface GroupOperations {
   readonly createGroup: (
     group: string,
     options?: CreateGroupOptions,
-  ) => Effect.Effect<void, InvalidNameError | InvalidConfigError | UnsupportedFeatureError | AdminError<void>>
+  ) => Effect.Effect<void, InvalidNameError | InvalidConfigError | AdminError<void>>
   /**
    * Deletes a group with its offsets, retries and dead letters. Without `force`, refuses while it has members, or dead
    * letters that were never redriven.
@@ -95,7 +95,7 @@ export const make = Effect.gen(function* () {
   const deleteAt = Effect.fnUntraced(function* (address: string, group: string) {
     const request = { groupName: group, removeOffset: true, cleanOffset: true }
     const { version } = yield* call(address, DeleteGroup, request, changeTimeout)
-    if (isVersion5(version)) return
+    if (releaseHas(version, "offsetCleanup")) return
     // Up to 4.8, a broker cannot remove offsets. It takes a negative one for none.
     for (const [key, offsets] of Object.entries(
       (yield* call(address, GetAllOffsets, {}, changeTimeout)).body.offsetTable,

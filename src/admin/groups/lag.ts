@@ -5,17 +5,19 @@ import type { InvalidConfigError, InvalidNameError, TopicNotFoundError } from ".
 import { compareQueues, type MessageQueue } from "../../model/Message.ts"
 import * as Opt from "../../model/options.ts"
 import { deadLetterTopic } from "../../protocol/names.ts"
-import { GetConsumeStats } from "../../protocol/requests/adminGroups.ts"
+import { GetConsumeStats, type Progress } from "../../protocol/requests/adminGroups.ts"
 import { GetMaxOffset, QueryOffset } from "../../protocol/requests/offsets.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { makeCall, orNone } from "../../remoting/call.ts"
 import type { AdminError, GroupNotFoundError } from "../errors.ts"
 import * as Names from "../names.ts"
+import * as Proxy from "../proxy.ts"
 import { across, type Holder, makeLocate } from "../servers.ts"
 import { timeOrNone } from "../time.ts"
 import * as DeadLetters from "./deadLetters.ts"
 import * as GroupLookup from "./groupLookup.ts"
 import * as Owners from "./owners.ts"
+import * as ProxyLag from "./proxyLag.ts"
 
 /** How far a group is behind in one queue. */
 export interface QueueLag {
@@ -61,6 +63,12 @@ export interface LagOperation {
   >
 }
 
+/** One broker's share. */
+interface Part {
+  readonly rows: ReadonlyArray<readonly [MessageQueue, Progress]>
+  readonly dead: number
+}
+
 const Options = Schema.Struct({
   topic: Opt.optional(Opt.text),
   owners: Opt.optional(Opt.boolean),
@@ -73,14 +81,10 @@ export const make = Effect.gen(function* () {
   const lookup = yield* GroupLookup.make
   const deadLetters = yield* DeadLetters.make
   const askOwners = yield* Owners.make
+  const proxy = yield* Proxy.make
+  const viaProxy = yield* ProxyLag.make
 
-  const lagAt = Effect.fnUntraced(function* (
-    address: string,
-    consumerGroup: string,
-    topic: string,
-    holder: Holder | undefined,
-    owners: Owners.Owners | undefined,
-  ) {
+  const rowsAt = Effect.fnUntraced(function* (address: string, consumerGroup: string, topic: string, holder?: Holder) {
     const rows = [...(yield* call(address, GetConsumeStats, { consumerGroup, topic })).body.offsetTable]
     // RocketMQ 4 says nothing of a topic to which the running members do not subscribe.
     for (let queueId = rows.length; holder !== undefined && queueId < holder.queues.readQueueNums; queueId++) {
@@ -91,20 +95,44 @@ export const make = Effect.gen(function* () {
       const progress = { brokerOffset: max.offset, consumerOffset: stored?.offset ?? 0, lastTimestamp: 0 }
       rows.push([{ topic, brokerName: holder.name, queueId }, progress])
     }
-    return rows.map(([queue, { brokerOffset, consumerOffset, lastTimestamp }]): QueueLag => ({
-      queue: { ...queue, topic: names.unwrap(topic) },
-      maxOffset: brokerOffset,
-      offset: consumerOffset,
-      lag: Math.max(brokerOffset - consumerOffset, 0),
-      caughtUpTo: timeOrNone(lastTimestamp),
-      ...(owners && { owner: owners.of(queue) }),
-    }))
+    return rows
   })
+
+  const combine = (group: string, parts: ReadonlyArray<Part>, owners?: Owners.Owners): GroupLag => {
+    const queues = parts
+      .flatMap((part) => part.rows)
+      .map(([queue, { brokerOffset, consumerOffset, lastTimestamp }]): QueueLag => ({
+        queue: { ...queue, topic: names.unwrap(queue.topic) },
+        maxOffset: brokerOffset,
+        offset: consumerOffset,
+        lag: Math.max(brokerOffset - consumerOffset, 0),
+        caughtUpTo: timeOrNone(lastTimestamp),
+        ...(owners && { owner: owners.of(queue) }),
+      }))
+      .toSorted((a, b) => compareQueues(a.queue, b.queue))
+    return {
+      group,
+      lag: queues.reduce((sum, queue) => sum + queue.lag, 0),
+      queues,
+      deadLetters: parts.reduce((sum, part) => sum + part.dead, 0),
+      ...(owners && { silentMembers: owners.silent }),
+    }
+  }
 
   const lag: LagOperation["lag"] = Effect.fn("Admin.lag")(function* (name, given) {
     const options = yield* Opt.check(Options, given)
     const group = yield* names.group(name)
     const only = options.topic === undefined ? undefined : yield* names.topic(options.topic)
+    const operation = `measure the lag of ${name}`
+    const proxyAddress = yield* proxy.address
+    if (proxyAddress !== undefined) {
+      return yield* across(
+        operation,
+        yield* viaProxy.brokersOf(proxyAddress, group, only),
+        (address, broker) => viaProxy.measure(address, group, broker),
+        (parts) => combine(name, parts),
+      )
+    }
     const holders = only === undefined ? [] : yield* locate(only)
     const found = yield* lookup.find(group)
     const reachable = found.masters.filter((master) => !found.failures.has(master.name))
@@ -112,25 +140,16 @@ export const make = Effect.gen(function* () {
     // Each broker is asked for each topic, since one on which the group never committed would leave it out.
     const topics = only === undefined ? [...found.topics].filter((topic) => topic !== deadLetterTopic(group)) : [only]
     return yield* across(
-      `measure the lag of ${name}`,
+      operation,
       only === undefined ? found.masters : holders,
       Effect.fnUntraced(function* (address, master) {
         const failure = found.failures.get(master.name)
         if (failure !== undefined) return yield* failure
         const holder = holders.find((candidate) => candidate.name === master.name)
-        const queues = yield* Effect.forEach(topics, (topic) => lagAt(address, group, topic, holder, owners))
-        return { queues: queues.flat(), dead: yield* deadLetters.countAt(address, group) }
+        const rows = yield* Effect.forEach(topics, (topic) => rowsAt(address, group, topic, holder))
+        return { rows: rows.flat(), dead: yield* deadLetters.countAt(address, group) }
       }),
-      (parts): GroupLag => {
-        const queues = parts.flatMap((part) => part.queues).toSorted((a, b) => compareQueues(a.queue, b.queue))
-        return {
-          group: name,
-          lag: queues.reduce((sum, queue) => sum + queue.lag, 0),
-          queues,
-          deadLetters: parts.reduce((sum, part) => sum + part.dead, 0),
-          ...(owners && { silentMembers: owners.silent }),
-        }
-      },
+      (parts) => combine(name, parts, owners),
     )
   })
 

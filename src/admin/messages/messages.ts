@@ -14,6 +14,7 @@ import {
   type InvalidNameError,
   ProtocolError,
   type TopicNotFoundError,
+  type UnsupportedFeatureError,
 } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import * as Opt from "../../model/options.ts"
@@ -54,7 +55,10 @@ export interface MessageOperations {
   /** The message with this `offsetMessageId`, if the id names one of this cluster's brokers. */
   readonly messageByOffsetId: (
     offsetMessageId: string,
-  ) => Effect.Effect<ReceivedMessage, MessageNotFoundError | InvalidMessageError | CallError | NameServerError>
+  ) => Effect.Effect<
+    ReceivedMessage,
+    MessageNotFoundError | InvalidMessageError | CallError | NameServerError | UnsupportedFeatureError
+  >
   /** Every copy in a topic of the message with this `messageId`: a send that was retried can have several. */
   readonly messagesById: Search
   /** The messages of a topic that have this key. */

@@ -2,10 +2,9 @@ import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import * as Schedule from "effect/Schedule"
 import * as Schema from "effect/Schema"
+import * as Features from "../../cluster/features.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import { ClientConfig } from "../../model/ClientConfig.ts"
-import { isVersion5 } from "../../model/Command.ts"
-import { type InvalidConfigError, InvalidNameError, type UnsupportedFeatureError } from "../../model/errors.ts"
+import { type InvalidConfigError, InvalidNameError } from "../../model/errors.ts"
 import * as Opt from "../../model/options.ts"
 import { autoCreateKey, isSystemName } from "../../protocol/names.ts"
 import { GetRoute } from "../../protocol/requests/nameServer.ts"
@@ -13,7 +12,6 @@ import { GetMaxOffset, GetMinOffset } from "../../protocol/requests/offsets.ts"
 import { CreateTopic, GetAllTopicConfigs, GetTopicConfig, type TopicConfig } from "../../protocol/requests/topics.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { isRefusal, makeCall, orNone } from "../../remoting/call.ts"
-import { probe, RemotingClient } from "../../remoting/RemotingClient.ts"
 import * as Attributes from "../attributes.ts"
 import { type AdminError, BrokerNotReadyError, UnsafeOperationError } from "../errors.ts"
 import * as Names from "../names.ts"
@@ -43,10 +41,7 @@ export interface CreateTopicOperation {
   readonly createTopic: (
     topic: string,
     options?: CreateTopicOptions,
-  ) => Effect.Effect<
-    void,
-    InvalidNameError | InvalidConfigError | UnsupportedFeatureError | UnsafeOperationError | AdminError<void>
-  >
+  ) => Effect.Effect<void, InvalidNameError | InvalidConfigError | UnsafeOperationError | AdminError<void>>
 }
 
 const maxQueues = 1024
@@ -93,8 +88,7 @@ const encode = (attributes: Readonly<Record<string, string>>): string =>
     .join(",")
 
 export const make = Effect.gen(function* () {
-  const { requestTimeout: timeout } = yield* ClientConfig
-  const remoting = yield* RemotingClient
+  const features = yield* Features.make
   const routes = yield* RouteCache
   const names = yield* Names.make
   const call = yield* makeCall
@@ -111,8 +105,7 @@ export const make = Effect.gen(function* () {
   })
 
   const configAt = Effect.fnUntraced(function* (address: string, topic: string) {
-    const { version } = yield* remoting.invoke(address, probe, { timeout })
-    if (!isVersion5(version)) {
+    if (!(yield* features.has(address, "topicAttributes"))) {
       const { body } = yield* call(address, GetAllTopicConfigs, {}, changeTimeout)
       return Object.hasOwn(body.topicConfigTable, topic) ? body.topicConfigTable[topic] : undefined
     }

@@ -3,7 +3,7 @@ import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import * as Offsets from "../../cluster/offsets.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import { InvalidConfigError, type InvalidNameError } from "../../model/errors.ts"
+import { InvalidConfigError, type InvalidNameError, type UnsupportedFeatureError } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import * as Opt from "../../model/options.ts"
 import { GetEarliestStoreTime } from "../../protocol/requests/offsets.ts"
@@ -23,7 +23,9 @@ export interface PositionOperations {
   /** The offset of the first message stored at or after this time, or `maxOffset` if there is none. */
   readonly offsetAt: (queue: MessageQueue, time: Time) => Effect.Effect<number, QueueError>
   /** When the oldest message that the queue still holds was stored. Undefined for an empty queue. */
-  readonly earliestStoreTime: (queue: MessageQueue) => Effect.Effect<DateTime.Utc | undefined, QueueError>
+  readonly earliestStoreTime: (
+    queue: MessageQueue,
+  ) => Effect.Effect<DateTime.Utc | undefined, QueueError | UnsupportedFeatureError>
 }
 
 const Queue = Schema.Struct({ topic: Opt.text, brokerName: Opt.text, queueId: Opt.integer(0) })

@@ -2,14 +2,15 @@ import type * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import * as Schema from "effect/Schema"
+import { releaseHas } from "../../cluster/features.ts"
 import type { NameServerError } from "../../cluster/nameServers.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
-import { isVersion5 } from "../../model/Command.ts"
 import {
   type InvalidConfigError,
   InvalidNameError,
   NameServerUnavailableError,
   type TopicNotFoundError,
+  type UnsupportedFeatureError,
 } from "../../model/errors.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import * as Opt from "../../model/options.ts"
@@ -18,6 +19,7 @@ import { CommitOffset, GetMaxOffset, GetMinOffset } from "../../protocol/request
 import {
   DeleteRoute,
   DeleteTopic,
+  GetAllTopicConfigs,
   GetTopicConfig,
   GetTopicGroups,
   GetTopicStats,
@@ -76,7 +78,7 @@ export interface TopicOperations {
   /** The topics of this namespace, sorted. `all` adds retry, dead-letter and RocketMQ's own topics. */
   readonly listTopics: (options?: {
     readonly all?: boolean
-  }) => Effect.Effect<ReadonlyArray<string>, InvalidConfigError | NameServerError>
+  }) => Effect.Effect<ReadonlyArray<string>, InvalidConfigError | NameServerError | UnsupportedFeatureError>
   readonly describeTopic: (
     topic: string,
   ) => Effect.Effect<TopicDescription, InvalidNameError | TopicNotFoundError | AdminError<TopicDescription>>
@@ -108,6 +110,13 @@ export const make = Effect.gen(function* () {
     return names.own(topics.filter((topic) => !Names.isBuiltInTopic(topic, brokers)))
   })
 
+  // Up to RocketMQ 4.8, a route has them under a misspelt name.
+  const flagsAt = (address: string, topic: string) =>
+    Effect.map(
+      call(address, GetAllTopicConfigs, {}, changeTimeout),
+      ({ body }) => body.topicConfigTable[topic]?.topicSysFlag ?? 0,
+    )
+
   const describeAt = Effect.fnUntraced(function* (topic: string, address: string, holder: Holder) {
     const { body, version } = yield* call(address, GetTopicStats, { topic })
     const stats = new Map([...body.offsetTable].map(([{ queueId }, state]) => [queueId, state]))
@@ -126,8 +135,10 @@ export const make = Effect.gen(function* () {
       readQueues: holder.queues.readQueueNums,
       writeQueues: holder.queues.writeQueueNums,
       permission: permissionOf(holder.queues.perm),
-      flags: holder.queues.topicSysFlag ?? 0,
-      attributes: isVersion5(version) ? ((yield* call(address, GetTopicConfig, { topic })).body.attributes ?? {}) : {},
+      flags: holder.queues.topicSysFlag ?? (yield* flagsAt(address, topic)),
+      attributes: releaseHas(version, "topicAttributes")
+        ? ((yield* call(address, GetTopicConfig, { topic })).body.attributes ?? {})
+        : {},
     }
     return { settings, queues, groups: (yield* call(address, GetTopicGroups, { topic })).body.groupList }
   })
@@ -153,7 +164,7 @@ export const make = Effect.gen(function* () {
 
   const deleteAt = Effect.fnUntraced(function* (topic: string, address: string, holder: Holder) {
     const { version } = yield* call(address, DeleteTopic, { topic }, changeTimeout)
-    if (isVersion5(version)) return
+    if (releaseHas(version, "topicCleanup")) return
     // RocketMQ 4 keeps the offsets, with which groups would skip the first messages of a new topic of this name.
     for (const consumerGroup of (yield* call(address, GetTopicGroups, { topic })).body.groupList) {
       for (const queueId of queueIds(holder)) {

@@ -2,7 +2,7 @@ import * as Command from "effect/cli/Command"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Result from "effect/Result"
-import { Admin, ClientConfig, type ClientOptions, RocketMQ, RouteCache } from "../../index.ts"
+import { Admin, type BrokerCheck, ClientConfig, type ClientOptions, RocketMQ, RouteCache } from "../../index.ts"
 import { CommandError } from "../commandError.ts"
 import { diagnose, type Diagnosis, faultsOf } from "../diagnose.ts"
 import { clientOptions, report } from "../root.ts"
@@ -24,7 +24,10 @@ const listNameServers = Effect.fnUntraced(function* (options: ClientOptions) {
 
 /** A client of this NameServer alone, so that another cannot cover for it. */
 const visit = (options: ClientOptions, address: string) =>
-  Admin.use((admin) => admin.checkBrokers).pipe(
+  Admin.use(({ brokers, checkBrokers }) => {
+    const isProxy = Effect.catchTag(Effect.as(brokers, false), "UnsupportedFeatureError", () => Effect.succeed(true))
+    return Effect.all({ isProxy, checks: checkBrokers })
+  }).pipe(
     Effect.provide(Layer.provide(Admin.layer, RocketMQ.layer({ ...options, nameServers: address })), { local: true }),
     Effect.map(Result.succeed),
     Effect.catchTag("NameServerUnavailableError", (error) =>
@@ -33,18 +36,26 @@ const visit = (options: ClientOptions, address: string) =>
     Effect.map((result) => ({ address, result })),
   )
 
+// Behind a proxy, all have its address.
+const idOf = ({ address, brokerName }: BrokerCheck): string => `${brokerName} ${address}`
+
 const examine = Effect.fnUntraced(function* (options: ClientOptions) {
   const visits = yield* Effect.forEach(yield* listNameServers(options), (address) => visit(options, address), {
     concurrency: "unbounded",
   })
-  const seen = visits.flatMap(({ result }) => Result.getOrElse(result, () => []))
-  const brokers = [...new Map(seen.map((broker) => [broker.address, broker])).values()]
+  const seen = visits.flatMap(({ result }) => Result.getOrUndefined(result)?.checks ?? [])
+  const brokers = [...new Map(seen.map((broker) => [idOf(broker), broker])).values()]
 
   const findings = visits.map(({ address, result }): Finding => {
     const check = `NameServer ${address}`
     if (Result.isFailure(result)) return { check, ok: false, ...diagnose("NameServer", result.failure, options) }
-    const known = new Set(result.success.map((broker) => broker.address))
-    const missing = brokers.filter((broker) => !known.has(broker.address)).map((broker) => broker.brokerName)
+    const known = new Set(result.success.checks.map(idOf))
+    if (result.success.isProxy) {
+      const reach =
+        known.size === 0 ? "shows no brokers, so none is checked" : `leads to ${count(known.size, "broker")}`
+      return { check: `proxy ${address}`, ok: true, detail: `${reach}; disks, clocks and topics are hidden behind it` }
+    }
+    const missing = brokers.filter((broker) => !known.has(idOf(broker))).map((broker) => broker.brokerName)
     if (known.size > 0 && missing.length === 0)
       return { check, ok: true, detail: `knows ${count(known.size, "broker")}` }
     return {

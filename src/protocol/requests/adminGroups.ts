@@ -31,20 +31,22 @@ export const DeleteGroup = Request.make("DeleteGroup", 207, {
   header: { groupName: string, removeOffset: optional(boolean), cleanOffset: optional(boolean) },
 })
 
-const Progress = Schema.Struct({
+const ProgressSchema = Schema.Struct({
   brokerOffset: Schema.Int,
   /** 0 when none is stored. */
   consumerOffset: Schema.Int,
   /** When the message before `consumerOffset` was stored, or 0. */
   lastTimestamp: Schema.Int,
 })
+/** A group's place in one queue. */
+export type Progress = typeof ProgressSchema.Type
 
 /** Without a topic, covers those in which the group has an offset on this broker. */
 export const GetConsumeStats = Request.make(
   "GetConsumeStats",
   208,
   { header: { consumerGroup: string, topic: optional(string) } },
-  { body: Body.json(Schema.Struct({ offsetTable: Body.QueueTable(Progress) })) },
+  { body: Body.json(Schema.Struct({ offsetTable: Body.QueueTable(ProgressSchema) })) },
 )
 
 /**

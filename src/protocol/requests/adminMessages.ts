@@ -1,4 +1,3 @@
-import * as Schema from "effect/Schema"
 import * as Body from "../Body.ts"
 import { int, long, optional, string } from "../Field.ts"
 import * as Request from "../Request.ts"
@@ -32,19 +31,4 @@ export const ViewMessage = Request.make(
   33,
   { header: { offset: long, topic: optional(string) } },
   { body: Body.storedMessages },
-)
-
-/** Where in the commit log the messages of a queue are, from offset `index` on. */
-export const GetQueueEntries = Request.make(
-  "GetQueueEntries",
-  321,
-  { header: { topic: string, queueId: int, index: int, count: int } },
-  {
-    body: Body.json(
-      Schema.Struct({
-        minQueueIndex: Schema.Int,
-        queueData: Schema.optional(Schema.Array(Schema.Struct({ physicOffset: Body.Long, physicSize: Schema.Int }))),
-      }),
-    ),
-  },
 )

@@ -1,5 +1,5 @@
 import { isSystemName } from "../../protocol/names.ts"
-import { GetQueueEntries, QueryMessages, ViewMessage } from "../../protocol/requests/adminMessages.ts"
+import { QueryMessages, ViewMessage } from "../../protocol/requests/adminMessages.ts"
 import {
   DeleteRoute,
   DeleteTopic,
@@ -80,14 +80,6 @@ const messageAdmin: Family<Broker> = (broker) => [
     if (found.length === 0) throw new Refusal(ResponseCode.QueryNotFound, "can not find message")
     found.sort((a, b) => a.sequence - b.sequence)
     return QueryMessages.encodeReply({ body: found.slice(-Math.min(maxNum, maxQueryResults)) })
-  }),
-
-  handle(GetQueueEntries, ({ count, index, queueId, topic }) => {
-    const queue = broker.store.queue(topic, queueId)
-    const queueData = Array.from({ length: Math.min(count, queue.end - index) }, (_, place) => queue.at(index + place))
-      .filter((entry) => entry !== undefined)
-      .map(({ commitLogOffset, size }) => ({ physicOffset: commitLogOffset, physicSize: size }))
-    return GetQueueEntries.encodeReply({ body: { minQueueIndex: queue.start, queueData } })
   }),
 
   handle(ViewMessage, ({ offset }) => {
