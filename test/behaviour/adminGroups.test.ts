@@ -57,15 +57,17 @@ adminTest("a group exists from its creation to its deletion, and a mistyped one 
   }),
 )
 
-adminTest("a group keeps its attributes on RocketMQ 5, and RocketMQ 4 refuses them", (admin) =>
+adminTest("a group keeps its attributes on RocketMQ 5.5, and older ones refuse them", (admin) =>
   Effect.gen(function* () {
     const [group, call] = [unique("g"), yield* makeCall]
     const stored = Effect.forEach(yield* admin.brokers, ({ master = "" }) =>
       Effect.map(call(master, Requests.ListGroups, {}), ({ body }) => body.subscriptionGroupTable[group]),
     )
     const create = (attributes: Record<string, string>) => admin.createGroup(group, { attributes })
-    if (!target.is5) {
-      expect(yield* Effect.flip(create({ "priority.factor": "5" }))).toMatchObject({ feature: "group attributes" })
+    if (target.version !== "5.5.1") {
+      // 5.3 keeps attributes, but knows none.
+      const { message } = yield* Effect.flip(create({ "priority.factor": "5" }))
+      expect(message).toContain(target.version === "5.3.3" ? "unsupported key" : "does not support group attributes")
       return expect(yield* stored).toEqual([undefined, undefined])
     }
     expect((yield* Effect.flip(create({ nonsense: "1" }))).message).toContain("unsupported key: nonsense")
@@ -138,7 +140,7 @@ adminTest("resets a running group, which skips nothing from that time on", (admi
 
     const [change] = yield* admin.resetOffsets(group, { topic, to: time })
     expect(change?.from).toBe(5)
-    expect(target.is5 ? [3] : [2, 3]).toContain(change?.to)
+    expect(target.version >= "5.1" ? [3] : [2, 3]).toContain(change?.to)
     // RocketMQ 5 tells a member only when its long poll ends.
     yield* sendTo(queueOf(topic), "f")
     const again = "abcdef".slice(change?.to)

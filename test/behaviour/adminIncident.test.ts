@@ -25,7 +25,9 @@ behaviour(
       const rows = (line: string) => Effect.map(run(`${line} --json`), objects)
       const text = Effect.fnUntraced(function* (line: string) {
         const { code, err, out } = yield* run(line)
-        expect([code, err, out.split("\n").filter((one) => one.length > 80)]).toEqual([0, "", []])
+        // Up to 4.8, the first reading of dead letters says that it opens their topic.
+        const errors = err.replace(/^warn: %DLQ%.* was write-only.*\n/, "")
+        expect([code, errors, out.split("\n").filter((one) => one.length > 80)]).toEqual([0, "", []])
         return out
       })
       const process = () => Layer.build(Layer.provideMerge(services, client({ namespace, shutdownTimeout: 200 })))

@@ -24,7 +24,7 @@ export interface CreateGroupOptions {
   readonly maxAttempts?: number | undefined
   /** `false` makes brokers refuse the group's reads. Default: true. */
   readonly enabled?: boolean | undefined
-  /** Such as `{ "lite.bind.topic": "chats" }`. Those left out stay as they are. Needs RocketMQ 5. */
+  /** Such as `{ "lite.bind.topic": "chats" }`. Those left out stay as they are. Needs RocketMQ 5.5. */
   readonly attributes?: Readonly<Record<string, string>> | undefined
   /** Needed when the NameServers know more than one. */
   readonly cluster?: string | undefined

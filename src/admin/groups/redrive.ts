@@ -216,21 +216,38 @@ export const make = Effect.gen(function* () {
     }
   })
 
-  const lookUp = Effect.fnUntraced(function* (address: string, group: string, key: string) {
-    const index = yield* openIndex(address)
-    const range = { from: 0, to: Number.MAX_SAFE_INTEGER, limit: maxCopies }
-    return (yield* index({ topic: deadLetterTopic(group), key, indexType: "U", ...range })).messages
-  })
-
-  const scan = Effect.fnUntraced(function* (address: string, group: string, id: string) {
+  const readIn = Effect.fnUntraced(function* (
+    address: string,
+    group: string,
+    id: string,
+    ranges: ReadonlyArray<DeadLetters.Waiting>,
+  ) {
     const found: Array<StoredMessage> = []
-    for (const waiting of yield* deadLetters.waitingAt(address, group)) {
-      yield* deadLetters.forEachPage(address, group, waiting, (letters) =>
+    for (const range of ranges) {
+      yield* deadLetters.forEachPage(address, group, range, (letters) =>
         Effect.sync(() => found.push(...letters.filter((letter) => hasId(letter, id))) < maxCopies),
       )
     }
     return found
   })
+
+  /** Reads what is at each offset now, since the index also remembers an earlier topic of this name. */
+  const lookUp = Effect.fnUntraced(function* (address: string, group: string, id: string) {
+    const index = yield* openIndex(address)
+    const query = { topic: deadLetterTopic(group), key: id, from: 0, to: Number.MAX_SAFE_INTEGER, limit: maxCopies }
+    const offsets = [
+      ...new Set((yield* index({ ...query, indexType: "U" })).messages.map(({ queueOffset }) => queueOffset)),
+    ]
+    const ranges = (yield* deadLetters.waitingAt(address, group)).flatMap((waiting) =>
+      offsets
+        .filter((from) => from >= waiting.from && from < waiting.end)
+        .map((from) => ({ ...waiting, from, end: from + 1 })),
+    )
+    return yield* readIn(address, group, id, ranges)
+  })
+
+  const scan = (address: string, group: string, id: string) =>
+    Effect.flatMap(deadLetters.waitingAt(address, group), (queues) => readIn(address, group, id, queues))
 
   const startRun = Effect.fnUntraced(function* (name: string) {
     const group = yield* names.group(name)

@@ -146,8 +146,9 @@ export const make = Effect.gen(function* () {
       ]
       const members = yield* lookup.connectionsAt(address, group)
       const subscription = Object.values(members?.subscriptionTable ?? {}).find((data) => data.topic === topic)
-      const reading =
-        members?.messageModel === "BROADCASTING" ? "broadcast" : members?.consumeType === "CONSUME_POP" ? "pop" : "pull"
+      // RocketMQ 5.0.0 gives no type for POP.
+      const pulls = members?.consumeType === "CONSUME_PASSIVELY" || members?.consumeType === "CONSUME_ACTIVELY"
+      const reading = members?.messageModel === "BROADCASTING" ? "broadcast" : pulls ? "pull" : "pop"
       return {
         offsets: offsets.map(([queue, offset]) => [queueKey(queue), offset] as const),
         copies: copies.filter(isOfTopic).map((stored) => toCopy(kindOf(stored), name, stored)),

@@ -35,7 +35,7 @@ const create = Command.make(
   {
     name,
     maxAttempts: positive("max-attempts").pipe(optional("For members that state no limit (default: 17)")),
-    attributes: Flag.KeyValuePair("attribute").pipe(optional("Such as lite.bind.topic=chats; needs RocketMQ 5")),
+    attributes: Flag.KeyValuePair("attribute").pipe(optional("Such as lite.bind.topic=chats; needs RocketMQ 5.5")),
     cluster: Flag.String("cluster").pipe(optional("Needed when the NameServers know more than one")),
   },
   Effect.fnUntraced(function* ({ name, ...options }) {

@@ -101,7 +101,9 @@ export const groupAdmin: Family<Broker> = (broker) => [
 
   handle(ListGroups, () => {
     const rows = [...broker.groups].flatMap(([groupName, { config }]) =>
-      config === undefined ? [] : [[groupName, { ...config, groupName }] as const],
+      config === undefined
+        ? []
+        : [[groupName, { ...(broker.is5 && { attributes: {} }), ...config, groupName }] as const],
     )
     return ListGroups.encodeReply({ body: { subscriptionGroupTable: Object.fromEntries(rows) } })
   }),

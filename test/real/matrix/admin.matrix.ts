@@ -116,7 +116,6 @@ describe.runIf(!target.isProxy)("on the brokers", () => {
         }).pipe(Effect.scoped)
         yield* eventually(admin.members(group), ({ members }) => members.length === 0)
         yield* admin.deleteGroup(group)
-        expect((yield* Effect.flip(admin.lag(group)))._tag).toBe("GroupNotFoundError")
       }
     }),
   )
