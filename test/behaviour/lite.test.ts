@@ -9,12 +9,15 @@ import {
   Reader,
   type ReceivedMessage,
   RocketMQ,
+  RouteCache,
   Subscription,
   Transport,
   Validators,
 } from "../../src/index.ts"
 import { homeIndex } from "../../src/protocol/LiteTopic.ts"
-import { FakeCluster, TestRocketMQ, type Version } from "../../src/testing/index.ts"
+import { encodeProperties } from "../../src/protocol/Properties.ts"
+import { makeCall } from "../../src/remoting/call.ts"
+import { FakeCluster, Requests, TestRocketMQ, type Version } from "../../src/testing/index.ts"
 import { numbers, texts } from "../consumer/support.ts"
 import { type Cluster, startCluster } from "../real/support/index.ts"
 import { behaviour, client, createTopic, eventually, likeReal, target, unique, until } from "../support/target.ts"
@@ -266,6 +269,33 @@ describe.skipIf(target.version !== "5.5.1")("on 5.5.1", () => {
       },
       { "lite.sub.model": "Exclusive" },
     )
+
+    lite("a message that another client sent to the wrong broker is found", function* ({ done, open, topic }) {
+      const [call, { writeQueues, brokers }] = yield* Effect.all([
+        makeCall,
+        RouteCache.use((routes) => routes.get(topic)),
+      ])
+      const wrong = writeQueues.find(
+        ({ brokerName }) => brokerName !== writeQueues[homeIndex("a", writeQueues.length)]?.brokerName,
+      )!
+      const header = {
+        producerGroup: "p",
+        defaultTopic: "none",
+        defaultTopicQueueNums: 1,
+        sysFlag: 0,
+        bornTimestamp: 1,
+        flag: 0,
+      }
+      const properties = encodeProperties({ UNIQ_KEY: "1", __LITE_TOPIC: "a" })
+      yield* call(brokers.get(wrong.brokerName)!.master!, Requests.Send, {
+        ...header,
+        ...wrong,
+        properties,
+        body: Buffer.from("x"),
+      })
+      yield* (yield* open()).subscribeLite("a")
+      expect(yield* until(done, 1)).toMatchObject([{ text: "x", queue: { brokerName: wrong.brokerName } }])
+    })
 
     lite("a topic or group that is not set up for it is refused", function* ({ topic }) {
       const subscription = Subscription.make(topic, () => Effect.void)

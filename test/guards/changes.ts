@@ -20,6 +20,62 @@ const change = (name: string, file: string, right: string, wrong: string, heldBy
 
 export const changes: ReadonlyArray<Change> = [
   change(
+    "runs keys without bound past an unfinished offset",
+    "consumer/pull/keyOrder",
+    "const maxAhead = 2000",
+    "const maxAhead = 1e9",
+    "consumer/keyOrder",
+  ),
+  change(
+    "passes a message whose key is unknown",
+    "consumer/pull/keyOrder",
+    `entry.key !== null ? "open"`,
+    `true ? "open"`,
+    "consumer/keyOrder",
+  ),
+  change(
+    "hands keys over with gaps below the highest started offset",
+    "consumer/pull/keyOrder",
+    "this.endAt(this.#highestStarted)",
+    "this.endAt(-1)",
+    "consumer/keyOrder",
+  ),
+  change(
+    "counts a postponement as an attempt",
+    "consumer/handling/failure",
+    ".delay), isOnlyWaiting: true }",
+    ".delay) }",
+    "behaviour/subscribing",
+  ),
+  change(
+    "dead-letters a batch whole",
+    "consumer/handling/processor",
+    "deliveries.length > 1 && failures.some",
+    "false && failures.some",
+    "behaviour/pipelines",
+  ),
+  change(
+    "gives a split batch's parts the bodies that its handler edited",
+    "consumer/pull/ownedQueues",
+    "this.subscription?.isBatch ?? true",
+    "false",
+    "consumer/splitting",
+  ),
+  change(
+    "lets a lite message pass one that failed",
+    "consumer/lite/liteBatches",
+    "const own = timers.get(batch)",
+    "waiting.finished(entry); const own = timers.get(batch)",
+    "behaviour/lite",
+  ),
+  change(
+    "lets a new group start a lite topic at its last message",
+    "consumer/lite/liteLoop",
+    "Effect.forEach(asked, startAtFirst,",
+    "Effect.forEach([], startAtFirst,",
+    "consumer/lite",
+  ),
+  change(
     "runs a handler while its lock is in doubt",
     "consumer/pull/processQueue",
     "&& this.#owner.mayRun()",

@@ -1,0 +1,76 @@
+/** Ways in which a broker strands lite messages, where the fake can stage them. */
+import { expect } from "@effect/vitest"
+import { Effect } from "effect"
+import { TestClock } from "effect/testing"
+import { Admin, Consumer, type ReceivedMessage, Subscription } from "../../src/index.ts"
+import { AckLite } from "../../src/protocol/requests/lite.ts"
+import type { FakeCluster } from "../../src/testing/index.ts"
+import { gauge, numbers, onFake, settle, texts } from "./support.ts"
+
+const [topic, group] = ["chats", "gateway"]
+
+const setUp = Effect.fnUntraced(function* (
+  cluster: FakeCluster["Service"],
+  handler: (message: ReceivedMessage) => Effect.Effect<unknown, unknown> = () => Effect.void,
+  attributes = {},
+) {
+  const admin = yield* Effect.provide(Admin, Admin.layer)
+  yield* admin.createTopic(topic, { attributes: { "message.type": "LITE" } })
+  yield* admin.createGroup(group, { attributes: { "lite.bind.topic": topic, ...attributes } })
+  const done: Array<ReceivedMessage> = []
+  const subscription = Subscription.make(topic, (message) => Effect.map(handler(message), () => done.push(message)))
+  const put = (liteTopic: string, count: number, first = 0) =>
+    Effect.forEach(numbers(count, first), (body) => cluster.put({ topic, body, liteTopic }))
+  return { done, put, consumer: yield* Consumer.make({ group, delivery: "lite" }, subscription) }
+})
+
+onFake(
+  "a new group reads from the start a lite topic that has left the broker's memory",
+  { pageCacheBytes: 0 },
+  function* (cluster) {
+    const { consumer, done, put } = yield* setUp(cluster)
+    yield* put("a", 5)
+    yield* consumer.subscribeLite("a")
+    yield* cluster.caughtUp(group)
+    expect(texts(done)).toEqual(numbers(5))
+  },
+)
+
+onFake(
+  "after a restart it subscribes again, and no acknowledgement skips a message that failed",
+  {},
+  function* (cluster) {
+    let isBroken = true
+    const { consumer, done, put } = yield* setUp(cluster, ({ text }) =>
+      isBroken && text === "1" ? Effect.fail("no") : Effect.void,
+    )
+    yield* Effect.andThen(put("a", 4), consumer.subscribeLite("a"))
+    yield* settle
+    yield* Effect.andThen(cluster.stopBroker("broker-a"), cluster.startBroker("broker-a"))
+    yield* TestClock.adjust("20 seconds")
+    expect((yield* cluster.requests(AckLite)).map(({ input }) => input.offset)).toEqual([0])
+    expect(yield* gauge("consumer_lag")).toBe(3)
+    isBroken = false
+    yield* TestClock.adjust("30 seconds")
+    expect(texts(done)).toEqual(numbers(4))
+  },
+)
+
+onFake("a subscription does not lapse, and more than 100 lite topics wake at once", {}, function* (cluster) {
+  const { consumer, done, put } = yield* setUp(cluster)
+  yield* Effect.forEach(numbers(300), consumer.subscribeLite, { concurrency: 300 })
+  yield* TestClock.adjust("5 minutes")
+  yield* Effect.andThen(
+    consumer.pause,
+    Effect.forEach(numbers(300), (name) => put(name, 1)),
+  )
+  yield* Effect.andThen(consumer.resume, cluster.caughtUp(group))
+  expect(done).toHaveLength(300)
+})
+
+onFake("a wildcard group gets every lite topic without subscribing", {}, function* (cluster) {
+  const { done, put } = yield* setUp(cluster, undefined, { "lite.sub.wildcard": "true" })
+  yield* Effect.andThen(put("a", 2), put("b", 1))
+  yield* TestClock.adjust("5 seconds")
+  expect(done.map(({ liteTopic, text }) => `${liteTopic}${text}`).toSorted()).toEqual(["a0", "a1", "b0"])
+})
