@@ -38,3 +38,14 @@ for (const [page, patterns] of Object.entries(expected)) {
   for (const pattern of patterns) match(stdout, pattern)
   console.log(`${page}: ${script.length} blocks ran`)
 }
+
+// Some versions of Vitest crash on Node 20, and only when they print a failure.
+const failing = `import { expect, it } from "@effect/vitest"\nit("fails", () => expect(1).toBe(2))\n`
+writeFileSync(join(folder, "failing.test.ts"), failing)
+const { stderr } = spawnSync("npx", ["vitest", "run", "failing"], {
+  cwd: folder,
+  env: { ...env, NO_COLOR: "1" },
+  encoding: "utf8",
+  timeout: 120_000,
+})
+match(stderr, /AssertionError: expected 1 to be 2/, `The guide's Vitest hid a failure:\n${stderr}`)

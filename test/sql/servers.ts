@@ -23,9 +23,9 @@ export interface Database {
 }
 
 /** A pool of its own for that database. */
-export const clientFor = (url: string): Layer.Layer<SqlClient, SqlError | Config.ConfigError> => {
-  if (url.startsWith("postgres:")) return PgClient.layer({ url: Redacted.make(url) })
-  if (url.startsWith("mysql:")) return MysqlClient.layer({ url: Redacted.make(url) })
+export const clientFor = (url: string, maxConnections = 10): Layer.Layer<SqlClient, SqlError | Config.ConfigError> => {
+  if (url.startsWith("postgres:")) return PgClient.layer({ url: Redacted.make(url), maxConnections })
+  if (url.startsWith("mysql:")) return MysqlClient.layer({ url: Redacted.make(url), maxConnections })
   // SQLite waits for a lock on the calling thread, where the test also runs the lock's holder.
   return Layer.unwrap(
     Effect.promise(async () =>

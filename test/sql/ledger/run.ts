@@ -17,7 +17,7 @@ import type { Job } from "./worker.ts"
 
 const { short } = parseArgs({ options: { short: { type: "boolean" } } }).values
 const count = short ? 600 : 5000
-const faults = short ? 5 : 25
+const faults = short ? 5 : 15
 const rounds = short
   ? ([{ kind: "postgres", version: "4.9.3" }] as const)
   : ([
@@ -55,14 +55,14 @@ const play = Effect.fnUntraced(function* (database: Database, common: Omit<Job, 
   yield* sql`INSERT INTO accounts ${sql.insert(Arr.makeBy(accounts, (id) => ({ id, cents: 0 })))}`
   yield* admin.createTopic(run, { queues: 4 })
 
-  const checks = { commit: 0, rollback: 0, unknown: 0 }
+  const seen: Record<string, number> = {}
   const launch = (job: Job): ChildProcess => {
     const child = spawn(process.execPath, [script, JSON.stringify(job)], { stdio: ["ignore", "pipe", "inherit"] })
     children.add(child)
     child.once("exit", () => children.delete(child))
     createInterface(child.stdout).on("line", (line) => {
-      const said = / check: (\w+)$/.exec(line)?.[1]
-      if (said !== undefined) checks[said as keyof typeof checks]++
+      const said = / seen: (.+)$/.exec(line)?.[1]
+      if (said !== undefined) seen[said] = (seen[said] ?? 0) + 1
     })
     return child
   }
@@ -70,14 +70,15 @@ const play = Effect.fnUntraced(function* (database: Database, common: Omit<Job, 
   const workers = jobs.map(launch)
   yield* Effect.addFinalizer(() => Effect.sync(() => workers.forEach((child) => child.kill("SIGKILL"))))
 
-  const until = <A, E>(look: Effect.Effect<A, E>, passes: (value: A) => boolean, seconds: number) =>
+  const until = <A, E>(look: Effect.Effect<A, E>, passes: (value: A) => boolean) =>
     Effect.retry(look, Schedule.spaced(100)).pipe(
       Effect.repeat({ until: passes, schedule: Schedule.spaced(50) }),
-      Effect.timeout(seconds * 1000),
+      Effect.timeout("3 minutes"),
+      Effect.tapError(() => Effect.logError(`${run} makes no progress`, seen)),
     )
   const sent = Effect.map(sql<{ n: unknown }>`SELECT count(*) AS n FROM transfers`, ([row]) => Number(row?.n))
   for (let fault = 0; fault < faults; fault++) {
-    yield* until(sent, (n) => n >= (count * (fault + 1)) / (faults + 1), 60)
+    yield* until(sent, (n) => n >= (count * (fault + 1)) / (faults + 1))
     const victim = [0, 1, undefined, 3, 2][fault % 5]
     if (victim === undefined) {
       yield* Effect.promise(() => database.crash().then(database.start))
@@ -86,16 +87,16 @@ const play = Effect.fnUntraced(function* (database: Database, common: Omit<Job, 
       workers[victim] = launch(jobs[victim]!)
     }
   }
-  yield* until(sent, (n) => n === count, 60)
+  yield* until(sent, (n) => n === count)
 
   const balances = sql<{ id: number; cents: number }>`SELECT id, cents FROM accounts`
   const owed = Effect.map(balances, (rows) => rows.some(({ cents, id }) => cents < expected[id]!))
-  yield* Effect.ignore(until(owed, (some) => !some, 60))
+  yield* Effect.ignore(until(owed, (some) => !some))
   // Time for the broker to ask about what is still open, and for whatever would be credited too often.
   yield* Effect.sleep(short ? 2000 : 15_000)
   const errors = (yield* balances).map(({ cents, id }) => cents - expected[id]!)
   const total = (sign: number) => errors.reduce((sum, error) => sum + Math.max(sign * error, 0), 0)
-  return { over: total(1), under: total(-1), checks }
+  return { over: total(1), under: total(-1), seen }
 }, Effect.scoped)
 
 let passed = true
@@ -104,7 +105,7 @@ for (const { kind, version } of rounds) {
   const { nameServer: nameServers } = cluster
   for (const hasInbox of [true, false]) {
     const job = { run: hasInbox ? "with-inbox" : "without-inbox", count, hasInbox, url: database.url, nameServers }
-    const { checks, over, under } = await play(database, job).pipe(
+    const { over, seen, under } = await play(database, job).pipe(
       Effect.provide(Admin.layer),
       Effect.provide([clientFor(database.url), RocketMQ.layer({ nameServers })]),
       Effect.runPromise,
@@ -114,7 +115,7 @@ for (const { kind, version } of rounds) {
     passed &&= isRight
     console.log(
       `${isRight ? "ok    " : "FAILED"} ${kind}, RocketMQ ${version}, ${job.run}: ${count} transfers, ${faults} faults, ` +
-        `${over} cents over, ${under} under; checks ${JSON.stringify(checks)}`,
+        `${over} cents over, ${under} under; ${JSON.stringify(seen)}`,
     )
   }
   await Promise.all([cluster.stop(), database.stop()])

@@ -35,26 +35,24 @@ const send = Effect.fnUntraced(function* (transfer: typeof Transfer.Type) {
   })
   yield* TransactionLog.send({ topic: run, body: JSON.stringify(transfer) }, local).pipe(
     Effect.catchReason("SqlError", "UniqueViolation", () => Effect.void),
+    Effect.tapError((error) => Effect.log(`seen: ${typeof error === "string" ? error : error._tag}`)),
     Effect.retry(Schedule.spaced(200)),
   )
 })
 
 const { decide } = TransactionLog.check(Transfers)
-const check = Transaction.check(run, (message) => Effect.tap(decide(message), (said) => Effect.log(`check: ${said}`)))
+const check = Transaction.check(run, (message) =>
+  Effect.tap(decide(message), (said) => Effect.log(`seen: check says ${said}`)),
+)
 
 const produce = Effect.gen(function* () {
   const sql = yield* SqlClient
   const done = new Set((yield* sql<{ id: number }>`SELECT id FROM transfers`).map(({ id }) => id))
   const mine = plan(count).filter(({ id }) => id % 2 === index && !done.has(id))
-  yield* Effect.forEach(mine, send, { concurrency: 4, discard: true })
+  yield* Effect.forEach(mine, send, { concurrency: 16, discard: true })
   return yield* Effect.never
 }).pipe(
-  Effect.provide(
-    Layer.provideMerge(
-      Producer.layer({ group: run, transactions: [check], timeout: "2 seconds", transactionTimeout: "3 seconds" }),
-      TransactionLog.layer(),
-    ),
-  ),
+  Effect.provide(Layer.provideMerge(Producer.layer({ group: run, transactions: [check] }), TransactionLog.layer())),
 )
 
 const credit = Effect.fnUntraced(function* (messages: ReadonlyArray<TypedMessage<typeof Transfer.Type>>) {
@@ -82,7 +80,7 @@ const consume = Consumer.layer({ group: `${run}-members`, from: "earliest", maxA
 const main: Effect.Effect<never, unknown, SqlClient | RocketMQ.Services> = role === "producer" ? produce : consume
 
 main.pipe(
-  Effect.provide([clientFor(url), RocketMQ.layer({ nameServers })]),
+  Effect.provide([clientFor(url, 20), RocketMQ.layer({ nameServers })]),
   // It may start while the database is down.
   Effect.retry(Schedule.spaced(200)),
   NodeRuntime.runMain,
