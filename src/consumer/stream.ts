@@ -1,6 +1,6 @@
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
-import * as Fiber from "effect/Fiber"
+import * as Exit from "effect/Exit"
 import * as Result from "effect/Result"
 import * as Scheduler from "effect/Scheduler"
 import * as Schema from "effect/Schema"
@@ -17,6 +17,7 @@ import {
   describeSubscription,
   fields as subscriptionFields,
   type OnInvalid,
+  type Subscription,
   topicOption,
 } from "./group/subscriptions.ts"
 import type { Demand } from "./handling/runner.ts"
@@ -49,7 +50,7 @@ export type StreamError = StartError | Refusal
 
 const AllOptions = Schema.Struct({ ...fields, ...subscriptionFields, topic: topicOption })
 
-const nacked = Effect.fail("the stream's reader gave a nack")
+const nacked = Exit.fail("the stream's reader gave a nack")
 
 /**
  * A group's messages as a stream, given out in chunks as its reader asks. A message that is still unsettled when the
@@ -92,31 +93,38 @@ export function stream<A>(
       },
     }
 
-    const handle = (messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<void, unknown> =>
-      Effect.callback((resume) => {
-        const message = messages[0] as ReceivedMessage
-        const fiber = Fiber.getCurrent()
-        const span = fiber && parentOf(fiber)
-        const settle = (outcome: Effect.Effect<void, unknown>): Effect.Effect<void> =>
-          Effect.sync(() => resume(outcome))
-        const traced: Item["traced"] = (work) =>
-          Effect.provideService(span ? Effect.withParentSpan(work, span) : work, HandledProperties, message.properties)
-        const item = {
-          message,
-          span,
-          traced,
-          ack: settle(Effect.void),
-          nack: settle(nacked),
-          fail: settle,
-        }
-        // The runner flushes at the end of its turn, but decoding can take longer than that.
-        if (ready.push(item) === 1) dispatcher.scheduleTask(demand.flush, 0)
-        return Effect.sync(() => (ready = ready.filter((other) => other !== item)))
-      })
+    const handOut: NonNullable<Subscription["handOut"]> = (message, to) => {
+      const { span } = to
+      const item: Item = {
+        message,
+        span,
+        traced: (work) =>
+          Effect.provideService(span ? Effect.withParentSpan(work, span) : work, HandledProperties, message.properties),
+        ack: Effect.sync(() => to.settle(Exit.void)),
+        nack: Effect.sync(() => to.settle(nacked)),
+        fail: (failure) => Effect.map(Effect.exit(failure), (result) => to.settle(result)),
+      }
+      // The runner flushes at the end of its turn, but decoding can take longer than that.
+      if (ready.push(item) === 1) dispatcher.scheduleTask(demand.flush, 0)
+      return () => (ready = ready.filter((other) => other !== item))
+    }
+
+    // Under tracing, the span has to wait for the reader.
+    const handle = (messages: ReadonlyArray<ReceivedMessage>): Effect.Effect<unknown, unknown> =>
+      Effect.withFiber((fiber) =>
+        Effect.callback<unknown, unknown>((settle) =>
+          Effect.sync(handOut(messages[0] as ReceivedMessage, { span: parentOf(fiber), settle })),
+        ),
+      )
 
     const [consumer, runner] = yield* start(
       { ...checked, concurrency: checked.concurrency ?? 1024 },
-      [describeSubscription({ topic, handler: handle }, Result.succeed({ onInvalid, sql, tags }), handle)],
+      [
+        {
+          ...describeSubscription({ topic, handler: handle }, Result.succeed({ onInvalid, sql, tags }), handle),
+          handOut,
+        },
+      ],
       demand,
     )
     const next = Effect.callback<Arr.NonEmptyArray<Item>>((resume) => {

@@ -1,10 +1,12 @@
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import type * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import * as References from "effect/References"
 import * as Result from "effect/Result"
 import * as Schema from "effect/Schema"
 import * as Scope from "effect/Scope"
+import type * as Tracer from "effect/Tracer"
 import { InvalidConfigError, type InvalidMessageError, type InvalidNameError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import * as Opt from "../../model/options.ts"
@@ -37,6 +39,11 @@ export interface Subscription<out R = never> {
   readonly hasOrderKey: boolean
   readonly decode: ((message: ReceivedMessage) => Effect.Effect<ReceivedMessage, InvalidMessageError>) | undefined
   readonly handle: (messages: ReadonlyArray<ReceivedMessage>) => Effect.Effect<unknown, unknown, R | Scope.Scope>
+  /** A stream's `handle` without a fiber that waits. It returns the function that takes the message back. */
+  readonly handOut?: (
+    message: ReceivedMessage,
+    to: { readonly span: Tracer.AnySpan | undefined; settle(result: Exit.Exit<unknown, unknown>): void },
+  ) => () => void
   readonly onInvalid?: OnInvalid<Effect.Effect<unknown, unknown, R | Scope.Scope>> | undefined
   /** What is wrong with the arguments that it was made from. */
   readonly fault?: InvalidConfigError | undefined

@@ -45,6 +45,9 @@ export class Run implements Inflater.Call, Reports.Circumstances, Telemetry.Run 
   messages: ReadonlyArray<ReceivedMessage> = none
   span: Tracer.AnySpan | undefined = undefined
   inflated: Array<number> | undefined = undefined
+  /** Set if a stream's reader has the message. Then the run ends with `settle`, not with its fiber. */
+  takeBack: (() => void) | undefined = undefined
+  onSettled: ((result: Exit.Exit<unknown, unknown>) => void) | undefined = undefined
 
   constructor(deliveries: Deliveries, later: Parts, startedAt: number, fallback: Context.Context<never>) {
     const [{ holder, stored }] = deliveries
@@ -55,6 +58,13 @@ export class Run implements Inflater.Call, Reports.Circumstances, Telemetry.Run 
     this.deliveries = deliveries
     this.later = later
     this.startedAt = startedAt
+  }
+
+  /** The first call counts. */
+  settle(result: Exit.Exit<unknown, unknown>): void {
+    const { onSettled } = this
+    this.onSettled = undefined
+    onSettled?.(result)
   }
 }
 
@@ -115,7 +125,10 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
     run.annotations.topic = subscription.topic
     run.annotations.messageId = printable(messageId)
     run.annotations.attempt = attempt
-    return observe(run, subscription.handle)
+    const observed = observe(run, subscription.handle)
+    if (observed !== undefined || subscription.handOut === undefined) return observed ?? subscription.handle(messages)
+    run.takeBack = subscription.handOut(messages[0] as ReceivedMessage, run)
+    return Exit.void
   }
 
   /** What runs in place of the handler. With no `message`, the body could not even be inflated. */

@@ -254,7 +254,7 @@ export class Runner {
       const run = processor.begin(deliveries, parts, startedAt)
       const fiber = Effect.runForkWith(run.context)(processor.process(run))
       const exit = fiber.pollUnsafe()
-      if (exit !== undefined && run.scope.state._tag === "Empty") {
+      if (exit !== undefined && run.scope.state._tag === "Empty" && run.takeBack === undefined) {
         const result = resultOf(exit)
         Scope.closeUnsafe(run.scope, result)
         parts = this.#end(run, result)
@@ -266,7 +266,10 @@ export class Runner {
       const place = this.#running.add(running)
       if (slots.running++ === 0) slots.idle.closeUnsafe()
       this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))
-      fiber.addObserver((ended) => this.#closeScope(place, resultOf(ended)))
+      fiber.addObserver((ended) => {
+        if (run.takeBack === undefined) this.#closeScope(place, resultOf(ended))
+        else run.onSettled = (result) => this.#finish(place, result)
+      })
       // The handler itself may have set off the closing, before it was listed.
       if (this.#state === "aborted") this.#cut(running, "returned")
       return now
@@ -311,6 +314,8 @@ export class Runner {
     if (run.cutShort !== undefined) return
     run.cutShort = why
     fiber.interruptUnsafe()
+    run.takeBack?.()
+    run.settle(Exit.interrupt())
   }
 
   #checkStuck(): void {

@@ -37,11 +37,11 @@ export interface Run {
   span: Tracer.AnySpan | undefined
 }
 
-/** Runs a handler under whatever tracing is switched on. */
+/** Runs a handler under whatever tracing is switched on. Undefined if nothing traces these messages. */
 export type Observe = (
   run: Run,
   handler: (messages: ReadonlyArray<ReceivedMessage>) => Effect.Effect<unknown, unknown, Scope.Scope>,
-) => Effect.Effect<unknown, unknown, Scope.Scope>
+) => Handling | undefined
 
 const senderOf = (message: ReceivedMessage): Tracer.ExternalSpan | undefined =>
   fromTraceParent(message.properties[traceParentProperty])
@@ -148,7 +148,7 @@ export const make = Effect.fnUntraced(function* (group: string): Effect.fn.Retur
     const { messages } = run
     const first = messages[0] as ReceivedMessage
     const isCarried = messages.length === 1 && hasTraceContext(first.properties)
-    if (!isCarried && !hasTracer && !trace.enabled) return handler(messages)
+    if (!isCarried && !hasTracer && !trace.enabled) return undefined
     let handling: Handling = Effect.suspend(() => runHandler(handler(messages)))
     if (isCarried) handling = Effect.provideService(handling, HandledProperties, first.properties)
     if (trace.enabled) handling = recorded(run, handling)
