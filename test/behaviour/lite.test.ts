@@ -43,7 +43,7 @@ it.live("a server without lite topics is refused, with the settings named", () =
       message: expect.stringMatching(/enableLmq=true.*enableMultiDispatch/),
     }
     expect(errors).toMatchObject([refusal, refusal])
-    if (target.version === "4.9.3")
+    if (target.version !== "5.5.1" || target.isProxy)
       expect(yield* tagOf(producer.send({ topic, body: "a", priority: 1 }))).toBe(refusal._tag)
   }).pipe(
     Effect.scoped,
@@ -90,7 +90,7 @@ it("finds the home broker that a broker finds", () => {
   expect(["a", "c", "order-1", "b"].map((name) => homeIndex(name, 8) >> 2)).toEqual([0, 0, 0, 1])
 })
 
-describe.skipIf(target.version !== "5.5.1")("on 5.5.1", () => {
+describe.skipIf(target.version !== "5.5.1" || target.isProxy)("on 5.5.1", () => {
   behaviour("a backlog of mixed priorities is handled highest first", () =>
     Effect.gen(function* () {
       const topic = unique("topic")

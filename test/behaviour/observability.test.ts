@@ -8,7 +8,7 @@ import { json } from "node:stream/consumers"
 import { type ClientOptions, Consumer, Producer, RocketMQ, Subscription } from "../../src/index.ts"
 import { makeWitness } from "../model/witness.ts"
 import { listening } from "../remoting/loopback.ts"
-import { behaviour, client, createTopic, eventually, unique } from "../support/target.ts"
+import { behaviour, client, createTopic, eventually, target, unique } from "../support/target.ts"
 
 interface OtlpSpan {
   readonly name: string
@@ -110,7 +110,7 @@ behaviour("metrics count a client's work, and only the counts stay when it close
       yield* eventually(own, (now) => now.consumer_lag === 4 && now.consumer_buffered_bytes! > 0)
       yield* Deferred.succeed(release, undefined)
       expect(yield* eventually(own, (now) => now.consumer_lag === 0 && now.dead_letters_total === 1)).toMatchObject({
-        connections: 3,
+        connections: target.isProxy ? 1 : 3,
         sent_total: 4,
         send_retries_total: 1,
         "send_failures_total InvalidMessageError": 1,

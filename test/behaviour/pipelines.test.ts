@@ -9,7 +9,7 @@ import { behaviour, client, createTopic, eventually, target, unique, until } fro
 const kinds = {
   clustered: {},
   ordered: { ordered: true },
-  ...(target.version === "5.5.1" && { pop: { delivery: "pop" } }),
+  ...(target.hasPop && { pop: { delivery: "pop" } }),
 } as Record<string, Partial<Consumer.Options>>
 
 const deadLettersOf = (group: string) =>
@@ -160,7 +160,9 @@ describe.concurrent("pipelines", () => {
         concurrency: 5,
       })
       const errors = yield* Effect.provide(unanswered, requester)
-      expect(new Set(errors.map(({ _tag }) => _tag))).toEqual(new Set(["ReplyTimeoutError"]))
+      const expected = target.hasReplies ? "ReplyTimeoutError" : "UnsupportedFeatureError"
+      expect(new Set(errors.map(({ _tag }) => _tag))).toEqual(new Set([expected]))
+      if (!target.hasReplies) return
       const producer = yield* Producer.make({ group: unique("p") })
       const replies: Array<boolean> = []
       yield* Consumer.make(

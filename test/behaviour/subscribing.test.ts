@@ -10,7 +10,7 @@ const kinds = {
   ordered: { ordered: true },
   "ordered by key": { ordered: "key" },
   broadcast: { delivery: "broadcast", from: "earliest" },
-  ...(target.version === "5.5.1" && { pop: { delivery: "pop" } }),
+  ...(target.hasPop && { pop: { delivery: "pop" } }),
 } as Record<string, Partial<Consumer.Options>>
 
 const into = (list: Array<ReceivedMessage>) => (message: ReceivedMessage) => Effect.sync(() => list.push(message))
@@ -97,11 +97,13 @@ describe.concurrent("subscriptions", () => {
         [a!, b!].map((one) => one.queues().filter((q) => q.topic === second).length).join(),
       )
       yield* a!.consumer.subscribe(Subscription.make(second, into(done)))
-      yield* eventually(shares, (now) => now === "2,0", "10 seconds")
+      // Behind a proxy a member cannot ask another for its topics, so the other's share waits for it.
+      yield* eventually(shares, (now) => now === (target.isProxy ? "1,0" : "2,0"), "10 seconds")
       yield* Scope.provide(b!.consumer.subscribe(Subscription.make(second, into(done))), scope)
       yield* eventually(shares, (now) => now === "1,1", "10 seconds")
       yield* Scope.close(scope, Exit.void)
-      yield* eventually(shares, (now) => now === "2,0", "10 seconds")
+      if (target.isProxy) yield* b!.close
+      yield* eventually(shares, (now) => (target.isProxy ? now.startsWith("2,") : now === "2,0"), "10 seconds")
       yield* send(second, numbers(8))
       expect(sorted(texts(yield* until(done, 8)))).toEqual(numbers(8))
     }),

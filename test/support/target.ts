@@ -99,8 +99,7 @@ export const eventually = <A, E, R>(
     }
   })
 
-/** Creates a topic with `queues` on each broker (all, the first few, or those named), and waits for its route. */
-export const createTopic = Effect.fnUntraced(
+const createOnBrokers = Effect.fnUntraced(
   function* (options: {
     readonly queues: number
     readonly brokers?: number | ReadonlyArray<string>
@@ -150,3 +149,12 @@ export const createTopic = Effect.fnUntraced(
   Effect.orDie,
   pastProxy,
 )
+
+/** Creates a topic with `queues` on each broker (all, the first few, or those named), and waits for its route. */
+export const createTopic = (options: Parameters<typeof createOnBrokers>[0]) =>
+  Effect.tap(createOnBrokers(options), (topic) => {
+    if (!target.isProxy || options.name === undefined) return Effect.void
+    // A proxy may still have the route from before.
+    const route = RouteCache.use((routes) => Effect.orElseSucceed(routes.refresh(topic), () => undefined))
+    return eventually(route, (found) => found?.readQueues.at(-1)?.queueId === options.queues - 1)
+  })

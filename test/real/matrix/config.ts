@@ -23,7 +23,9 @@ export default defineConfig({
     // A proxy serves few of Admin's requests: `admin.matrix.ts` says which. The other two start plain clusters.
     exclude: target.proxy === undefined ? [] : ["test/behaviour/{admin*,operators.*,queueChanges.*}"],
     provide: { target },
-    maxWorkers: target.nameServer === undefined ? 1 : 3,
+    maxWorkers: target.nameServer === undefined ? 1 : 4,
+    // Loading the client again for each file would take a third of the time.
+    isolate: false,
     testTimeout: 120_000,
     hookTimeout: 240_000,
   },
