@@ -16,6 +16,15 @@ const handledBy = (...members: Array<{ handled: ReadonlyArray<ReceivedMessage> }
 const allOf = (count: number, ...members: Parameters<typeof handledBy>) =>
   eventually(handledBy(...members), (bodies) => bodies.length >= count, "45 seconds")
 
+/** Behind a proxy members cannot ask each other, so what one passes on may wait until it has left. */
+const leaveIfProxy = (narrow: { problems: Effect.Effect<ReadonlyArray<string>>; close: Effect.Effect<void> }) =>
+  target.isProxy
+    ? eventually(narrow.problems, (problems) => problems.includes("GroupMismatch")).pipe(
+        Effect.andThen(Effect.sleep(3000)),
+        Effect.andThen(narrow.close),
+      )
+    : Effect.void
+
 const kinds = [{}, { ordered: true }, ...(target.hasPop ? [{ delivery: "pop" } as const] : [])]
 
 describe.concurrent("while members differ", () => {
@@ -32,11 +41,12 @@ describe.concurrent("while members differ", () => {
             const old = yield* member({ ...names, tags: before, client: named("a") })
             const young = yield* member({ ...names, tags: after, client: named("b") })
             yield* sendBoth(names.topic, 40)
-            expect(yield* allOf(40, old, young)).toEqual(numbers(40))
             const narrow = change === "adds" ? old : young
+            yield* leaveIfProxy(narrow)
+            expect(yield* allOf(40, old, young)).toEqual(numbers(40))
             expect(narrow.seen.filter(({ tag }) => tag !== "paid")).toEqual([])
             expect([...old.seen, ...young.seen].filter(({ attempt }) => attempt > 1)).toEqual([])
-            yield* eventually(narrow.problems, (problems) => problems.includes("GroupMismatch"))
+            if (!target.isProxy) yield* eventually(narrow.problems, (problems) => problems.includes("GroupMismatch"))
           }),
         60_000,
       )
@@ -57,6 +67,7 @@ describe.concurrent("while members differ", () => {
       isDeaf = true
       const young = yield* member({ ...names, tags: "paid || refunded", client: named("b") })
       yield* sendBoth(names.topic, 40)
+      yield* leaveIfProxy(old)
       expect(yield* allOf(40, old, young)).toEqual(numbers(40))
     }),
   )
@@ -77,7 +88,7 @@ describe.concurrent("while members differ", () => {
   behaviour("a topic that only the new member has is read and retried, and the old one uses no attempt", () =>
     Effect.gen(function* () {
       const [{ group, topic }, added] = [yield* newNames, yield* createTopic({ queues: 2 })]
-      yield* member({ group, topic, maxAttempts: 3, client: named("a") })
+      const old = yield* member({ group, topic, maxAttempts: 3, client: named("a") })
       const attempts: Array<string> = []
       const scope = yield* Scope.fork(yield* Effect.scope, "sequential")
       const services = yield* Layer.buildWithScope(named("b"), scope)
@@ -90,9 +101,11 @@ describe.concurrent("while members differ", () => {
         }),
       ).pipe(Scope.provide(scope), Effect.provide(services))
       yield* send(added, numbers(8))
+      yield* leaveIfProxy(old)
       const expected = numbers(8).flatMap((text) => [1, 2, 3].map((attempt) => `${text}.${attempt}`))
       expect(sorted(yield* until(attempts, 24))).toEqual(expected)
-      expect((yield* Effect.provide(RocketMQ.health, services)).problems).toMatchObject([{ kind: "GroupMismatch" }])
+      if (!target.isProxy)
+        expect((yield* Effect.provide(RocketMQ.health, services)).problems).toMatchObject([{ kind: "GroupMismatch" }])
       yield* Scope.close(scope, Exit.void)
     }),
   )

@@ -136,9 +136,8 @@ describe.concurrent("a failed message", () => {
         message.text === "bad" && message.attempt === 1 ? Consumer.deadLetter("no") : failsOnce(message)
       const a = yield* member({ ...names, handler })
       yield* send(names.topic, ["good", "bad"])
-      // Behind a proxy, the retry waits for the lock to expire.
-      if (target.isProxy) yield* eventually(Effect.succeed(a.handled), ({ length }) => length > 0, "100 seconds")
-      expect((yield* until(a.handled, 1))[0]?.queue.topic).toBe(`%RETRY%${names.group}`)
+      // Behind a proxy the broker cannot be asked for a copy, so the retry is made in place.
+      expect((yield* until(a.handled, 1))[0]?.queue.topic).toBe(target.isProxy ? names.topic : `%RETRY%${names.group}`)
       expect(texts(yield* deadLetters(names.group, 1))).toEqual(["bad"])
       expect(yield* redrive(names.group)).toBe(1)
       expect(texts(yield* until(a.handled, 2))).toEqual(["good", "bad"])
