@@ -22,6 +22,3 @@ export const make = (parts: Partial<Command> & { readonly code: number }): Comma
   remark: parts.remark ?? "",
   version: parts.version ?? clientVersion,
 })
-
-/** Whether the sender runs RocketMQ 5.0.0 or later. */
-export const isVersion5 = (version: number): boolean => version >= 413

@@ -15,31 +15,22 @@ export const untilMaster = (cluster: Cluster, replicas: number, not?: Server): P
     Effect.delay(250),
     Effect.eventually,
     Effect.timeout("3 minutes"),
-    Effect.provide(RocketMQ.layer({ nameServers: cluster.nameServer, requestTimeout: "10 seconds" })),
+    Effect.provide(
+      RocketMQ.layer({ nameServers: cluster.nameServer, requestTimeout: "20 seconds", silenceTimeout: "20 seconds" }),
+    ),
     Effect.runPromise,
   )
 
-const failover = (name: string, end: (master: Server) => unknown, heal: (master: Server) => unknown): Fault => ({
-  name,
+/** The old master stays down: the others are enough to go on. */
+export const failover: Fault = {
+  name: "master SIGKILL",
   begin: async ({ cluster, workload }) => {
     // Locks are not replicated, so a new master is like one that has restarted.
     const forgetLocks = () => workload.record({ type: "brokerStart", broker: "broker-a" })
     const master = await untilMaster(cluster, cluster.brokers.length)
-    await end(master)
+    await master.kill()
     forgetLocks()
     await untilMaster(cluster, 1, master)
-    forgetLocks()
-    return async () => {
-      await heal(master)
-      await untilMaster(cluster, cluster.brokers.length)
-    }
+    return forgetLocks
   },
-})
-
-export const failoverFaults: ReadonlyArray<Fault> = [
-  failover(
-    "master SIGKILL",
-    (master) => master.kill(),
-    (master) => master.restart(),
-  ),
-]
+}

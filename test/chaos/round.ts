@@ -8,7 +8,7 @@ import { check, tally, type Violation } from "../simulation/check.ts"
 import { makeDice } from "../simulation/Dice.ts"
 import type { Fact, Group } from "../simulation/History.ts"
 import { makeWatch, makeWorkload, topic } from "../simulation/Workload.ts"
-import { failoverFaults, untilMaster } from "./failover.ts"
+import { failover, untilMaster } from "./failover.ts"
 import { chaosFaults, soakFaults } from "./faults.ts"
 import { judgeGrowth, type Sample, sample } from "./growth.ts"
 import { openJournal } from "./Journal.ts"
@@ -91,7 +91,7 @@ export const runRound = async ({ isLate, kind, minutes, onRecovery, replication,
         ...(isChaos
           ? { faults: withOperators, calm: Effect.sleep(1000), longestPause: 600, relayed: true }
           : kind === "failover"
-            ? { faults: failoverFaults, calm: Effect.sleep(5000), longestPause: 300, relayed: false }
+            ? { faults: [failover], calm: Effect.sleep(5000), longestPause: 300, relayed: false }
             : { faults: soakFaults, calm: sampling, longestPause: 200, relayed: false }),
         longestFault: isChaos && minutes > 1 ? 15_000 : 4000,
       },

@@ -54,7 +54,12 @@ export const Pop = Request.make(
 )
 
 /** Waits until there is something to pop, and takes nothing. */
-export const AwaitMessages = Request.make("AwaitMessages", 200054, { header: reader }, { header: { hasMsg: boolean } })
+export const AwaitMessages = Request.make(
+  "AwaitMessages",
+  200054,
+  { header: reader },
+  { header: { hasMsg: boolean, pollingFull: optional(boolean) } },
+)
 
 /** Acknowledges messages of one pop from one queue. */
 const Acks = Schema.Struct({

@@ -133,7 +133,7 @@ export const pop: Family<Broker> = (broker) => {
     }),
 
     handle(AwaitMessages, (input, call) =>
-      poll(input, call, () => AwaitMessages.encodeReply({ hasMsg: restOf(queuesFor(input)) > 0 })),
+      poll(input, call, () => AwaitMessages.encodeReply({ hasMsg: restOf(queuesFor(input)) > 0, pollingFull: false })),
     ),
 
     handle(AckBatch, ({ body }) => {

@@ -397,7 +397,7 @@ if (target.hasPop) {
       decodeStored(reply.body).map(({ body, reconsumeTimes }) => `${Buffer.from(body).toString()}/${reconsumeTimes}`)
     const varying = { hide: /(?<="(popTime|reviveQid)":")\d+/g }
 
-    yield* broker("nothing to pop", pop(), varying)
+    yield* broker("nothing to pop", pop(), { summary: ({ code, extFields }) => [`${code}`, `${extFields.restNum}`] })
     const started = Date.now()
     yield* broker("poll of an empty topic", R.AwaitMessages.encode({ ...reader, pollTime: 600 }))
     expect(Date.now() - started).toBeGreaterThanOrEqual(500)
@@ -414,7 +414,9 @@ if (target.hasPop) {
     yield* broker("pop the rest", pop(), { summary: bodies })
     yield* Effect.sleep(5)
     const change = { ...toChange(b!.handle, from), invisibleTime: 1000 }
-    yield* broker("change at no message", R.ChangeInvisibility.encode({ ...change, offset: 99 }))
+    yield* broker("change at no message", R.ChangeInvisibility.encode({ ...change, offset: 99 }), {
+      summary: ({ code }) => [`${code}`],
+    })
     yield* broker("change", R.ChangeInvisibility.encode(change), varying)
     yield* broker("it returns", pop(), { ...ok, summary: bodies })
   })

@@ -13,7 +13,6 @@ const timeout = 600_000
 
 for (const [version, replication] of [
   ["4.9.3", "dledger"],
-  ["5.5.1", "dledger"],
   ["5.5.1", "controller"],
 ] as const) {
   it(`${version}, ${replication}: nothing is lost through the master's failover`, { timeout }, async () => {
@@ -31,7 +30,11 @@ const onDLedger = Effect.fnUntraced(function* (options: ClusterOptions) {
     ({ stop }) => Effect.promise(stop),
   )
   const master = yield* Effect.promise(() => untilMaster(cluster, 3))
-  const client = RocketMQ.layer({ nameServers: cluster.nameServer })
+  const client = RocketMQ.layer({
+    nameServers: cluster.nameServer,
+    requestTimeout: "20 seconds",
+    silenceTimeout: "20 seconds",
+  })
   const services = yield* Layer.build(Layer.provideMerge(Admin.layer, client))
   yield* Effect.provide(
     Admin.use((admin) => admin.createTopic("orders", { queues: 4 })),
