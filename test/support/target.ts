@@ -152,7 +152,7 @@ const createOnBrokers = Effect.fnUntraced(
 
 /** Creates a topic with `queues` on each broker (all, the first few, or those named), and waits for its route. */
 export const createTopic = (options: Parameters<typeof createOnBrokers>[0]) =>
-  Effect.tap(createOnBrokers(options), (topic) => {
+  Effect.tap(createOnBrokers(options), (topic): Effect.Effect<unknown, never, RouteCache> => {
     if (!target.isProxy || options.name === undefined) return Effect.void
     // A proxy may still have the route from before.
     const route = RouteCache.use((routes) => Effect.orElseSucceed(routes.refresh(topic), () => undefined))
