@@ -40,11 +40,13 @@ adminTest("the lag gauge, Admin.lag and mqadmin agree for a paused, a slow and a
     const gauges = Effect.forEach([paused, stuck, slow], gauge)
     yield* eventually(gauges, ([a, b, c = 0]) => a === 12_000 && b === 12_003 && c > 11_900, "15 seconds")
 
+    const total = /Diff Total: (\d+)/
+    // On a busy machine it can run out of its three seconds, and prints only that.
     const java = (group: string) =>
-      Effect.map(
+      eventually(
         Effect.promise(() => mqadmin(target, "consumerProgress", "-g", group)),
-        (output) => Number(/Diff Total: (\d+)/.exec(output)?.[1]),
-      )
+        (output) => total.test(output),
+      ).pipe(Effect.map((output) => Number(total.exec(output)?.[1])))
     const before = yield* lag(slow)
     const [ofPaused, ofStuck, ofSlow = NaN] = yield* Effect.forEach([paused, stuck, slow], java, { concurrency: 3 })
     expect([ofPaused, yield* lag(paused), ofStuck, yield* lag(stuck)]).toEqual([12_000, 12_000, 12_003, 12_003])

@@ -150,11 +150,11 @@ export const make = Effect.gen(function* () {
     for (let lastKey: string | undefined; ;) {
       const asked = search.pageSize
       const page = yield* ask(address, search, begin, end, lastKey)
-      search.add(page)
+      const isNew = search.add(page)
       if (page.length < asked) return
       const next = lastKeyOf(page, search.query)
       // The broker can go on only from a key of exactly six parts.
-      const canResume = search.query.indexType === "K" && next.split("@").length === 6 && next !== lastKey
+      const canResume = search.query.indexType === "K" && next.split("@").length === 6 && isNew
       if (canResume && search.seen.size < maxRead) lastKey = next
       else if (!canResume && asked < maxPageSize) search.pageSize = maxPageSize
       else return void (search.truncated = true)

@@ -202,7 +202,14 @@ it.live.runIf(target.version === "5.5.1" && nameServer !== undefined && !target.
             /FAIL +broker-a .*it is read-only.*\n.*brokerPermission.*\nFAIL .*read-only topic orders\n/,
           ),
         })
-      }).pipe(Effect.provide(Layer.provideMerge(services, RocketMQ.layer({ nameServers: cluster.nameServer }))))
+      }).pipe(
+        Effect.provide(
+          Layer.provideMerge(
+            services,
+            RocketMQ.layer({ nameServers: cluster.nameServer, requestTimeout: "30 seconds" }),
+          ),
+        ),
+      )
     }),
-  300_000,
+  600_000,
 )

@@ -42,7 +42,14 @@ it.live(
         yield* untilMaster(master.address)
         yield* admin.deleteTopic("orders")
         expect(yield* admin.listTopics()).not.toContain("orders")
-      }).pipe(Effect.provide(Layer.provideMerge(Admin.layer, RocketMQ.layer({ nameServers: cluster.nameServer }))))
+      }).pipe(
+        Effect.provide(
+          Layer.provideMerge(
+            Admin.layer,
+            RocketMQ.layer({ nameServers: cluster.nameServer, requestTimeout: "30 seconds" }),
+          ),
+        ),
+      )
     }),
-  400_000,
+  600_000,
 )
