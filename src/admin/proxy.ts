@@ -12,7 +12,9 @@ export const make = Effect.gen(function* () {
   /** The proxy's address. The first to answer speaks for all; with none, the operation itself says why. */
   const address: Effect.Effect<string | undefined> = routes.nameServers.pipe(
     Effect.flatMap((all) =>
-      Effect.raceAll(all.map((one) => Effect.map(features.server(one), ({ isProxy }) => (isProxy ? one : undefined)))),
+      Effect.raceAll(
+        all.map((one) => Effect.map(features.entrance(one), ({ isProxy }) => (isProxy ? one : undefined))),
+      ),
     ),
     Effect.orElseSucceed(() => undefined),
   )

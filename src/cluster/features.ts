@@ -3,7 +3,9 @@ import * as Effect from "effect/Effect"
 import { ClientConfig } from "../model/ClientConfig.ts"
 import type { Command } from "../model/Command.ts"
 import { type RemotingError, UnsupportedFeatureError } from "../model/errors.ts"
+import { autoCreateKey } from "../protocol/names.ts"
 import { Property } from "../protocol/Properties.ts"
+import { GetRoute } from "../protocol/requests/nameServer.ts"
 import { probe, RemotingClient, type RemotingClientService } from "../remoting/RemotingClient.ts"
 import { monotonicClock } from "../runtime/background.ts"
 
@@ -95,6 +97,8 @@ export const serverOf = ({ extFields, version }: Command): Server => {
 export interface Features {
   /** Asks the server, unless it has said on the current connection. */
   readonly server: (address: string, timeout?: number) => Effect.Effect<Server, RemotingError>
+  /** `server` for an address of the `nameServers` option, which is a NameServer or a proxy. */
+  readonly entrance: (address: string) => Effect.Effect<Server, RemotingError>
   readonly has: (address: string, feature: Feature) => Effect.Effect<boolean, RemotingError>
   /** Fails unless it has the feature, and says what that needs. */
   readonly require: (
@@ -142,11 +146,15 @@ const makeFor = (remoting: RemotingClientService, requestTimeout: number, now: (
     return known && known.connection === remoting.connectionId?.(address) && now() < known.until ? known : undefined
   }
 
-  const learn = (address: string, timeout: number = requestTimeout): Effect.Effect<Known, RemotingError> =>
+  const learn = (
+    address: string,
+    timeout: number = requestTimeout,
+    question: Command = probe,
+  ): Effect.Effect<Known, RemotingError> =>
     Effect.suspend(() => {
       const known = peek(address)
       if (known !== undefined) return Effect.succeed(known)
-      return Effect.map(remoting.invoke(address, probe, { timeout }), (reply) => {
+      return Effect.map(remoting.invoke(address, question, { timeout }), (reply) => {
         const learnt = peek(address) ?? {
           server: serverOf(reply),
           connection: remoting.connectionId?.(address),
@@ -162,7 +170,12 @@ const makeFor = (remoting: RemotingClientService, requestTimeout: number, now: (
   const can = ({ refused, server }: Known, feature: Feature): boolean =>
     releaseHas(server.version, feature) && (needs[feature].viaProxy || !server.isProxy) && !refused.has(feature)
 
+  // A RocketMQ 4 NameServer never answers a request that it does not know.
+  const entrance: Features["entrance"] = (address) =>
+    Effect.map(learn(address, requestTimeout, GetRoute.encode({ topic: autoCreateKey })), ({ server }) => server)
+
   return {
+    entrance,
     server: (address, timeout) => Effect.map(learn(address, timeout), ({ server }) => server),
     has: (address, feature) => Effect.map(learn(address), (known) => can(known, feature)),
     require: (address, feature, timeout) =>
@@ -172,8 +185,7 @@ const makeFor = (remoting: RemotingClientService, requestTimeout: number, now: (
     proxiesAmong: (addresses) =>
       Effect.filter(
         addresses,
-        (address) =>
-          Effect.match(learn(address), { onSuccess: ({ server }) => server.isProxy, onFailure: () => false }),
+        (address) => Effect.match(entrance(address), { onSuccess: ({ isProxy }) => isProxy, onFailure: () => false }),
         { concurrency: "unbounded" },
       ),
     refused: (address, feature) => void peek(address)?.refused.add(feature),

@@ -1,7 +1,7 @@
 import { expect, it } from "@effect/vitest"
 import { Effect } from "effect"
 import * as Features from "../../src/cluster/features.ts"
-import { Command } from "../../src/index.ts"
+import { Admin, Command } from "../../src/index.ts"
 import { FakeCluster, Requests, TestRocketMQ } from "../../src/testing/index.ts"
 
 it.effect("a server is asked once on each connection, and its refusals last as long", () =>
@@ -19,6 +19,17 @@ it.effect("a server is asked once on each connection, and its refusals last as l
     expect(yield* features.has(address, "queueStartTime")).toBe(true)
     expect(yield* cluster.requests(Requests.CheckFilter)).toHaveLength(2)
   }).pipe(Effect.provide(TestRocketMQ.layer())),
+)
+
+it.effect("Admin tells a NameServer from a proxy by a request that RocketMQ 4's NameServer answers", () =>
+  Effect.gen(function* () {
+    const cluster = yield* FakeCluster
+    yield* cluster.intercept(Requests.CheckFilter, { server: "nameserver-a", lose: "request" })
+    expect(yield* (yield* Admin).listTopics()).toEqual(["orders"])
+  }).pipe(
+    Effect.provide(Admin.layer),
+    Effect.provide(TestRocketMQ.layer({ version: "4.9.3", topics: { orders: {} } })),
+  ),
 )
 
 it("the error names the release that is needed, or the proxy", () => {

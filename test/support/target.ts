@@ -3,7 +3,7 @@ import { it } from "@effect/vitest"
 import { Context, Duration, Effect, Layer, type Scope } from "effect"
 import { randomBytes } from "node:crypto"
 import { inspect } from "node:util"
-import { inject } from "vitest"
+import { expect, inject } from "vitest"
 import { Admin, type ClientOptions, RocketMQ, RouteCache } from "../../src/index.ts"
 import { autoCreateKey } from "../../src/protocol/names.ts"
 import { makeCall } from "../../src/remoting/call.ts"
@@ -24,6 +24,24 @@ export const target = {
   hasRecall: version >= "5.3.2",
 }
 
+/**
+ * Before 4.9 a broker makes a dead-letter topic write-only. So, as an operator would, this makes it first. Admin's tests
+ * go without, since Admin must cope.
+ */
+const readableDeadLetters = (): Partial<ClientOptions> => {
+  if (version >= "4.9" || /\/admin[^/]*$/.test(expect.getState().testPath ?? "")) return {}
+  return {
+    requestHook: (_, command, next) => {
+      const sent = command.code === Requests.Send.code ? Requests.Send.decode(command) : undefined
+      if (sent?.maxReconsumeTimes !== 0) return next(command)
+      const topic = sent.topic.replace("%RETRY%", "%DLQ%")
+      const layout = { readQueueNums: 1, writeQueueNums: 1, perm: 6, topicFilterType: "SINGLE_TAG", order: false }
+      const create = Requests.CreateTopic.encode({ topic, defaultTopic: autoCreateKey, ...layout })
+      return Effect.flatMap(next(create), () => next(command))
+    },
+  }
+}
+
 /** One more client of the test's cluster. */
 export const client = <O extends RocketMQ.Overrides = Record<never, never>>(
   options: Partial<ClientOptions> = {},
@@ -31,7 +49,10 @@ export const client = <O extends RocketMQ.Overrides = Record<never, never>>(
 ) =>
   (nameServer === undefined
     ? TestRocketMQ.layerClient({ shutdownTimeout: "20 seconds", ...options }, overrides)
-    : RocketMQ.layer({ nameServers: proxy ?? nameServer, ...options }, overrides)) as Layer.Layer<
+    : RocketMQ.layer(
+        { nameServers: proxy ?? nameServer, ...readableDeadLetters(), ...options },
+        overrides,
+      )) as Layer.Layer<
     RocketMQ.Services,
     RocketMQ.StartError | RocketMQ.OverrideError<O>,
     RocketMQ.OverrideServices<O>

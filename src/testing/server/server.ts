@@ -3,7 +3,8 @@ import * as Command from "../../model/Command.ts"
 import { describe } from "../../model/errors.ts"
 import { type Frame, FrameFlag } from "../../protocol/Frame.ts"
 import { LockQueues } from "../../protocol/requests/locks.ts"
-import { GetConsumerConnections } from "../../protocol/requests/membership.ts"
+import { CheckFilter, GetConsumerConnections } from "../../protocol/requests/membership.ts"
+import { LitePull } from "../../protocol/requests/pull.ts"
 import { Send, SendBatch, SendLongForm } from "../../protocol/requests/send.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { type Call, type Handler, Refusal } from "./handler.ts"
@@ -15,7 +16,9 @@ import type { World } from "./world.ts"
 const sendCodes: ReadonlySet<number> = new Set([Send.code, SendBatch.code, SendLongForm.code])
 
 // A consumer makes these on its own clock, however idle it is.
-const consumersRoutine: ReadonlySet<number> = new Set([GetConsumerConnections.code, LockQueues.code])
+const consumersRoutine: ReadonlySet<number> = new Set(
+  [GetConsumerConnections, LockQueues, LitePull, CheckFilter].map(({ code }) => code),
+)
 
 const refusalFor = (error: unknown): Command.Command =>
   error instanceof Refusal
