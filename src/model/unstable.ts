@@ -1,5 +1,8 @@
-/** The only calls of APIs that Effect marks unstable. A version that lacks one costs speed or metrics, and nothing else. */
+/** The only calls of APIs that Effect marks unstable. A version that lacks one costs speed or signals, and nothing else. */
+import type * as Cause from "effect/Cause"
 import type * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as ErrorReporter from "effect/ErrorReporter"
 import * as Metric from "effect/Metric"
 import type * as SchemaAST from "effect/SchemaAST"
 
@@ -25,3 +28,10 @@ export const registerMetric = <State>(
     return () => {}
   }
 }
+
+/** Tells the installed ErrorReporters. */
+export const reportError = (cause: Cause.Cause<unknown>): Effect.Effect<void> =>
+  Effect.catchDefect(
+    Effect.suspend(() => ErrorReporter.report(cause)),
+    () => Effect.void,
+  )

@@ -2,11 +2,11 @@
 import * as Cause from "effect/Cause"
 import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import * as ErrorReporter from "effect/ErrorReporter"
 import type * as Tracer from "effect/Tracer"
 import { ClientConfig, type ClientSettings } from "../../model/ClientConfig.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import { printable, quote } from "../../model/text.ts"
+import { reportError } from "../../model/unstable.ts"
 import { deadLetterTopic } from "../../protocol/names.ts"
 import { receivedAsStored } from "../../protocol/Received.ts"
 import { redact, redactCause } from "../../runtime/redact.ts"
@@ -66,7 +66,7 @@ export const make = Effect.gen(function* () {
           listener({ group, message, messages: messages.length > 0 ? messages : [message], cause })
         }
         if (Cause.hasDies(cause)) {
-          const report = ErrorReporter.report(Cause.fromReasons(cause.reasons.filter(Cause.isDieReason)))
+          const report = reportError(Cause.fromReasons(cause.reasons.filter(Cause.isDieReason)))
           background.fork(Effect.setContext(span ? Effect.withParentSpan(report, span) : report, context))
         }
         if (error instanceof RetryLater) return
