@@ -48,7 +48,7 @@ adminTest("the lag gauge, Admin.lag and mqadmin agree for a paused, a slow and a
         (output) => total.test(output),
       ).pipe(Effect.map((output) => Number(total.exec(output)?.[1])))
     const before = yield* lag(slow)
-    const [ofPaused, ofStuck, ofSlow = NaN] = yield* Effect.forEach([paused, stuck, slow], java, { concurrency: 3 })
+    const [ofPaused, ofStuck, ofSlow = NaN] = yield* Effect.forEach([paused, stuck, slow], java)
     expect([ofPaused, yield* lag(paused), ofStuck, yield* lag(stuck)]).toEqual([12_000, 12_000, 12_003, 12_003])
     // The slow one moves by two a second, and commits a little later.
     const [after, own] = [yield* lag(slow), yield* gauge(slow)]
