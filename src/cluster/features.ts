@@ -19,6 +19,7 @@ const Release = {
   "5.1.1": 435,
   "5.1.3": 439,
   "5.3.2": 477,
+  "5.5.0": 513,
 } as const
 
 interface Need {
@@ -67,6 +68,8 @@ const needs = {
   tieredStorage: { name: "tiered storage", since: "5.0.0", viaProxy: true },
   /** A search by time gives the first message from then on, where older ones give the nearest. */
   exactTimeSearch: { name: "an exact search by time", since: "5.1.1", viaProxy: true },
+  /** Hiding a popped message again without counting an attempt. */
+  popSuspend: { name: "suspending a popped message", since: "5.5.0", viaProxy: false },
   recall: { name: "recall", since: "5.3.2", viaProxy: true },
 } as const satisfies Readonly<Record<string, Need>>
 

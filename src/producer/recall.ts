@@ -1,4 +1,5 @@
 import * as Effect from "effect/Effect"
+import * as Features from "../cluster/features.ts"
 import { findMaster } from "../cluster/masterOf.ts"
 import { RouteCache, type RouteError } from "../cluster/RouteCache.ts"
 import { type CallError, InvalidMessageError, UnsupportedFeatureError } from "../model/errors.ts"
@@ -15,7 +16,7 @@ export type RecallMessage = (
 export const makeRecall = Effect.gen(function* () {
   const { wireGroup } = yield* Settings
   const call = yield* makeCall
-  const routes = yield* RouteCache
+  const [routes, features] = yield* Effect.all([RouteCache, Features.make])
 
   const recall: RecallMessage = Effect.fnUntraced(function* (recallHandle) {
     const [, topic, brokerName] =
@@ -27,6 +28,8 @@ export const makeRecall = Effect.gen(function* () {
       })
     }
     const address = yield* findMaster(routes, topic, brokerName)
+    // The oldest brokers never answer a request that they do not know.
+    yield* features.require(address, "recall")
     yield* call(address, Recall, { producerGroup: wireGroup, topic, recallHandle, brokerName }).pipe(
       Effect.mapError((error) =>
         isRefusal(error, ResponseCode.NotSupported) || isRefusal(error, ResponseCode.NoPermission)

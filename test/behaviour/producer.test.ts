@@ -112,7 +112,9 @@ describe.concurrent("producer", () => {
     Effect.gen(function* () {
       const run = Effect.fnUntraced(function* (merge: boolean) {
         const topic = yield* createTopic({ queues: 2 })
-        return yield* sendMix(topic, { merge, seed: 1, count: 400 }, (count) => readAtLeast(topic, count))
+        // Before 4.6 a broker does not add the property CLUSTER.
+        const lacksCluster = target.version < "4.6"
+        return yield* sendMix(topic, { merge, seed: 1, count: 400, lacksCluster }, (count) => readAtLeast(topic, count))
       })
       const [merged, single] = yield* Effect.all([run(true), run(false)], { concurrency: 2 })
       assert.deepEqual(merged, single)

@@ -6,7 +6,7 @@ import { mix } from "./support.ts"
 /** Sends one mix at once, checks that consumers see just what was sent, and gives what they saw. */
 export const sendMix = Effect.fnUntraced(function* <E, R>(
   topic: string,
-  options: { readonly merge: boolean; readonly seed: number; readonly count: number },
+  options: { readonly merge: boolean; readonly seed: number; readonly count: number; readonly lacksCluster?: boolean },
   read: (count: number) => Effect.Effect<ReadonlyArray<ReceivedMessage>, E, R>,
 ) {
   const messages = yield* mix(topic, options.count, options.seed)
@@ -38,7 +38,7 @@ export const sendMix = Effect.fnUntraced(function* <E, R>(
       tag: sent.tag,
     })
     assert.strictEqual(got!.messageId, result.success.messageId)
-    assert.strictEqual(got!.systemProperties.CLUSTER, "DefaultCluster")
+    if (!options.lacksCluster) assert.strictEqual(got!.systemProperties.CLUSTER, "DefaultCluster")
     assert.deepStrictEqual(got!.queue, result.success.queue)
     if (sent.delayLevel === undefined) {
       assert.strictEqual(got!.queueOffset, result.success.queueOffset)

@@ -28,6 +28,8 @@ export interface Owner {
   readonly holder: Holder
   /** The broker's master, as last known. */
   readonly address: () => string
+  /** Whether that broker can hide a message again without counting an attempt. */
+  readonly hasSuspend: () => boolean
   /** Once it is open, a request that fails is not tried again. */
   readonly closing: Latch.Latch
   /** Some messages are no longer in flight. */
@@ -61,10 +63,13 @@ const isWholeBatch = ({ sysFlag }: StoredMessage): boolean => (sysFlag & SysFlag
 
 // A broker cannot bring back a batch that it stores whole, hide a message for very long, or choose who gets it next.
 // But a copy would give a damaged body a good checksum.
-const needsCopy = (stored: StoredMessage, outcome: Failure | "returned"): boolean => {
+const needsCopy = (stored: StoredMessage, outcome: Failure | "returned", hasSuspend: boolean): boolean => {
   if (isWholeBatch(stored) || outcome === "returned") return isWholeBatch(stored)
-  const { deadLetter, delayMillis = 0, isPassedOn = false } = outcome
-  return deadLetter || ((isPassedOn || delayMillis > longestLevelMillis) && isWhole(stored))
+  const { deadLetter, delayMillis = 0, isOnlyWaiting = false, isPassedOn = false } = outcome
+  return (
+    deadLetter ||
+    ((isPassedOn || (isOnlyWaiting && !hasSuspend) || delayMillis > longestLevelMillis) && isWhole(stored))
+  )
 }
 
 const delayOf = ({ reconsumeTimes }: StoredMessage, outcome: Failure | "returned"): number =>
@@ -74,7 +79,7 @@ const delayOf = ({ reconsumeTimes }: StoredMessage, outcome: Failure | "returned
  * The messages that a member has popped from one topic on one broker, each kept hidden until it is settled. Whatever
  * fails here, the broker hands the message out again when its time is up.
  */
-export const make = Effect.fnUntraced(function* ({ address, closing, from, holder, onEnded }: Owner) {
+export const make = Effect.fnUntraced(function* ({ address, closing, from, hasSuspend, holder, onEnded }: Owner) {
   const { group, invisibleFor } = (yield* Member).settings
   const { background, fork } = yield* Supervisor
   const [failures, budget, processor, call] = yield* Effect.all([Failures.key, ByteBudget.key, Processor, makeCall])
@@ -248,7 +253,7 @@ export const make = Effect.fnUntraced(function* ({ address, closing, from, holde
       attempt: stored.reconsumeTimes + 1,
       settle: (outcome) => {
         state.settling++
-        if (outcome === "handled" || !needsCopy(stored, outcome)) settle(hidden, stored, outcome)
+        if (outcome === "handled" || !needsCopy(stored, outcome, hasSuspend())) settle(hidden, stored, outcome)
         else background.fork(Effect.map(copy(delivery, outcome), (rest) => settle(hidden, stored, rest)))
       },
     }

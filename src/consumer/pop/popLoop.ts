@@ -105,6 +105,7 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
   const [room, ended] = [Latch.makeUnsafe(false), Latch.makeUnsafe(false)]
   let address = ""
   let isListed = false
+  let hasSuspend = false
   /** How many pops are in flight, how many of them beside the loop's own, and how many may be. */
   let popping = 0
   let poppingAhead = 0
@@ -143,7 +144,14 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
     ended.openUnsafe()
     offerRoom()
   }
-  const inFlight = yield* InFlight.make({ from, holder, address: () => address, closing: owner.closing, onEnded })
+  const inFlight = yield* InFlight.make({
+    from,
+    holder,
+    address: () => address,
+    hasSuspend: () => hasSuspend,
+    closing: owner.closing,
+    onEnded,
+  })
 
   /** Succeeds with how many messages came, or with undefined if it is to be tried again. */
   const pop = Effect.fnUntraced(function* (maxMsgNums: number): Effect.fn.Return<number | undefined, CallError> {
@@ -256,6 +264,7 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
         "UnsupportedFeatureError",
         ({ message }) => new BrokerError({ address, code: ResponseCode.NotSupported, remark: message }),
       )
+      hasSuspend = yield* features.has(address, "popSuspend")
       yield* Effect.forEach(queues(), rewindIfPastEnd, { concurrency: Offsets.queryConcurrency })
       mayHaveRestarted = false
     }
