@@ -62,9 +62,19 @@ export const make = Effect.gen(function* () {
 
   const ask = Effect.fnUntraced(function* (address: string, topic: string, brokerName: string) {
     const hasTopicBans = yield* features.has(address, "topicBans")
-    // A proxy gives every pull a filter, and RocketMQ 4 lets a missing group join, so that its pulls are refused.
-    if (!hasTopicBans && (settings.delivery !== "broadcast" || (yield* features.server(address)).isProxy)) return
-    yield* call(address, hasTopicBans ? LitePull : Pull, { ...question, consumerGroup, topic, brokerName })
+    const { isProxy } = yield* features.server(address)
+    // RocketMQ 4 lets a missing group join, so that its own pulls are refused.
+    if (!hasTopicBans && !isProxy && settings.delivery !== "broadcast") return
+    // A proxy gives every pull a filter, so this names no queue. The broker gets no heartbeat through a proxy: only a
+    // pull makes it create the group, and until then it refuses the commit of the start offsets.
+    const queueId = isProxy ? -1 : 0
+    yield* call(address, hasTopicBans || isProxy ? LitePull : Pull, {
+      ...question,
+      consumerGroup,
+      topic,
+      brokerName,
+      queueId,
+    })
   })
 
   const checkAt = Effect.fnUntraced(function* (address: string, topic: string, brokerName: string) {
