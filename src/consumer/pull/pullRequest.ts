@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import { releaseHas } from "../../cluster/features.ts"
 import type { OffsetError } from "../../cluster/offsets.ts"
+import { largeReply, proxyTurnsOf } from "../../cluster/proxyTurns.ts"
 import { readBansOf } from "../../cluster/readBans.ts"
 import type { Route } from "../../cluster/Route.ts"
 import type { RouteCacheService } from "../../cluster/RouteCache.ts"
@@ -129,6 +130,7 @@ export class PullRequests {
               return { bytes, request: request(wanted) }
             })
         return Effect.map(reply, (page) => {
+          if (page.traceOn !== undefined && bytesOf(page.body) > largeReply) proxyTurnsOf(routes).sawLargeReply()
           const pulled = interpret(page, offset, filter, asked.id !== 0)
           this.#brokerId = pulled.next === offset ? 0 : page.suggestWhichBrokerId
           if (!waits && this.messageSize === undefined)
@@ -197,7 +199,8 @@ export class PullRequests {
       expressionType: filter.type,
     }
     const timeout = requestTimeout * 3 + (waits ? longPollMillis + sweepMillis : 0)
-    return Effect.mapError(call(address, Pull, request, timeout), (error) => {
+    const pull = (): Effect.Effect<Reply, CallError> => call(address, Pull, request, timeout)
+    return Effect.mapError(waits ? pull() : proxyTurnsOf(routes).run(pull), (error) => {
       if (!isBusy(error)) routes.suspect(address)
       const ids = [...addresses.keys()]
       this.#brokerId = ids[(ids.indexOf(id) + 1) % ids.length] ?? 0

@@ -30,7 +30,14 @@ export const Pull = Request.make(
     },
   },
   {
-    header: { nextBeginOffset: int, minOffset: int, maxOffset: int, suggestWhichBrokerId: int },
+    header: {
+      nextBeginOffset: int,
+      minOffset: int,
+      maxOffset: int,
+      suggestWhichBrokerId: int,
+      /** Only a proxy adds it. */
+      traceOn: named("TRACE_ON", optional(boolean)),
+    },
     body: Body.storedMessages,
     codes: [ResponseCode.PullNotFound, ResponseCode.PullRetryImmediately, ResponseCode.PullOffsetMoved],
   },
