@@ -130,7 +130,7 @@ export const makeAs = Effect.fnUntraced(function* (
 
   const committedExactly = Effect.fnUntraced(function* (group: string, queues: ReadonlyArray<MessageQueue>) {
     const replies = yield* Effect.forEach(queues, (queue) => query(group, queue), { concurrency: queryConcurrency })
-    const tables = new Map<string, Readonly<Record<string, object>> | undefined>()
+    const tables = new Map<string, Output<typeof Requests.GetAllOffsets>["body"]["offsetTable"] | undefined>()
     const offsets = replies.map((reply) => reply?.offset)
     for (const [index, queue] of queues.entries()) {
       const reply = replies[index]
@@ -140,7 +140,8 @@ export const makeAs = Effect.fnUntraced(function* (
         tables.set(queue.brokerName, all?.body.offsetTable)
       }
       const table = tables.get(queue.brokerName)
-      if (table !== undefined && !(queue.queueId in (table[`${queue.topic}@${group}`] ?? {})))
+      // Up to 4.8, a deleted group's offsets stay as -1.
+      if (table !== undefined && (table[`${queue.topic}@${group}`]?.[queue.queueId] ?? -1) < 0)
         offsets[index] = undefined
     }
     return offsets

@@ -12,6 +12,8 @@ test("a block that is neither compiled nor run in a new project is one of those 
   )
   expect(others).toEqual([
     "README.md: npm ci",
+    // In test/alerts/run.ts.
+    "docs/alerts.md: groups: -",
     "docs/architecture.md: flowchart TD",
     // In test/real/JavaTools.test.ts.
     "docs/observability.md: mqadmin queryMsgTraceById",

@@ -117,6 +117,11 @@ describe.runIf(!target.isProxy)("on the brokers", () => {
         yield* eventually(admin.members(group), ({ members }) => members.length === 0)
         yield* admin.deleteGroup(group)
       }
+      const seen: Array<string> = []
+      const subscription = Subscription.make(topic, ({ text }) => Effect.sync(() => void seen.push(text)))
+      yield* Consumer.make({ group, from: "latest", ordered: true }, subscription)
+      yield* sendTo(queueOf(topic), "d")
+      expect(yield* until(seen, 1)).toEqual(["d"])
     }),
   )
 
