@@ -1,4 +1,7 @@
-/** Loads a topic into PostgreSQL, one transaction for each window. A stop or a crash loses no row and repeats none. */
+/**
+ * Loads a topic into PostgreSQL, one transaction for each window. A stop or a crash loses no row and repeats none.
+ * It needs the package @effect/sql-pg, and the variables DATABASE_URL and ROCKETMQ_NAMESRV_ADDR.
+ */
 import * as NodeRuntime from "@effect/platform-node/NodeRuntime"
 import { PgClient } from "@effect/sql-pg"
 import { Array, Config, Effect, Layer, Schema } from "effect"
@@ -11,7 +14,10 @@ const Views = Topic.make("views", View)
 
 const insert = Effect.fnUntraced(function* (views: Array.NonEmptyReadonlyArray<TypedMessage<typeof View.Type>>) {
   const sql = yield* SqlClient
-  yield* sql`INSERT INTO views ${sql.insert(Array.map(views, ({ value }) => value))}`
+  yield* sql`INSERT INTO views ${sql.insert(Array.map(views, ({ value }) => value))}`.pipe(
+    // No retry mends a bad row. This splits the window at once, so that only that row becomes a dead letter.
+    Effect.catchReason("SqlError", "ConstraintError", () => Consumer.deadLetter("it breaks a constraint")),
+  )
   yield* sql.afterCommit(Effect.log(`loaded ${views.length} rows`))
 })
 
@@ -22,7 +28,10 @@ const Loader = Consumer.layer(
 )
 
 const Table = Layer.effectDiscard(
-  Effect.flatMap(SqlClient, (sql) => sql`CREATE TABLE IF NOT EXISTS views (path text NOT NULL, visitor text NOT NULL)`),
+  Effect.flatMap(
+    SqlClient,
+    (sql) => sql`CREATE TABLE IF NOT EXISTS views (path text NOT NULL CHECK (path LIKE '/%'), visitor text NOT NULL)`,
+  ),
 )
 
 Loader.pipe(

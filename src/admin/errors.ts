@@ -79,7 +79,7 @@ export class MessageNotFoundError extends Schema.TaggedError<MessageNotFoundErro
   reason: Schema.String,
 }) {
   override get message(): string {
-    return `No message has the id ${quote(this.id, 100)}: ${this.reason}.`
+    return `The id ${quote(this.id, 100)} was not found: ${this.reason}.`
   }
 }
 

@@ -25,11 +25,16 @@ const { version } = createRequire(import.meta.url)("../../package.json") as { re
 
 const oneLine = (text: string): string => text.replace(/\s*\n\s*/g, " ").trim()
 
+// A mistyped flag must not lead to the one that skips the question.
+const withoutYes = (text: string): string => text.replace(/ Did you mean this\?.* (--yes|-y)\b.*/, "")
+
 // Standard output carries results only, so a mistyped flag gets a line on standard error instead of the help.
 const presenter: CliOutput.Presenter = {
   present: (event) =>
     event._tag === "InvalidInvocation"
-      ? note(`error: ${oneLine(event.errors[0]?.message ?? "")} (see ${event.commandPath.join(" ")} --help)`)
+      ? note(
+          `error: ${withoutYes(oneLine(event.errors[0]?.message ?? ""))} (see ${event.commandPath.join(" ")} --help)`,
+        )
       : CliOutput.defaultPresenter.present(event),
 }
 

@@ -34,7 +34,7 @@ export const bodyText = ({ body, text }: ReceivedMessage): string =>
   isUtf8(body) ? text : `(binary, ${count(body.length, "byte")}, base64) ${Buffer.from(body).toString("base64")}`
 
 // Rows are printed as they come, so the widths are fixed and a longer cell pushes its row along.
-const widths = [24, 12, 7, 10, 14]
+const widths = [24, 10, 6, 6, 8]
 const row = (cells: ReadonlyArray<string>): string =>
   cells.map((cell, index) => printable(cell).padEnd(widths[index] ?? 0)).join("  ")
 
@@ -89,7 +89,9 @@ export const fromJson = (line: string, base: Omit<Message, "body">): Result.Resu
   const decoded = decodeInput(line)
   if (Result.isFailure(decoded)) {
     const issue = decoded.failure.message.replace(/\s+/g, " ").slice(0, 200)
-    return Result.fail(`it is not a message such as {"body":"text","tag":"paid","keys":["o-1"]}: ${issue}`)
+    return Result.fail(
+      `it is not a message such as {"body":"text","tag":"paid","keys":["o-1"]}: ${issue}. To send it as the body, leave out --json`,
+    )
   }
   const input = decoded.success
   const bytes = input.encoding ? Buffer.from(input.body, "base64") : undefined

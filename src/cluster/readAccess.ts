@@ -35,7 +35,7 @@ const filterFault = (error: BrokerError): InvalidConfigError | UnsupportedFeatur
 }
 
 /** A static topic's offsets and send-backs belong to whichever broker had the queue at the time. */
-export const staticTopicError = ({ brokers, isStatic }: Route): UnsupportedFeatureError | undefined =>
+const staticTopicError = ({ brokers, isStatic }: Route): UnsupportedFeatureError | undefined =>
   isStatic
     ? new UnsupportedFeatureError({
         feature: "reading a static topic with this client",

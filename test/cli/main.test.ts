@@ -223,6 +223,7 @@ test("message find takes either id or a key", async () => {
 })
 
 test.for<[string, RegExp]>([
+  ["group redrive billing --key o-1", /--key in command effect-rocketmq group redrive \(see/],
   ["read missing", /topic missing does not exist/],
   ["read orders --from yesterday", /--from.*earliest, latest, or a time/],
   ["topic list -n ", /--name-server is empty/],

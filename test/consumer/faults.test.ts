@@ -154,7 +154,7 @@ for (const version of ["4.9.3", "5.5.1"] as const) {
     onFake(
       "an ordered queue is unlocked only after its handler has ended and is committed",
       { version },
-      function* (cluster) {
+      function* (cluster, logs) {
         const gate = yield* Deferred.make<void>()
         yield* send(topic, numbers(3), toQueue(topic))
         const loser = yield* member({
@@ -166,6 +166,7 @@ for (const version of ["4.9.3", "5.5.1"] as const) {
         yield* settle
         const winner = yield* member({ ...names, ordered: true, client: client("a") })
         yield* TestClock.adjust("100 seconds")
+        expect(logs.filter((line) => line.includes("waits for another member's queue locks"))).toHaveLength(1)
         const fault = yield* cluster.intercept(Requests.CommitOffset, { code: 1 })
         yield* Deferred.succeed(gate, undefined)
         yield* TestClock.adjust("5 seconds")

@@ -51,9 +51,11 @@ const play = Effect.fnUntraced(function* (url: string) {
     }),
   )
 
+  yield* producer.send({ topic: "views", body: JSON.stringify({ path: "no slash", visitor: "bad" }) })
   yield* startLoader
   yield* until(cluster.lag("view-loader"), (lag) => lag === 0)
   assert.deepEqual((yield* loaded).toSorted(), visitors.toSorted())
+  assert.lengthOf(yield* cluster.deadLetters("view-loader"), 1)
 })
 
 it.live(

@@ -44,7 +44,7 @@ const doubts = {
   copies: "The index may have left out retries or dead letters.",
   filter: "Its filter is not known, since no member reads this topic now. The filter may have skipped the message.",
   pop: "A POP group's offset moves when a message is taken. A member may still hold it, or may have failed it.",
-  running: "Brokers see only committed offsets. A member may be handling it, or may have finished it.",
+  running: "Brokers see only committed offsets. A member may be handling it, retrying it in order, or done with it.",
   skipped: "Its dead letter was passed without a redrive.",
 } as const
 

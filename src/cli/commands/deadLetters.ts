@@ -36,7 +36,9 @@ export const deadLetters = Command.make(
       printed += some.length
       return print(json ? some.map((letter) => jsonLine(letterJson(letter))) : some.flatMap(letterLines))
     })
-    if (!json && printed !== limit) yield* print([`${name} has ${count(printed, "dead letter")}.`])
+    if (json) return
+    if (printed > 0) yield* print(["For a whole error, search the consumer's log for the message's id."])
+    if (printed !== limit) yield* print([`${name} has ${count(printed, "dead letter")}.`])
   }),
 ).pipe(Command.withDescription("Print the dead letters that have not been redriven, and why they died"))
 

@@ -16,7 +16,7 @@ import { type Line, splitLines } from "../lines.ts"
 import { fromJson, queueName } from "../messages.ts"
 import { client, report, root } from "../root.ts"
 import { note, showProgress } from "../terminal.ts"
-import { count, table } from "../text.ts"
+import { count, printable } from "../text.ts"
 
 type Base = Omit<Message, "body">
 
@@ -27,12 +27,10 @@ const unreadable = (cause: unknown): CommandError =>
 
 const sendOne = Effect.fnUntraced(function* (message: Message) {
   const result = yield* Effect.flatMap(Producer, (producer) => producer.send(message))
-  yield* report([result], () =>
-    table(
-      ["MESSAGE ID", "OFFSET ID", "QUEUE", "OFFSET"],
-      [[result.messageId, result.offsetMessageId, queueName(result.queue), result.queueOffset]],
-    ),
-  )
+  yield* report([result], () => [
+    printable(`Sent ${result.messageId} to ${queueName(result.queue)}, offset ${result.queueOffset}.`),
+    printable(`Its offset id is ${result.offsetMessageId}.`),
+  ])
 })
 
 const sendFile = Effect.fnUntraced(function* (base: Base, path: string) {

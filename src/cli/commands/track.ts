@@ -61,7 +61,7 @@ export const track = Command.make(
     }
     if (found.messages.length === 0) {
       return yield* new CommandError({
-        message: `No message of ${topic} has the ${id === undefined ? "key" : "id"} ${JSON.stringify(id ?? key)}. It may have expired, or still wait for its delay or its transaction.`,
+        message: `No message of ${topic} has the ${id === undefined ? "key" : "id"} ${JSON.stringify(id ?? key)}. It may have expired, or still wait for its delay or its transaction.${id === undefined ? " An orderKey is not one of its keys." : ""}`,
       })
     }
     yield* report(found.tracks, () => toLines(found))

@@ -21,6 +21,7 @@ import { Member } from "../group/member.ts"
 // A broker keeps a lock for 60 seconds.
 const trustMillis = 30_000
 const renewMillis = 10_000
+const longWaitMillis = 5000
 const overdueMillis = 120_000
 
 /** The queue that a lock is for. */
@@ -125,7 +126,7 @@ export const make = Effect.gen(function* () {
     const overdue = problems.flag("ConsumeFailing", `locks of group ${settings.group} on ${brokerName}`)
     const advice = `Another member of group ${settings.group} has kept one of our queues on ${brokerName} locked for minutes. Look for a stuck handler there, or a different allocation.`
     yield* Effect.addFinalizer(() => Effect.sync(() => [lockFailures, overdue].forEach((problem) => problem.drop())))
-    for (let refusals = 0; ;) {
+    for (let refusals = 0, wasLong = false; ;) {
       yield* unlock(broker)
       const refused = yield* lockFailures.attempt(renew(broker))
       if (Result.isFailure(refused)) {
@@ -133,9 +134,14 @@ export const make = Effect.gen(function* () {
         yield* unlockWanted.wait(lockFailures.pause)
         continue
       }
-      overdue.set(
-        refused.success.some((lock) => background.now() - lock.wantedSince > overdueMillis) ? advice : undefined,
-      )
+      const waited = Math.max(0, ...refused.success.map(({ wantedSince }) => background.now() - wantedSince))
+      overdue.set(waited > overdueMillis ? advice : undefined)
+      if (waited > longWaitMillis && !wasLong) {
+        yield* Effect.logInfo(
+          `Group ${settings.group} waits for another member's queue locks on ${brokerName}. If that member crashed, they expire within 60 seconds.`,
+        )
+      }
+      wasLong = waited > longWaitMillis
       // Nobody is told of an unlock, so a refused member has to ask again.
       refusals = refused.success.length > 0 ? refusals + 1 : 0
       yield* wakeup.wait(refusals > 0 ? pauseAfter(refusals - 1) : renewMillis)
