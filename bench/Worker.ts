@@ -42,7 +42,7 @@ export interface Worker {
 const built = join(projectRoot, ".bench")
 const grpcFolder = join(cacheDirectory, "bench-grpc")
 const javaClasses = (): Promise<string> => compileJava("5.5.1", new URL("clients/java", import.meta.url))
-const jobLimitMillis = 300_000
+const jobLimitMillis = 120_000
 
 /** Needs the network the first time. */
 export const buildClients = async (names: ReadonlySet<ClientName>): Promise<void> => {

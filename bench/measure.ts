@@ -53,7 +53,7 @@ export const measure = async (
       count,
       size,
       inFlight,
-      orders,
+      orders: workload.isRaw ? undefined : orders,
       busyMillis,
       liteTopics,
       broker: broker.address,

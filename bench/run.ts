@@ -59,10 +59,11 @@ for (const [name, workload] of Object.entries(workloads)) {
   if (!chosen.includes(name)) continue
   link.roundTrip = workload.roundTrip ?? 0
   const title = version === "5.5.1" ? workload.title : `${workload.title}, on RocketMQ ${version}`
-  const result = {
-    workload: { ...workload, title },
-    samples: await measure(workload, plan, broker, link.roundTrip > 0 ? startFar : start),
-  }
+  // A broker keeps a file open for each lite topic, and may be allowed only 20,000.
+  const own = workload.liteTopics === undefined ? undefined : await startBroker(false, version)
+  const launch = own ? await launcher(own) : link.roundTrip > 0 ? startFar : start
+  const result = { workload: { ...workload, title }, samples: await measure(workload, plan, own ?? broker, launch) }
+  await own?.stop()
   results.set(name, result)
   console.log(table(result))
 }

@@ -14,6 +14,8 @@ export interface Workload {
   readonly size?: number
   /** The bodies are JSON orders, which a consumer decodes. */
   readonly json?: boolean
+  /** The consumer does not decode them after all. */
+  readonly isRaw?: boolean
   readonly liteTopics?: number
   /** Other work in each turn of the event loop. */
   readonly busyMillis?: number
@@ -84,6 +86,15 @@ export const workloads: Readonly<Record<string, Workload>> = {
     size: 260,
     warmUp: long,
     counts: { ours: 256 * k, java: 256 * k, batched: 256 * k },
+  },
+  consumeLargeRaw: {
+    title: "Consume a backlog of 100 kB JSON orders, as bytes",
+    kind: "consume",
+    json: true,
+    isRaw: true,
+    size: 100_000,
+    warmUp: 12 * k,
+    counts: { ours: 6 * k, java: 6 * k },
   },
   consumeLarge: {
     title: "Consume a backlog of 100 kB JSON orders, decoded",

@@ -3,6 +3,7 @@ import { connect } from "node:net"
 import { type Job, jobs, report } from "./protocol.ts"
 
 const [queues, depth, page] = [8, 4, 32]
+const pastEnd = [19, 21]
 
 const read = ({ broker, count, topics: [topic] }: Job) =>
   new Promise<void>((resolve) => {
@@ -12,14 +13,13 @@ const read = ({ broker, count, topics: [topic] }: Job) =>
     let [seen, started, toSkip] = [0, 0, 0]
     let rest: Buffer = Buffer.alloc(0)
 
-    const pull = (queueId: number) => {
-      const offset = (next[queueId] = next[queueId]! + page) - page
+    const pull = (queueId: number, offset = (next[queueId] = next[queueId]! + page) - page) => {
       const fields = {
         consumerGroup: "TOOLS_CONSUMER",
         topic,
         queueId,
         queueOffset: offset,
-        maxMsgNums: page,
+        maxMsgNums: page - (offset % page),
         sysFlag: 4,
       }
       const extFields = { ...fields, commitOffset: 0, suspendTimeoutMillis: 0, subscription: "*", subVersion: 0 }
@@ -42,9 +42,12 @@ const read = ({ broker, count, topics: [topic] }: Job) =>
           bytes.toString("latin1", at + 8, at + 8 + bytes.readInt32BE(at + 4)),
         ) as { code: number; opaque: number; extFields: { nextBeginOffset: string } }
         at += 4 + bytes.readInt32BE(at)
-        if (code !== 0) continue
-        seen += Number(extFields.nextBeginOffset) - Math.floor(opaque / queues)
-        pull(opaque % queues)
+        if (pastEnd.includes(code)) continue
+        const from = Math.floor(opaque / queues)
+        const to = code === 0 ? Number(extFields.nextBeginOffset) : from
+        seen += to - from
+        // A page can be refused, or cut short.
+        pull(opaque % queues, to === from || to % page > 0 ? to : undefined)
       }
       socket.uncork()
       toSkip = Math.max(at - bytes.length, 0)

@@ -198,9 +198,10 @@ const open = Effect.fnUntraced(function* (given: unknown) {
     const puller = makePuller(queue, group, filter)
     // A reset of the group is not meant for a reader. Its members find it in their stored offset.
     const pull = (offset: number): Effect.Effect<Pulled, Offsets.OffsetError> =>
-      Effect.repeat(
+      Effect.filterOrElse(
         Effect.suspend(() => puller.pull(offset, maxBytes)),
-        { while: ({ moved }) => moved === "reset" },
+        ({ moved }) => moved !== "reset",
+        () => pull(offset),
       )
     const pullFailures = failures.count("read from", queue.brokerName)
     const keepPulling = (offset: number): ReturnType<typeof pull> =>
@@ -249,8 +250,7 @@ const open = Effect.fnUntraced(function* (given: unknown) {
 
   // What can be decoded at once makes one chunk. A body that must be inflated goes alone, which bounds the memory.
   const decodePages = (pages: ReadonlyArray<Page>): Stream.Stream<ReceivedMessage, InvalidMessageError> => {
-    const all = pages.flatMap(({ messages, origin }) => messages.map((stored) => ({ stored, origin })))
-    let index = 0
+    let [page, index] = [0, 0]
     let pending: Decoding | undefined
     done += pages.reduce((sum, { span }) => sum + Math.max(span, 0), 0)
     if (!follows) onProgress?.(done, total)
@@ -258,10 +258,16 @@ const open = Effect.fnUntraced(function* (given: unknown) {
       const chunk: Array<ReceivedMessage> = []
       const toPage = (last?: ReceivedMessage): [Array<ReceivedMessage>, Option.Option<undefined>] => [
         last ? [last] : chunk,
-        pending || index < all.length ? Option.some(undefined) : Option.none(),
+        pending || page < pages.length ? Option.some(undefined) : Option.none(),
       ]
-      for (let next; pending === undefined && (next = all[index]); index++) {
-        const decoding = decode(next.stored, next.origin)
+      for (let current; pending === undefined && (current = pages[page]);) {
+        const stored = current.messages[index++]
+        if (stored === undefined) {
+          page++
+          index = 0
+          continue
+        }
+        const decoding = decode(stored, current.origin)
         if (Exit.isExit(decoding) && Exit.isSuccess(decoding)) chunk.push(decoding.value as ReceivedMessage)
         else pending = decoding
       }

@@ -52,6 +52,27 @@ const AllOptions = Schema.Struct({ ...fields, ...subscriptionFields, topic: topi
 
 const nacked = Exit.fail("the stream's reader gave a nack")
 
+// Not a literal: see `arrayOf`.
+class Item implements Received<ReceivedMessage> {
+  readonly message: ReceivedMessage
+  readonly span: Tracer.AnySpan | undefined
+  readonly traced: Received<unknown>["traced"]
+  readonly ack: Effect.Effect<void>
+  readonly nack: Effect.Effect<void>
+  readonly fail: Received<unknown>["fail"]
+
+  constructor(message: ReceivedMessage, to: Parameters<NonNullable<Subscription["handOut"]>>[1]) {
+    const { span } = to
+    this.message = message
+    this.span = span
+    this.traced = (work) =>
+      Effect.provideService(span ? Effect.withParentSpan(work, span) : work, HandledProperties, message.properties)
+    this.ack = Effect.sync(() => to.settle(Exit.void))
+    this.nack = Effect.sync(() => to.settle(nacked))
+    this.fail = (failure) => Effect.map(Effect.exit(failure), (result) => to.settle(result))
+  }
+}
+
 /**
  * A group's messages as a stream, given out in chunks as its reader asks. A message that is still unsettled when the
  * stream ends comes again. It fails when a broker keeps refusing for a reason that an operator must fix.
@@ -73,7 +94,6 @@ export function stream(options: StreamOptions<string>): Stream.Stream<Received<R
 export function stream<A>(
   options: StreamOptions<Topic<A> | string>,
 ): Stream.Stream<Received<ReceivedMessage>, StreamError, Services> {
-  type Item = Received<ReceivedMessage>
   const opened = Effect.gen(function* () {
     const { onInvalid, sql, tags, topic, ...checked } = yield* Opt.check(AllOptions, options)
     if (checked.ordered === "key") return yield* Opt.invalid("ordered", `"key" needs a handler; in a stream use true`)
@@ -94,16 +114,7 @@ export function stream<A>(
     }
 
     const handOut: NonNullable<Subscription["handOut"]> = (message, to) => {
-      const { span } = to
-      const item: Item = {
-        message,
-        span,
-        traced: (work) =>
-          Effect.provideService(span ? Effect.withParentSpan(work, span) : work, HandledProperties, message.properties),
-        ack: Effect.sync(() => to.settle(Exit.void)),
-        nack: Effect.sync(() => to.settle(nacked)),
-        fail: (failure) => Effect.map(Effect.exit(failure), (result) => to.settle(result)),
-      }
+      const item = new Item(message, to)
       // The runner flushes at the end of its turn, but decoding can take longer than that.
       if (ready.push(item) === 1) dispatcher.scheduleTask(demand.flush, 0)
       return () => (ready = ready.filter((other) => other !== item))

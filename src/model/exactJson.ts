@@ -8,7 +8,10 @@ type Tree = Record<string, unknown>
 
 // A double holds any number of up to 15 digits, with an exponent of two.
 const long = String.raw`-?(?:[\d.]{16}|[\d.]+[eE][+-]?\d{3})`
-const hasLongNumber = new RegExp(String.raw`(?:^|[:,[])\s*${long}`)
+// These first look for what is rare, and then back for a value's start. With its digits written out, V8 skips ahead.
+const valueStart = String.raw`(?:^|[:,[])\s*-?`
+const manyDigits = new RegExp(String.raw`${String.raw`[\d.]`.repeat(16)}(?<=${valueStart}[\d.]{16})`)
+const longExponent = new RegExp(String.raw`[\d.][eE][\d+-]\d\d(?<=${valueStart}[\d.]+[eE]...)`)
 const isLong = new RegExp(`^${long}`)
 const stringOrNumber = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g
 
@@ -175,7 +178,7 @@ const fit = (ast: SchemaAST.AST, value: unknown, tokens: unknown): unknown => {
 /** JSON text as the input for a Schema's JSON form. It throws a SyntaxError, or a `ChangedNumber`. */
 export const parse = (ast: SchemaAST.AST, text: string): unknown => {
   const value: unknown = JSON.parse(text)
-  if (!hasLongNumber.test(text)) return fit(ast, value, undefined)
+  if (!manyDigits.test(text) && !longExponent.test(text)) return fit(ast, value, undefined)
   const quoted = text.replace(stringOrNumber, (token) => (isLong.test(token) ? `"${token}"` : token))
   const tokens: unknown = JSON.parse(quoted)
   return fit(ast, withoutChanged(value, tokens), tokens)

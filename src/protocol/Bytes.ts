@@ -25,11 +25,11 @@ export class ByteReader {
   }
 
   uint8(): number {
-    return this.buffer.readUInt8(this.skip(1))
+    return this.buffer[this.skip(1)] ?? 0
   }
 
   uint16(): number {
-    return this.buffer.readUInt16BE(this.skip(2))
+    return (this.uint8() << 8) | this.uint8()
   }
 
   int32(): number {
@@ -49,8 +49,8 @@ export class ByteReader {
   }
 
   int64(): bigint {
-    const start = this.skip(8)
-    const value = this.buffer.readInt32BE(start) * 2 ** 32 + this.buffer.readUInt32BE(start + 4)
+    const start = this.position
+    const value = this.int32() * 2 ** 32 + (this.int32() >>> 0)
     // Node's reader makes three bigints to give one.
     return value === 0 ? 0n : Number.isSafeInteger(value) ? BigInt(value) : this.buffer.readBigInt64BE(start)
   }

@@ -27,18 +27,26 @@ export const decodeHost = (bytes: Uint8Array): string => {
   return Address.join({ host, port: buffer.readInt32BE(buffer.length - 4) })
 }
 
-const hexOfByte = Array.from({ length: 256 }, (_, byte) => byte.toString(16).padStart(2, "0").toUpperCase())
-// Every received message has an id, and neighbours differ only in their last two bytes.
+const digit = (word: number, shift: number): number => "0123456789ABCDEF".charCodeAt((word >>> shift) & 15)
+// Every received message has an id, and those of one broker differ only in their last four bytes for 4 GiB of its log.
 let last = { storeHost: new Uint8Array(0) as Uint8Array, block: -1, prefix: "" }
+
+const isLastHost = (host: Uint8Array): boolean => {
+  for (let index = 0; index < host.length; index++) if (host[index] !== last.storeHost[index]) return false
+  return host.length === last.storeHost.length
+}
 
 export const encodeOffsetId = (storeHost: Uint8Array, commitLogOffset: bigint): string => {
   const offset = Number(commitLogOffset)
-  const block = Math.floor(offset / 65_536)
-  if (block === last.block && storeHost === last.storeHost) {
-    return last.prefix + (hexOfByte[(offset >>> 8) & 255] ?? "") + (hexOfByte[offset & 255] ?? "")
+  const block = Math.floor(offset / 2 ** 32)
+  if (block === last.block && isLastHost(storeHost)) {
+    const low = offset >>> 0
+    const [a, b, c, d] = [digit(low, 28), digit(low, 24), digit(low, 20), digit(low, 16)]
+    return last.prefix + String.fromCharCode(a, b, c, d, digit(low, 12), digit(low, 8), digit(low, 4), digit(low, 0))
   }
   const id = (asBuffer(storeHost).toString("hex") + commitLogOffset.toString(16).padStart(16, "0")).toUpperCase()
-  if (offset >= 0 && Number.isSafeInteger(offset)) last = { storeHost, block, prefix: id.slice(0, -4) }
+  if (offset >= 0 && Number.isSafeInteger(offset))
+    last = { storeHost: Uint8Array.from(storeHost), block, prefix: id.slice(0, -8) }
   return id
 }
 

@@ -49,7 +49,7 @@ const roundTrip = Effect.fnUntraced(function* (topic: string, group: string = un
     Effect.sync(() => seen.size),
     (size) => size === 24,
   )
-  expect(yield* RocketMQ.health).toEqual({ ok: true, problems: [] })
+  expect(yield* RocketMQ.health).toEqual({ ok: true, canSend: true, canConsume: true, problems: [] })
 })
 
 const recorder = () => {

@@ -130,7 +130,7 @@ describe("credentials", () => {
           expect(messages.map(({ text }) => text)).toEqual(["single"])
           expect((yield* (yield* Admin).messagesById(name, messages[0]!.messageId)).messages).toHaveLength(1)
           if (target.version === "5.5.1") yield* popsEverything(name, 52)
-          expect(yield* RocketMQ.health).toEqual({ ok: true, problems: [] })
+          expect(yield* RocketMQ.health).toEqual({ ok: true, canSend: true, canConsume: true, problems: [] })
         }),
       )
     },

@@ -1,4 +1,5 @@
 /** Which of the messages that wait may start: any, or the first of each sequence. */
+import { arrayOf } from "../../runtime/arrayOf.ts"
 import { Fifo } from "../../runtime/fifo.ts"
 import type { Deliveries, Delivery, Holder, JobQueue } from "./delivery.ts"
 
@@ -16,7 +17,7 @@ export interface Waiting<D extends Delivery> extends JobQueue {
 const takeFrom = (next: () => Delivery | undefined, most: number, holder: Holder): Deliveries | undefined => {
   const first = next()
   if (first === undefined) return undefined
-  const deliveries: [Delivery, ...Array<Delivery>] = [first]
+  const deliveries = arrayOf<[Delivery, ...Array<Delivery>]>(first)
   for (let more; deliveries.length < most && (more = next());) deliveries.push(more)
   holder.started(deliveries)
   return deliveries

@@ -12,6 +12,7 @@ import { InvalidMessageError } from "../../model/errors.ts"
 import type { ReceivedMessage } from "../../model/Message.ts"
 import { printable } from "../../model/text.ts"
 import { receivedAsStored, toPlainReceived } from "../../protocol/Received.ts"
+import { arrayOf } from "../../runtime/arrayOf.ts"
 import { backgroundContext } from "../../runtime/background.ts"
 import { pauseAfter } from "../../runtime/backoff.ts"
 import { Supervisor } from "../../runtime/supervisor.ts"
@@ -227,7 +228,7 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
     const only = plain?.length === 1 ? plain[0] : undefined
     if (only === undefined || decode === undefined) return runSteps(run, plain)
     return Effect.matchCauseEffectEager(decode(only), {
-      onSuccess: (message) => handle(run, [message]),
+      onSuccess: (message) => handle(run, arrayOf(message)),
       onFailure: (cause) =>
         Effect.catch(Effect.failCause(cause), (error) => refuse(run, run.deliveries[0] as Delivery, error, only)),
     })

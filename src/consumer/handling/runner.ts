@@ -45,12 +45,21 @@ const none: Parts = []
 /** A handler can succeed with a value that stands for a failure. */
 const resultOf = (exit: Ending): Ending => (Exit.isSuccess(exit) && failureIn(handlerRole, exit.value)) || exit
 
-interface Running {
+// Not a literal: see `arrayOf`.
+class Running {
   readonly slots: Slots
   readonly run: Run
   readonly fiber: Fiber.Fiber<unknown, unknown>
   readonly startedAt: number
   readonly chunk: Chunk | undefined
+
+  constructor(slots: Slots, run: Run, fiber: Running["fiber"], startedAt: number, chunk: Chunk | undefined) {
+    this.slots = slots
+    this.run = run
+    this.fiber = fiber
+    this.startedAt = startedAt
+    this.chunk = chunk
+  }
 }
 
 const clockOf = ({ chunk, startedAt }: Running): number => Math.max(startedAt, chunk?.progressAt ?? 0)
@@ -201,7 +210,7 @@ export class Runner {
 
   /** Starts handlers of one topic until one has to wait, and returns the time after that. */
   #takeTurn(slots: Slots, startedAt: number): number {
-    const { background, settings } = this.#options
+    const { background, demand, settings } = this.#options
     const { concurrency = settings.concurrency, counts } = slots.subscription ?? {}
     let now = startedAt
     let stride = 1
@@ -217,8 +226,11 @@ export class Runner {
       const waitsSince = this.#start(slots, deliveries, none, now)
       if (waitsSince !== undefined) {
         if (untimed > 0) counts?.durations.add(0, untimed)
-        slots.endTurn()
-        return waitsSince
+        now = waitsSince
+        untimed = 0
+        // A stream's messages all wait, but for one reader, which takes them as one chunk.
+        if (demand !== undefined && slots.running < concurrency) continue
+        break
       }
       if (++untimed < stride) continue
       const before = now
@@ -262,7 +274,7 @@ export class Runner {
         continue
       }
       const now = background.now()
-      const running = { slots, run, fiber, startedAt: now, chunk: demand?.chunk }
+      const running = new Running(slots, run, fiber, now, demand?.chunk)
       const place = this.#running.add(running)
       if (slots.running++ === 0) slots.idle.closeUnsafe()
       this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))

@@ -1,3 +1,4 @@
+import { arrayOf } from "../../runtime/arrayOf.ts"
 import type { PendingMessage } from "./pendingMessage.ts"
 import type { Target } from "./publishRoute.ts"
 
@@ -24,8 +25,7 @@ export class Batch {
     this.#maxBytes = Math.min(room, maxBytes)
     this.target = target
     this.first = first
-    // Not `[first]`: V8 would allocate that in its old generation, where an unused array keeps its messages alive.
-    this.messages = Array.of(first)
+    this.messages = arrayOf(first)
     this.bytes = first.size
   }
 
