@@ -108,6 +108,8 @@ export const serve = Effect.fnUntraced(function* (
       return undefined
     }),
   )
+  // A notice may have come since this member joined.
+  membership.membersChanged()
   if (settings.delivery !== "broadcast") {
     yield* ProxyNotices.watch(() => {
       membersChanged()

@@ -74,6 +74,8 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
   let version = isBroadcast ? 1n : BigInt(background.epochMillis())
   let highestVersion = version
   let others: ReadonlyArray<string> = []
+  /** A look since joining has found no other member. RocketMQ 5 would not tell a broadcast group of the next. */
+  let isAlone = false
   /** What the broker's table has shown since a member last left. */
   let tableDifference: string | undefined
 
@@ -127,12 +129,14 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
   // leaves; then each member sends its subscriptions again, and any remaining difference shows.
   const compare = Effect.fnUntraced(function* (address: string, hasJoined: boolean) {
     peers.doubt("answers")
+    isAlone = false
     let view = yield* peers.look(address)
     if (view === undefined) return
     const ids = view.connectionSet.map((connection) => connection.clientId).filter((id) => id !== clientId)
     const someoneLeft = others.some((id) => !ids.includes(id))
     const isOurTable = compareTable(view) === undefined
     others = ids
+    isAlone = hasJoined && ids.length === 0 && !isBroadcast
     if (someoneLeft || (ids.length === 0 && hasJoined && !isOurTable)) {
       yield* heartbeat.ensure(address, { again: true })
       peers.doubt("table")
@@ -168,9 +172,7 @@ export const make: Effect.Effect<Membership, never, Services> = Effect.gen(funct
       "the check of the subscriptions",
       Effect.forever(
         Effect.suspend(() =>
-          Effect.flatMap(wakeup.wait(others.length > 0 || tableDifference ? checkMillis : aloneMillis), () =>
-            check(true),
-          ),
+          Effect.flatMap(wakeup.wait(isAlone && !tableDifference ? aloneMillis : checkMillis), () => check(true)),
         ),
       ),
     )
