@@ -327,3 +327,14 @@ onFake(
     ])
   },
 )
+
+onFake("a member whose first looks at its group fail soon looks again", {}, function* (cluster) {
+  yield* member({ ...names, tags: "paid", client: client("a") })
+  const fault = yield* cluster.intercept(Requests.GetConsumerConnections, { code: 1 })
+  const late = yield* member({ ...names, tags: "refunded", client: client("b") })
+  yield* TestClock.adjust("5 seconds")
+  yield* fault.remove
+  expect(yield* late.problems).not.toContain("GroupMismatch")
+  yield* TestClock.adjust("30 seconds")
+  expect(yield* late.problems).toContain("GroupMismatch")
+})
