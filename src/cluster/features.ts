@@ -62,6 +62,8 @@ const needs = {
   missingOffsets: { name: "telling no offset from 0", since: "5.0.0", viaProxy: true },
   /** It may keep a group's reset, and tell of it in the reply to a pull. */
   resetInBroker: { name: "resets in the broker", since: "5.0.0", viaProxy: true },
+  /** Deleting a topic also deletes the resets that it keeps. */
+  resetCleanup: { name: "deleting a topic's resets", since: "5.5.0", viaProxy: false },
   /** While a group holds a lock, what is sent to its retry topic becomes a dead letter. */
   lockedDeadLetters: { name: "dead letters of locked groups", since: "5.0.0", viaProxy: true },
   /** It may give a message another log offset than the one that it was stored at. */

@@ -37,7 +37,7 @@ test("createTopic during a drain keeps the settings that it is not given, and gi
       readQueueNums: 2,
       writeQueueNums: 2,
       perm: 6,
-      order: target.is5, // RocketMQ 4 ignores it here.
+      order: target.version >= "5.1", // Older ones ignore it here, or clear it when they next register.
       topicSysFlag: 1,
       topicFilterType: "MULTI_TAG",
     }

@@ -76,8 +76,10 @@ export class Process {
     } else if (code === Pull.code && [0, 19, 20, 21].includes(reply.code)) {
       const queue = `${bname}/${pulled}/${queueId}`
       const last = this.workload.pullers.get(`${group} ${queue}`)
-      this.workload.pullers.set(`${group} ${queue}`, this.name)
       const isPastEnd = reply.code === 21 && Number(queueOffset) > Number(reply.extFields.maxOffset)
+      // A slave's end says nothing, since it may only be behind.
+      if (isPastEnd && /:11\d{3}$/.test(address)) return
+      this.workload.pullers.set(`${group} ${queue}`, this.name)
       if (last !== this.name && queueOffset !== "0") this.record({ type: "takeOver", group, queue, isPastEnd })
     } else if (code === GetConsumerConnections.code && this.narrowIn !== undefined) {
       const isSeen = reply.code === 0 && Buffer.from(reply.body).includes(wideMark)

@@ -111,7 +111,8 @@ function* progress({ events, retries = [], stored }: History, group: Group): Gen
   const byPlace = new Map<string, Set<string>>()
   // What the first members filter out is passed without a handler. `delivery` judges whether that was right.
   const filteredOut = stored.filter(({ tag = "" }) => group.tags?.includes(tag) === false)
-  const finished = new Set(filteredOut.map(({ offset, queue }) => `${queue} ${offset}`))
+  const passed = new Set(filteredOut.map(({ offset, queue }) => `${queue} ${offset}`))
+  const finished = new Set(passed)
   /** The queues whose offsets no longer name one message each. */
   const renumbered = new Set<string>()
   const isJudged = (queue: string) =>
@@ -163,7 +164,7 @@ function* progress({ events, retries = [], stored }: History, group: Group): Gen
         // A batch has a gap where a message was dead-lettered and the one before it could not be.
         const follows = ({ offset }: Copy, index: number) => {
           let expected = (copies[index - 1]?.offset ?? offset - 1) + 1
-          while (expected < offset && finished.has(`${lane} ${expected}`)) expected++
+          while (expected < offset && [finished, passed].some((set) => set.has(`${lane} ${expected}`))) expected++
           return offset === expected
         }
         const isInSequence = (other: Copy) => other.queue === queue && keyOf(other) === keyOf(first)

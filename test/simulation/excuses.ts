@@ -15,7 +15,7 @@ const outgrown = ({ events, retries = [], stored }: History, group: Group): Arra
     const isBlind = (event: Event, queue: string) =>
       event.type === "takeOver" && event.group === group.name && event.queue === queue && !event.isPastEnd
     return Object.entries(cut.reused).flatMap(([queue, [from, to]]) => {
-      const isPopped = group.delivery === "pop" && !queue.includes("%RETRY%")
+      const isPopped = group.delivery === "pop" && !queue.includes(`%RETRY%${group.name}/`)
       if (!isPopped && !events.slice(index).some((event) => isBlind(event, queue))) return []
       const inRange = [...stored, ...retries].filter(
         (copy) => copy.queue === queue && copy.offset >= from && copy.offset < to,

@@ -153,7 +153,8 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
     }
     const stored = (yield* cluster.messages(topic)).map(copyOf)
     const steadyProducers = layout.hasChanged ? [] : firstProducers
-    const retries = (yield* cluster.messages(`%RETRY%${kind.name}`)).map(copyOf)
+    const retryTopics = [`%RETRY%${kind.name}`, `%RETRY%${kind.name}_${topic}`]
+    const retries = (yield* Effect.forEach(retryTopics, (name) => cluster.messages(name))).flat().map(copyOf)
     return { events, groups, stored, retries, deadLetters, members, steadyProducers } satisfies History
   })
 

@@ -5,6 +5,7 @@ import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { CallError } from "../../model/errors.ts"
 import { GetConsumeStats, type GroupConfig, ListGroups } from "../../protocol/requests/adminGroups.ts"
 import { GetConsumerConnections } from "../../protocol/requests/membership.ts"
+import { GetTopicGroups } from "../../protocol/requests/topics.ts"
 import { ResponseCode } from "../../protocol/ResponseCode.ts"
 import { makeCall, orNone } from "../../remoting/call.ts"
 import { GroupNotFoundError } from "../errors.ts"
@@ -34,6 +35,14 @@ export const make = Effect.gen(function* () {
       Effect.map(({ body }) => body),
       orNone(ResponseCode.ConsumerNotOnline),
     )
+
+  /** The groups that subscribe to a topic, or have an offset in it. */
+  const readersAt = Effect.fnUntraced(function* (address: string, topic: string) {
+    const { groupList } = (yield* call(address, GetTopicGroups, { topic })).body
+    // RocketMQ 5.3.3 also lists the topic itself.
+    const isMadeUp = groupList.includes(topic) && (yield* configAt(address, topic)) === undefined
+    return groupList.filter((group) => !isMadeUp || group !== topic)
+  })
 
   /** Brokers answer for a mistyped group as for an idle one. It is missing only if every master says so. */
   const find = Effect.fnUntraced(function* (
@@ -71,5 +80,5 @@ export const make = Effect.gen(function* () {
     return { masters, topics, failures }
   })
 
-  return { configAt, connectionsAt, find }
+  return { configAt, connectionsAt, readersAt, find }
 })

@@ -17,7 +17,6 @@ import { deadLetterTopic, retryTopic, toolsGroup } from "../../protocol/names.ts
 import { Property } from "../../protocol/Properties.ts"
 import { GetConsumeStats } from "../../protocol/requests/adminGroups.ts"
 import { Pull } from "../../protocol/requests/pull.ts"
-import { GetTopicGroups } from "../../protocol/requests/topics.ts"
 import { propertyOf, type StoredMessage } from "../../protocol/StoredMessage.ts"
 import { makeCall } from "../../remoting/call.ts"
 import type { AdminError } from "../errors.ts"
@@ -198,8 +197,8 @@ export const make = Effect.gen(function* () {
     const operation = `track messages of ${name}`
     // All of them: a Java member may store a retry on a broker that does not have the topic.
     const masters = (yield* routes.cluster).map(masterServer)
-    const readers = yield* beforehand(operation, masters, (address) => call(address, GetTopicGroups, { topic }))
-    const groups = [...new Set(readers.flatMap(({ body }) => body.groupList))]
+    const readers = yield* beforehand(operation, masters, (address) => lookup.readersAt(address, topic))
+    const groups = [...new Set(readers.flat())]
       .filter((group) => names.isOwn(group) && !Names.isBuiltInGroup(group))
       .toSorted()
     const from = Math.max(DateTime.toEpochMillis(oldest.storedAt) - clockSlack, 0)

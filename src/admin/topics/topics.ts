@@ -2,8 +2,9 @@ import type * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import * as Schema from "effect/Schema"
-import { releaseHas } from "../../cluster/features.ts"
+import * as Features from "../../cluster/features.ts"
 import type { NameServerError } from "../../cluster/nameServers.ts"
+import { plainPull } from "../../cluster/offsets.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import {
   type InvalidConfigError,
@@ -16,17 +17,18 @@ import type { MessageQueue } from "../../model/Message.ts"
 import * as Opt from "../../model/options.ts"
 import { Perm } from "../../protocol/requests/nameServer.ts"
 import { CommitOffset, GetMaxOffset, GetMinOffset } from "../../protocol/requests/offsets.ts"
+import { Pull } from "../../protocol/requests/pull.ts"
 import {
   DeleteRoute,
   DeleteTopic,
   GetAllTopicConfigs,
   GetTopicConfig,
-  GetTopicGroups,
   GetTopicStats,
   ListTopics,
 } from "../../protocol/requests/topics.ts"
 import { makeCall } from "../../remoting/call.ts"
 import type { AdminError } from "../errors.ts"
+import * as GroupLookup from "../groups/groupLookup.ts"
 import * as Names from "../names.ts"
 import { across, changeTimeout, type Holder, makeLocate, queueIds, serversOf } from "../servers.ts"
 import { timeOrNone } from "../time.ts"
@@ -93,6 +95,8 @@ export const make = Effect.gen(function* () {
   const names = yield* Names.make
   const call = yield* makeCall
   const locate = yield* makeLocate
+  const features = yield* Features.make
+  const { readersAt } = yield* GroupLookup.make
 
   const listTopics: TopicOperations["listTopics"] = Effect.fn("Admin.listTopics")(function* (options) {
     const { all } = yield* Opt.check(ListOptions, options)
@@ -136,11 +140,11 @@ export const make = Effect.gen(function* () {
       writeQueues: holder.queues.writeQueueNums,
       permission: permissionOf(holder.queues.perm),
       flags: holder.queues.topicSysFlag ?? (yield* flagsAt(address, topic)),
-      attributes: releaseHas(version, "topicAttributes")
+      attributes: Features.releaseHas(version, "topicAttributes")
         ? ((yield* call(address, GetTopicConfig, { topic })).body.attributes ?? {})
         : {},
     }
-    return { settings, queues, groups: (yield* call(address, GetTopicGroups, { topic })).body.groupList }
+    return { settings, queues, groups: yield* readersAt(address, topic) }
   })
 
   const describeTopic: TopicOperations["describeTopic"] = Effect.fn("Admin.describeTopic")(function* (name) {
@@ -162,11 +166,24 @@ export const make = Effect.gen(function* () {
     )
   })
 
+  // A reset waits in the broker until a pull is told of it, and would skip the first messages of a new topic of this name.
+  const dropResets = Effect.fnUntraced(function* (topic: string, address: string, holder: Holder) {
+    for (const consumerGroup of yield* readersAt(address, topic)) {
+      for (const queueId of queueIds(holder)) {
+        const pull = { ...plainPull, consumerGroup, topic, queueId, queueOffset: 0, maxMsgNums: 1 }
+        // One that may not read the topic cannot be helped.
+        yield* Effect.catchTag(call(address, Pull, pull), ["BrokerError", "AccessDeniedError"], () => Effect.void)
+      }
+    }
+  })
+
   const deleteAt = Effect.fnUntraced(function* (topic: string, address: string, holder: Holder) {
+    if ((yield* features.has(address, "resetInBroker")) && !(yield* features.has(address, "resetCleanup")))
+      yield* dropResets(topic, address, holder)
     const { version } = yield* call(address, DeleteTopic, { topic }, changeTimeout)
-    if (releaseHas(version, "topicCleanup")) return
+    if (Features.releaseHas(version, "topicCleanup")) return
     // RocketMQ 4 keeps the offsets, with which groups would skip the first messages of a new topic of this name.
-    for (const consumerGroup of (yield* call(address, GetTopicGroups, { topic })).body.groupList) {
+    for (const consumerGroup of yield* readersAt(address, topic)) {
       for (const queueId of queueIds(holder)) {
         yield* call(address, CommitOffset, { consumerGroup, topic, queueId, commitOffset: 0 })
       }

@@ -63,6 +63,8 @@ interface Peer {
   /** When each broker that lists it last did so. */
   readonly listedAt: Map<string, number>
   missingSince: number
+  /** Which question its profile answers. A late answer to an earlier one is out of date. */
+  turn?: number
   asking?: Fiber.Fiber<void> | undefined
 }
 
@@ -75,6 +77,8 @@ export const lingerMillis = 5000
 // Longer than the time between two looks at a broker that is in use.
 const staleMillis = 90_000
 const refusedMillis = 60_000
+// A notice of a change can be lost, so ours are asked again in turn: about one in this time, and each at most every fourth.
+const refreshMillis = 7000
 const none: ReadonlyArray<never> = []
 
 /** A proxy lacks these requests, and ACL 2.0 wants `Get` on the group for them. */
@@ -100,6 +104,7 @@ export const make = Effect.gen(function* () {
   let differing = new Map<string, Array<Filter.Filter>>()
   const asks = Semaphore.makeUnsafe(8)
   let refusedUntil = 0
+  let turns = 0
   /** The highest in any broker's table. Undefined until the first look. */
   let version: bigint | undefined
 
@@ -124,13 +129,16 @@ export const make = Effect.gen(function* () {
 
   const ask = (address: string, id: string, peer: Peer): Effect.Effect<void> =>
     Effect.suspend(() => {
+      const [askedAt, turn] = [background.now(), ++turns]
       const request = call(address, AskMember, { consumerGroup, clientId: id, jstackEnable: false })
       return Effect.match(request, {
         onSuccess: ({ body: { properties, subscriptionSet } }) => {
+          if (turn < (peer.turn ?? 0)) return
           const isLitePull = properties.PROP_CONSUME_TYPE === "CONSUME_ACTIVELY"
           const before = peer.profile?.filters
           peer.profile = { filters: toFilters(subscriptionSet), isOurs: sharesProperty in properties, isLitePull }
-          Object.assign(peer, { askAt: Infinity, awaitedUntil: 0, failures: 0 })
+          const askAt = peer.profile.isOurs ? askedAt + refreshMillis * Math.max(peers.size, 4) : Infinity
+          Object.assign(peer, { askAt, turn, awaitedUntil: 0, failures: 0 })
           if (before && !isDeepStrictEqual(before, peer.profile.filters)) for (const listener of onProfile) listener()
         },
         onFailure: (error) => {

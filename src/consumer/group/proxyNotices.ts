@@ -30,7 +30,8 @@ export const watch = Effect.fnUntraced(function* (onChange: () => void) {
     if (yield* features.has(address, "memberNotices")) return idleMillis
     const { body } = yield* call(address, GetConsumerConnections, { consumerGroup })
     const members = body.connectionSet.map(({ clientId }) => clientId).toSorted()
-    const seen = JSON.stringify([members, Object.keys(body.subscriptionTable).toSorted()])
+    // Our own topics too: sharing out a new one may have counted a member that came and went between two looks.
+    const seen = JSON.stringify([members, Object.keys(body.subscriptionTable).toSorted(), [...subscriptions.keys()]])
     if (seen !== last) onChange()
     last = seen
     return pollMillis
