@@ -43,6 +43,9 @@ const brokerConfig = {
   transactionCheckMax: 300,
 }
 
+// A replica copies its master's topics every 10 seconds. Before that, it would take over without them.
+const topicSyncMillis = 25_000
+
 const withOperators = chaosFaults.flatMap((fault, index) => [
   fault,
   ...operatorFaults(queuesPerBroker).slice(index, index + 1),
@@ -91,7 +94,7 @@ export const runRound = async ({ isLate, kind, minutes, onRecovery, replication,
         ...(isChaos
           ? { faults: withOperators, calm: Effect.sleep(1000), longestPause: 600, relayed: true }
           : kind === "failover"
-            ? { faults: [failover], calm: Effect.sleep(5000), longestPause: 300, relayed: false }
+            ? { faults: [failover], calm: Effect.sleep(topicSyncMillis), longestPause: 300, relayed: false }
             : { faults: soakFaults, calm: sampling, longestPause: 200, relayed: false }),
         longestFault: isChaos && minutes > 1 ? 15_000 : 4000,
       },
