@@ -128,7 +128,8 @@ adminTest("tracks a message through groups in every state, and says what it cann
     expect(yield* admin.trackMessages(topic, { messageId: sent?.messageId })).toMatchObject({
       messages: [{ text: "a" }],
       tracks: { length: 7 },
-      broadcastGroups: [`${prefix}-all`],
+      // 5.3.3 lists only the groups that have offsets.
+      broadcastGroups: target.version === "5.3.3" ? [] : [`${prefix}-all`],
     })
     expect((yield* Effect.flip(admin.trackMessages(topic, {})))._tag).toBe("InvalidConfigError")
 
