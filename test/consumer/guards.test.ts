@@ -131,6 +131,7 @@ onFake("a popped message is not acknowledged with the handle that an extension h
   yield* send(topic, ["x"])
   yield* TestClock.adjust("2 minutes")
   expect(texts(a.seen)).toEqual(["x"])
+  expect(yield* cluster.requests(Requests.AckBatch)).toHaveLength(1)
 })
 
 const gaps = { poppedAt: 0, all: [] as Array<number> }

@@ -254,7 +254,7 @@ export const changes: ReadonlyArray<Change> = [
     "keeps merging for a broker that has failed",
     "producer/send/sendResult",
     "target.mergeProof.clear()",
-    "",
+    "void 0",
     "producer/send/truth",
   ),
   change(

@@ -83,6 +83,8 @@ export interface History {
   readonly stored: ReadonlyArray<Copy>
   /** The messages in the groups' retry topics. */
   readonly retries?: ReadonlyArray<Copy>
+  /** The ids of those in a queue that was removed. */
+  readonly unserved?: ReadonlyArray<number>
   /** The ids in each group's dead-letter topic. */
   readonly deadLetters: Readonly<Record<string, ReadonlyArray<number>>>
   /** The members of each group that were running at the end. */

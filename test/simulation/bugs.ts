@@ -93,9 +93,9 @@ export const bugs: ReadonlyArray<Bug> = [
   },
   {
     name: "reads only its own tags during a deploy",
-    file: "protocol/Filter.ts",
-    right: "|| covers(filter, other)",
-    wrong: "|| true",
+    file: "consumer/group/peers.ts",
+    right: "if (!isKnown)",
+    wrong: "if (false)",
     rule: "never handled",
   },
   {

@@ -42,4 +42,9 @@ const unwanted = ({ events, stored }: History, { name, tags }: Group): Array<num
 
 /** The stored messages that a group may leave unhandled. */
 export const excused = (history: History, group: Group): ReadonlySet<number> =>
-  new Set([...destroyedIn(history), ...outgrown(history, group), ...unwanted(history, group)])
+  new Set([
+    ...destroyedIn(history),
+    ...(history.unserved ?? []),
+    ...outgrown(history, group),
+    ...unwanted(history, group),
+  ])

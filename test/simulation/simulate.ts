@@ -8,7 +8,7 @@ import { calls, check, delivery, type Violation } from "./check.ts"
 import { type Dice, makeDice } from "./Dice.ts"
 import { type Fault, faults, longestDelay, type Stage } from "./faults.ts"
 import { makeFleet, type Role } from "./Fleet.ts"
-import type { Event, Fact, Group, History } from "./History.ts"
+import type { Copy, Event, Fact, Group, History } from "./History.ts"
 import { Loop } from "./Loop.ts"
 import { openMember } from "./member.ts"
 import { deploy, operatorFaults } from "./operators.ts"
@@ -155,7 +155,11 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
     const steadyProducers = layout.hasChanged ? [] : firstProducers
     const retryTopics = [`%RETRY%${kind.name}`, `%RETRY%${kind.name}_${topic}`]
     const retries = (yield* Effect.forEach(retryTopics, (name) => cluster.messages(name))).flat().map(copyOf)
-    return { events, groups, stored, retries, deadLetters, members, steadyProducers } satisfies History
+    // A deleted retry topic can come back with no queues, and then no broker serves the retries that were waiting.
+    const served = (yield* cluster.offsets(kind.name)).map(({ queue }) => `${queue.brokerName}/${queue.topic}/`)
+    const isLeftOut = ({ queue }: Copy) => stage.done.has("cut") && !served.some((start) => queue.startsWith(start))
+    const unserved = retries.filter(isLeftOut).map(({ id }) => id)
+    return { events, groups, stored, retries, unserved, deadLetters, members, steadyProducers } satisfies History
   })
 
   /** Why the run cannot end yet. */

@@ -1,6 +1,6 @@
 /** A send ends as it would alone, and what its error says is true. */
 import { assert, describe, expect, it } from "@effect/vitest"
-import { Deferred, Effect, Exit, Fiber, Layer, Schema, Scope } from "effect"
+import { Cause, Deferred, Effect, Exit, Fiber, Layer, Schema, Scope } from "effect"
 import { TestClock } from "effect/testing"
 import { Producer, RocketMQ, RouteCache, Topic, Transaction, Validators } from "../../../src/index.ts"
 import { FakeCluster, Requests, TestRocketMQ } from "../../../src/testing/index.ts"
@@ -156,10 +156,7 @@ describe("a transaction", () => {
   test("is left to the check when a rollback comes with another failure", () =>
     Effect.gen(function* () {
       const [producer] = yield* open({ transactions: always("unknown") })
-      const local = Effect.ensuring(
-        Effect.fail(Transaction.rollback("no")),
-        Effect.die("the database's rollback failed"),
-      )
+      const local = Effect.failCause(Cause.combine(Cause.fail(Transaction.rollback("no")), Cause.die("it failed too")))
       yield* Effect.exit(producer.transaction(message, local))
       expect(yield* ends).toEqual([])
     }))
