@@ -1,4 +1,4 @@
-// `npm run bench -- [workloads] [--clients ours,java] [--rounds 9] [--scale 1] [--broker 4.9.3] [--write]`. See docs/performance.md.
+// `npm run bench -- [workloads] [--clients ours,java] [--rounds 5] [--scale 1] [--broker 4.9.3] [--write]`. See docs/performance.md.
 import { readFileSync, writeFileSync } from "node:fs"
 import { parseArgs } from "node:util"
 import { proxyJars, rocketmqJars } from "../test/real/support/Jars.ts"
@@ -16,7 +16,7 @@ const { positionals, values } = parseArgs({
   allowPositionals: true,
   options: {
     clients: { type: "string", default: Object.keys(clientLabels).join() },
-    rounds: { type: "string", default: "9" },
+    rounds: { type: "string", default: "5" },
     scale: { type: "string", default: "1" },
     broker: { type: "string", default: "5.5.1" },
     write: { type: "boolean", default: false },

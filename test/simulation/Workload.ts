@@ -80,7 +80,9 @@ export class Process {
       // A slave's end says nothing, since it may only be behind.
       if (isPastEnd && /:11\d{3}$/.test(address)) return
       this.workload.pullers.set(`${group} ${queue}`, this.name)
-      if (last !== this.name && queueOffset !== "0") this.record({ type: "takeOver", group, queue, isPastEnd })
+      // Reading one message at 0 can be a look at what lies before offset 1.
+      const isFromStart = queueOffset === "0" && extFields.maxMsgNums !== "1"
+      if (last !== this.name && !isFromStart) this.record({ type: "takeOver", group, queue, isPastEnd })
     } else if (code === GetConsumerConnections.code && this.narrowIn !== undefined) {
       const isSeen = reply.code === 0 && Buffer.from(reply.body).includes(wideMark)
       const broker = `broker-${(10 + (Number(address.slice(-3)) - 911) / 10).toString(36)}`

@@ -101,7 +101,7 @@ const interceptable = [
   [Requests.ChangeInvisibility],
 ]
 
-const intercept: Fault = ({ cluster, workload: { dice } }) => {
+const intercept: Fault = ({ cluster, workload: { dice, record } }) => {
   const requests = dice.pick(interceptable)
   const options = dice.pick<InterceptOptions<unknown, never>>([
     { lose: "request" },
@@ -112,6 +112,9 @@ const intercept: Fault = ({ cluster, workload: { dice } }) => {
     { code: dice.pick(requests[0] === Requests.Send ? [1, 2, 10, 14] : [1, 2]) },
   ])
   const share = dice.pick([0.3, 1])
+  // An unlock that comes after its timeout can take away a lock that was granted again, as a restart does.
+  if (requests[0] === Requests.UnlockQueues && Number(options.delay) > 3000)
+    for (const broker of cluster.brokers) record({ type: "brokerStart", broker })
   const rules = Effect.forEach(requests, (request) =>
     cluster.intercept(request as Request<never, unknown>, { ...options, when: () => dice.chance(share) }),
   )

@@ -1,6 +1,6 @@
 /** A send ends as it would alone, and what its error says is true. */
 import { assert, describe, expect, it } from "@effect/vitest"
-import { Cause, Deferred, Effect, Exit, Fiber, Layer, Schema, Scope } from "effect"
+import { Cause, Deferred, Effect, Exit, Fiber, Layer, Schedule, Schema, Scope } from "effect"
 import { TestClock } from "effect/testing"
 import { Producer, RocketMQ, RouteCache, Topic, Transaction, Validators } from "../../../src/index.ts"
 import { FakeCluster, Requests, TestRocketMQ } from "../../../src/testing/index.ts"
@@ -223,7 +223,8 @@ test(
   "a broker that has failed gets a lone message before the next batch, since it may be another release now",
   () =>
     Effect.gen(function* () {
-      const [producer, cluster] = yield* open()
+      // With no pause, so that the retries are ready together.
+      const [producer, cluster] = yield* open({ retry: () => Schedule.recurs(2) })
       yield* producer.send(message)
       yield* cluster.intercept(Requests.Send, { code: 14, times: 1 })
       const sending = yield* Effect.forkChild(producer.sendBatch(range(5).map(() => message)))
