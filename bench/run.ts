@@ -32,8 +32,8 @@ const choose = <Name extends string>(
   return names as ReadonlyArray<Name>
 }
 
-// Each running process adds a listener that ends it.
-process.setMaxListeners(50)
+// Each running process adds listeners to these.
+for (const emitter of [process, process.stderr]) emitter.setMaxListeners(50)
 
 const clients = choose<ClientName>(values.clients.split(","), clientLabels)
 const known = { ...workloads, links: true, busy: true }

@@ -85,13 +85,16 @@ interface Range {
 /** The messages of one pull, and how many offsets it covered. */
 interface Page {
   readonly origin: Origin
-  readonly messages: ReadonlyArray<StoredMessage>
+  messages: ReadonlyArray<StoredMessage>
   readonly span: number
 }
+
+type Step = readonly [pages: ReadonlyArray<Page>, next: Option.Option<number>]
 
 // Shared by the queues that are being read.
 const bufferedBytes = 16 * 1024 * 1024
 const queuesAtOnce = 16
+const pagesInStep = 6
 // September 2001, in epoch milliseconds.
 const looksLikeTime = 1e12
 const clockSlackMillis = 60_000
@@ -196,6 +199,7 @@ const open = Effect.fnUntraced(function* (given: unknown) {
   const read = ({ end, queue, start }: Range): Stream.Stream<Page, Offsets.OffsetError> => {
     const origin = { brokerName: queue.brokerName, unwrap }
     const puller = makePuller(queue, group, filter)
+    puller.nearDepth = pagesInStep
     // A reset of the group is not meant for a reader. Its members find it in their stored offset.
     const pull = (offset: number): Effect.Effect<Pulled, Offsets.OffsetError> =>
       Effect.filterOrElse(
@@ -213,18 +217,20 @@ const open = Effect.fnUntraced(function* (given: unknown) {
           : Effect.delay(keepPulling(offset), pullFailures.pause)
       })
     if (start >= end) return Stream.empty
-    return Stream.paginate(start, (offset) =>
-      Effect.map(follows ? keepPulling(offset) : Effect.retry(pull(offset), fewRetries), ({ max, messages, next }) => [
-        [
-          {
-            origin,
-            messages: messages.filter(({ queueOffset }) => queueOffset < end),
-            span: Math.min(next, end) - offset,
-          },
-        ],
-        !follows && next >= Math.min(end, max) ? Option.none() : Option.some(next),
-      ]),
-    )
+    // Each step of the stream can wait a turn of the event loop, so it takes all the pages that are here.
+    const gather = (offset: number, pages: Array<Page>): Effect.Effect<Step, Offsets.OffsetError> =>
+      Effect.flatMap(
+        follows ? keepPulling(offset) : Effect.retry(pull(offset), fewRetries),
+        ({ max, messages, next }) => {
+          const inRange = messages.filter(({ queueOffset }) => queueOffset < end)
+          pages.push({ origin, messages: inRange, span: Math.min(next, end) - offset })
+          if (!follows && next >= Math.min(end, max)) return Effect.succeed([pages, Option.none()])
+          return pages.length < pagesInStep && puller.hasPage(next)
+            ? gather(next, pages)
+            : Effect.succeed([pages, Option.some(next)])
+        },
+      )
+    return Stream.paginate(start, (offset) => gather(offset, []))
   }
 
   const added = Stream.flatMap(routes.changes(topic), (latest) => {
@@ -263,6 +269,8 @@ const open = Effect.fnUntraced(function* (given: unknown) {
       for (let current; pending === undefined && (current = pages[page]);) {
         const stored = current.messages[index++]
         if (stored === undefined) {
+          // The stream's own lists would keep them until a full collection.
+          current.messages = []
           page++
           index = 0
           continue
@@ -280,7 +288,7 @@ const open = Effect.fnUntraced(function* (given: unknown) {
 
   const pages = Stream.fromIterable<Range>(ranges).pipe(
     Stream.concat(follows && options.queues === undefined ? added : Stream.empty),
-    Stream.flatMap(read, { concurrency: follows ? "unbounded" : queuesAtOnce, bufferSize: 1 }),
+    Stream.flatMap(read, { concurrency: follows ? "unbounded" : queuesAtOnce, bufferSize: 4 }),
   )
   return Stream.flatMap(Stream.chunks(pages), decodePages)
 })

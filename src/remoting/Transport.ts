@@ -10,6 +10,7 @@ import * as Address from "../model/address.ts"
 import { ClientConfig, type TlsOptions } from "../model/ClientConfig.ts"
 import { ConnectionError } from "../model/errors.ts"
 import { oncePer } from "../runtime/layers.ts"
+import { hastenMinorCollection } from "../runtime/minorCollections.ts"
 import { finishWithin } from "../runtime/shutdown.ts"
 import { releasesBytes } from "./bufferPool.ts"
 import { HostAddresses } from "./hostAddresses.ts"
@@ -84,6 +85,7 @@ const writeAll = (socket: net.Socket, chunks: ReadonlyArray<Uint8Array>): boolea
 }
 
 const newBlock = (): Buffer => {
+  hastenMinorCollection(blockSize)
   const block = Buffer.allocUnsafeSlow(blockSize)
   // A handler could otherwise move it to a worker with a message's body, while the socket still writes to it.
   markAsUntransferable(block.buffer)

@@ -33,6 +33,8 @@ const none: Array<Segment> = []
  * page may end anywhere, so each segment takes as many requests as it needs to reach the start of the next.
  */
 export class Puller extends PullRequests {
+  /** How many segments are worth asking for at once of a broker with no round trip. */
+  nearDepth: number = 2
   readonly #background: Background
   #ahead = none
   #depth = 1
@@ -76,6 +78,13 @@ export class Puller extends PullRequests {
     return this.#quickEmptyReplies > 2 ? Effect.delay(pull, idlePause) : pull
   }
 
+  /** Whether the page at this offset has been read ahead, and is here. */
+  hasPage(offset: number): boolean {
+    const [head] = this.#ahead
+    const exit = head?.from === offset ? head.fiber.pollUnsafe() : undefined
+    return exit?._tag === "Success" && exit.value._tag === "Success" && exit.value.success.next === head?.to
+  }
+
   /** Gives up what was read ahead. */
   close(): void {
     for (const { fiber } of this.#ahead) fiber.interruptUnsafe()
@@ -95,7 +104,10 @@ export class Puller extends PullRequests {
     const pages = density < 1 ? Math.max(Math.min(filteredPages, Math.floor(maxBytes / 4 / count / messageSize)), 1) : 1
     const length = pages * Math.max(Math.min(Math.round(count / density), maxScanned), count)
     const room = Math.min(maxBytes, 4 * pages * window.window.byteLimit)
-    const useful = Math.min(2 + window.window.roundTrip * segmentsPerMilli, room / (length * density * messageSize))
+    const useful = Math.min(
+      this.nearDepth + window.window.roundTrip * segmentsPerMilli,
+      room / (length * density * messageSize),
+    )
     this.#depth = Math.max(Math.min(this.#depth, Math.floor(useful), maxDepth), 1)
     let from = this.#ahead.at(-1)?.to ?? offset
     if (this.#ahead.length === 0 && this.#max - from <= length) return
