@@ -288,7 +288,7 @@ const open = Effect.fnUntraced(function* (given: unknown) {
 
   const pages = Stream.fromIterable<Range>(ranges).pipe(
     Stream.concat(follows && options.queues === undefined ? added : Stream.empty),
-    Stream.flatMap(read, { concurrency: follows ? "unbounded" : queuesAtOnce, bufferSize: 4 }),
+    Stream.flatMap(read, { concurrency: follows ? "unbounded" : queuesAtOnce, bufferSize: 1 }),
   )
   return Stream.flatMap(Stream.chunks(pages), decodePages)
 })

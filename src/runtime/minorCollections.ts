@@ -13,7 +13,8 @@ const bin: { last?: unknown } = {}
 /** Brings the next minor collection nearer, for a new buffer of this size. */
 export const hastenMinorCollection = (bufferSize: number): void => {
   if (!isNeeded) return
-  // oxlint-disable-next-line unicorn/no-new-array -- `Array.from` would fill it one item at a time.
-  for (let left = Math.round((bufferSize * garbagePerByte) / length / bytesEach); left > 0; left--)
+  for (let left = Math.round((bufferSize * garbagePerByte) / length / bytesEach); left > 0; left--) {
+    // oxlint-disable-next-line unicorn/no-new-array -- `Array.from` would fill it one item at a time.
     bin.last = new Array(length)
+  }
 }
