@@ -49,7 +49,7 @@ const readHost = (reader: ByteReader, isV6: number, last: Uint8Array | undefined
 const readTopic = (reader: ByteReader, length: number, last: string | undefined): string =>
   last?.length === length && reader.skipIfAscii(last) ? last : reader.text(length)
 
-// Not a literal: V8 would take to making those in its old generation, where even dead ones keep their bytes alive.
+// Not a literal: see `arrayOf`.
 class Decoded implements StoredMessage {
   readonly bodyCrc: number
   readonly queueId: number

@@ -6,7 +6,7 @@
 const isNeeded = parseInt(process.versions.node) < 24
 // The longest array that V8 still puts with its other young objects.
 const [length, bytesEach] = [16_000, 8]
-// Measured: less does not stop the full collections, and more costs more than it must.
+// On Node 20, this stops the full collections. Twice as much is no faster, and four times is slower.
 const garbagePerByte = 2
 const bin: { last?: unknown } = {}
 

@@ -77,7 +77,7 @@ export const lingerMillis = 5000
 // Longer than the time between two looks at a broker that is in use.
 const staleMillis = 90_000
 const refusedMillis = 60_000
-// A notice of a change can be lost, so ours are asked again in turn: about one in this time, and each at most every fourth.
+// A notice of a change can be lost, so each member of ours is asked again: after this long for each peer, or for four.
 const refreshMillis = 7000
 const none: ReadonlyArray<never> = []
 
