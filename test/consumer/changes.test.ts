@@ -2,7 +2,7 @@
 import { expect } from "@effect/vitest"
 import { Effect, Layer } from "effect"
 import { TestClock } from "effect/testing"
-import { Consumer, Subscription } from "../../src/index.ts"
+import { Consumer, RocketMQ, Subscription } from "../../src/index.ts"
 import { type FakeCluster, Requests, TestRocketMQ } from "../../src/testing/index.ts"
 import { member, names, numbers, onFake, send, settle, texts } from "./support.ts"
 
@@ -26,6 +26,46 @@ onFake("a filtered member with no pull in flight notices that the log's end was 
   yield* Effect.andThen(TestClock.adjust(5000), a.consumer.resume)
   yield* TestClock.adjust("25 minutes")
   expect(missing(numbers(200, 1000), a)).toEqual([])
+})
+
+/** Reads 15 messages. The sixth is slow, so no commit checks those after it. */
+const readUnchecked = Effect.fnUntraced(function* (cluster: FakeCluster["Service"]) {
+  const a = yield* member({ ...names, handler: ({ text }) => Effect.sleep(text === "5" ? 30_000 : 0) })
+  yield* Effect.andThen(put(cluster, numbers(5)), TestClock.adjust(2000))
+  yield* Effect.andThen(put(cluster, numbers(10, 5)), settle)
+  return a
+})
+
+onFake("a lost end of the log is noticed although the first checks of it fail", {}, function* (cluster) {
+  const a = yield* readUnchecked(cluster)
+  const isCheck = ({ maxMsgNums, queueOffset }: { maxMsgNums: number; queueOffset: number }) =>
+    maxMsgNums === 1 && queueOffset < 15
+  const refusal = yield* cluster.intercept(Requests.Pull, { code: 1, when: isCheck })
+  yield* Effect.andThen(cluster.cutPower("broker-a", 6), cluster.startBroker("broker-a"))
+  yield* Effect.andThen(put(cluster, numbers(20, 100)), TestClock.adjust("20 seconds"))
+  const { problems } = yield* RocketMQ.health
+  yield* Effect.andThen(refusal.remove, TestClock.adjust("20 seconds"))
+  expect(missing(numbers(20, 100), a)).toEqual([])
+  expect(problems.map(({ kind }) => kind)).toContain("ConsumeFailing")
+})
+
+onFake("pages that were read ahead do not hide a lost end of the log", {}, function* (cluster) {
+  yield* put(cluster, numbers(200))
+  const a = yield* member({ ...names, concurrency: 1, handler: () => Effect.sleep(3000) })
+  yield* TestClock.adjust(1000)
+  yield* Effect.andThen(cluster.cutPower("broker-a", 20), cluster.startBroker("broker-a"))
+  yield* Effect.andThen(put(cluster, numbers(50, 1000)), TestClock.adjust("25 minutes"))
+  expect(missing(numbers(50, 1000), a)).toEqual([])
+})
+
+onFake("what a slave gives does not hide a lost end of the log", { slaves: true }, function* (cluster) {
+  const a = yield* readUnchecked(cluster)
+  const refusal = yield* cluster.intercept(Requests.Pull, { code: 1, server: "broker-a" })
+  yield* Effect.andThen(cluster.cutPower("broker-a", 6), cluster.startBroker("broker-a"))
+  yield* Effect.andThen(put(cluster, numbers(20, 100)), TestClock.adjust("20 seconds"))
+  expect(texts(a.handled)).toContain("119")
+  yield* Effect.andThen(refusal.remove, TestClock.adjust("20 seconds"))
+  expect(missing(numbers(20, 100), a)).toEqual([])
 })
 
 onFake("a paused POP member notices that the log's end was lost", {}, function* (cluster) {

@@ -32,7 +32,7 @@ const markOf = (stored: StoredMessage): Mark => ({
   size: sizeOf(stored),
 })
 
-/** Two messages that were read from one queue. If they are still there, so is everything before them. */
+/** Messages that were read from one queue. If they are still there, so is everything before them. */
 export class Marks {
   /** The newest as of the last check. Those after it may be from another queue of the same name. */
   checked: Mark | undefined = undefined
@@ -40,6 +40,8 @@ export class Marks {
   last: Mark | undefined = undefined
   /** The broker may have restarted since `last` was read. */
   isInDoubt: boolean = false
+  /** The newest when that doubt began. What a slave gives after it may come from the master's new log. */
+  doubted: Mark | undefined = undefined
   /** The queue's end at the last check, and when a message was last read again. */
   checkedMax: number | undefined = undefined
   readAt: number = -Infinity
@@ -119,7 +121,7 @@ export const make = Effect.gen(function* () {
     marks: Marks,
     { max, next, position = 0 }: { readonly max: number; readonly next: number; readonly position: number | undefined },
   ): Effect.fn.Return<number | undefined, Offsets.OffsetError> {
-    const { checked, isInDoubt, last } = marks
+    const { checked, doubted, isInDoubt, last } = marks
     // In a backlog whose end has not moved, there is no new message that could be of another queue.
     if (!isInDoubt && next < max && max === marks.checkedMax) return undefined
     let newest = last
@@ -134,7 +136,7 @@ export const make = Effect.gen(function* () {
     if (checked !== undefined && isOlder !== true) {
       const isTooSoon = background.now() < marks.readAt + (checked.size - smallSize) / bytesPerMilli
       if (isOlder === undefined && isTooSoon) return undefined
-      for (const mark of new Set([checked, isThorough ? (last ?? checked) : checked])) {
+      for (const mark of new Set(isThorough ? [checked, doubted ?? checked, last ?? checked] : [checked])) {
         const offset = yield* compare(queue, mark, position)
         if (offset !== undefined) return offset
       }

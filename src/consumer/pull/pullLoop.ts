@@ -1,5 +1,6 @@
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
+import type { OffsetError } from "../../cluster/offsets.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import type { Filter } from "../../protocol/Filter.ts"
 import { ByteBudget } from "../../runtime/byteBudget.ts"
@@ -55,19 +56,43 @@ export const make = Effect.fnUntraced(function* (share: () => number, checkConti
 
     const check = (): ReturnType<Continuity> => checkContinuity(queue, marks, processQueue)
 
-    /** If it cannot be checked now, the doubt stays for the next pull. */
-    const checkFirst = (pulled: Pulled): Effect.Effect<number | void> =>
-      Effect.matchEffect(check(), {
-        onFailure: () => take(pulled),
-        onSuccess: (movedTo) => {
-          const from = processQueue.next
-          // The filter left out the messages after the last mark, and others may have taken their offsets.
-          if (marks.isInDoubt) processQueue.next = Math.min(from, (marks.last?.offset ?? Infinity) + 1)
+    /** The filter left out the messages after the last mark, and others may have taken their offsets. */
+    const rewind = (): void => {
+      processQueue.next = Math.min(processQueue.next, (marks.last?.offset ?? Infinity) + 1)
+    }
+
+    /** Returns whether a doubt has just begun. Pages that were read before it may be of a log that is gone. */
+    const noteDoubt = (): boolean => {
+      if (marks.last === undefined) marks.isInDoubt = false
+      if (!marks.isInDoubt || marks.doubted !== undefined) return false
+      marks.doubted = marks.last
+      puller.close()
+      rewind()
+      return true
+    }
+
+    /** Succeeds with the page, or with what takes its place. In doubt, nothing is taken from the master unchecked. */
+    const verify = (pulled: Pulled): Effect.Effect<Pulled, OffsetError> => {
+      const hasWaited = background.now() - repliedAt >= gapMillis
+      repliedAt = background.now()
+      if (pulled.moved !== undefined && pulled.moved !== "expired") return Effect.succeed(pulled)
+      const nothing = (): Pulled => ({ ...pulled, messages: [], next: processQueue.next, moved: undefined })
+      if (noteDoubt()) return Effect.succeed(nothing())
+      const { isInDoubt } = marks
+      // Other checks wait for the next commit, which is too late to keep order.
+      const keepsOrder = settings.ordered && hasWaited && pulled.messages.length > 0 && pulled.max !== processQueue.max
+      if (pulled.fromSlave || !(isInDoubt || keepsOrder)) return Effect.succeed(pulled)
+      return Effect.map(isInDoubt ? check() : Effect.orElseSucceed(check(), () => undefined), (movedTo) => {
+        const from = processQueue.next
+        if (isInDoubt) {
+          rewind()
           marks.isInDoubt = false
-          if (movedTo !== undefined) return Effect.succeed(movedTo)
-          return processQueue.next === from ? take(pulled) : Effect.void
-        },
+          marks.doubted = undefined
+        }
+        if (movedTo !== undefined) return { ...pulled, next: movedTo, moved: "elsewhere" }
+        return processQueue.next === from ? pulled : nothing()
       })
+    }
 
     const afterPastEnd = Effect.fnUntraced(function* ({ max, next: first }: Pulled) {
       marks.isInDoubt = true
@@ -104,23 +129,16 @@ export const make = Effect.fnUntraced(function* (share: () => number, checkConti
         return Effect.sleep(pullFailures.pause)
       }
       const pulled = result.success
-      const hasWaited = background.now() - repliedAt >= gapMillis
-      repliedAt = background.now()
       owner.onPulled(pulled)
       if (pulled.moved === "reset" || pulled.moved === "elsewhere") return Effect.succeed(pulled.next)
-      if (pulled.moved === "pastEnd") return afterPastEnd(pulled)
-      if (marks.last === undefined) marks.isInDoubt = false
-      // Other checks wait for the next commit, which is too late to keep order.
-      const keepsOrder = settings.ordered && hasWaited && pulled.messages.length > 0 && pulled.max !== processQueue.max
-      return !pulled.fromSlave && (marks.isInDoubt || keepsOrder) ? checkFirst(pulled) : take(pulled)
+      return pulled.moved === "pastEnd" ? afterPastEnd(pulled) : take(pulled)
     }
 
     const pull = (): Effect.Effect<number | void> => {
       puller.filter = owner.filter
-      return Effect.flatMap(
-        pullFailures.attempt(puller.pull(processQueue.next, reserved > 0 ? 0 : share() / 2)),
-        receive,
-      )
+      noteDoubt()
+      const page = puller.pull(processQueue.next, reserved > 0 ? 0 : share() / 2)
+      return Effect.flatMap(pullFailures.attempt(Effect.flatMap(page, verify)), receive)
     }
 
     // Not a generator, whose variables would keep the last messages in memory until the next reply.
