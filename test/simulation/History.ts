@@ -21,6 +21,8 @@ export type Fact =
   | { readonly type: "unseen"; readonly group: string; readonly broker: string }
   /** A broker started, and so has no locks. */
   | { readonly type: "brokerStart"; readonly broker: string }
+  /** A broker will run this unlock `delay` later, after its timeout. It can take away a lock that was granted again. */
+  | { readonly type: "lateUnlock"; readonly group: string; readonly queue: string; readonly delay: number }
   /** A fiber ended with a defect, or a promise was rejected with nobody to hear it. */
   | { readonly type: "defect"; readonly text: string }
   | { readonly type: "fault" | "log"; readonly text: string }

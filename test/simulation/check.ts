@@ -122,6 +122,7 @@ function* progress({ events, retries = [], stored }: History, group: Group): Gen
       for (const queue in event.reused) renumbered.add(queue)
   const floors = new Map<string, number>()
   const brokerStarts = new Map<string, number>()
+  const lateUnlocks: Array<{ readonly queue: string; readonly at: number }> = []
   // Broadcast members each read every queue for themselves.
   const laneOf = (queue: string, process: string) => (group.delivery === "broadcast" ? `${queue} ${process}` : queue)
   const keyOf = ({ id, orderKey }: Copy) => group.ordered === "key" && (group.keys ? id % group.keys : orderKey)
@@ -135,6 +136,7 @@ function* progress({ events, retries = [], stored }: History, group: Group): Gen
   for (const event of events) {
     if ("group" in event && event.group !== group.name) continue
     if (event.type === "brokerStart") brokerStarts.set(event.broker, event.at)
+    else if (event.type === "lateUnlock") lateUnlocks.push({ queue: event.queue, at: event.at + event.delay })
     else if (event.type === "cut") for (const queue in event.reused) renumbered.add(queue)
     else if (event.type === "crash") {
       for (const [run, { process }] of running) if (process === event.process) running.delete(run)
@@ -178,10 +180,13 @@ function* progress({ events, retries = [], stored }: History, group: Group): Gen
         if (isJudged(queue) && (isEarly || !copies.every(follows))) {
           yield { rule: "handled out of order", text: `${where}, with ${floor} unfinished` }
         }
-        const restartedAt = brokerStarts.get(queue.split("/")[0] ?? "") ?? -Infinity
+        const unlockedAt = Math.max(
+          brokerStarts.get(queue.split("/")[0] ?? "") ?? -Infinity,
+          ...lateUnlocks.flatMap((unlock) => (unlock.queue === queue && unlock.at <= event.at ? [unlock.at] : [])),
+        )
         for (const other of running.values()) {
           if (laneOf(queue, other.process) !== lane || !other.copies.some(isInSequence)) continue
-          if (other.process !== event.process && event.at - restartedAt <= lockTrustMillis) continue
+          if (other.process !== event.process && event.at - unlockedAt <= lockTrustMillis) continue
           yield { rule: "handled at once", text: `${where}, while run ${other.run} of ${other.process} went on` }
         }
       }

@@ -13,7 +13,7 @@ export interface Stage {
   readonly workload: Workload
   readonly groups: ReadonlyArray<Group>
   /** What may happen only once in a run, and has. */
-  readonly done: Set<"cut" | "deploy">
+  readonly done: Set<"cut" | "deleteGroup" | "deploy">
   /** The most queues that the topic has had on a broker, and whether that was ever changed. */
   readonly layout: { queues: number; hasChanged: boolean }
 }
@@ -101,6 +101,8 @@ const interceptable = [
   [Requests.ChangeInvisibility],
 ]
 
+type Unlock = ReturnType<typeof Requests.UnlockQueues.decode>
+
 const intercept: Fault = ({ cluster, workload: { dice, record } }) => {
   const requests = dice.pick(interceptable)
   const options = dice.pick<InterceptOptions<unknown, never>>([
@@ -112,11 +114,17 @@ const intercept: Fault = ({ cluster, workload: { dice, record } }) => {
     { code: dice.pick(requests[0] === Requests.Send ? [1, 2, 10, 14] : [1, 2]) },
   ])
   const share = dice.pick([0.3, 1])
-  // An unlock that comes after its timeout can take away a lock that was granted again, as a restart does.
-  if (requests[0] === Requests.UnlockQueues && Number(options.delay) > 3000)
-    for (const broker of cluster.brokers) record({ type: "brokerStart", broker })
+  const isLateUnlock = requests[0] === Requests.UnlockQueues && Number(options.delay) > 3000
+  const when = (input: Unlock) => {
+    if (!dice.chance(share)) return false
+    for (const { brokerName, queueId, topic: name } of isLateUnlock ? input.body.mqSet : []) {
+      const queue = `${brokerName}/${name}/${queueId}`
+      record({ type: "lateUnlock", group: input.body.consumerGroup, queue, delay: Number(options.delay) })
+    }
+    return true
+  }
   const rules = Effect.forEach(requests, (request) =>
-    cluster.intercept(request as Request<never, unknown>, { ...options, when: () => dice.chance(share) }),
+    cluster.intercept(request as Request<Unlock, unknown>, { ...options, when }),
   )
   return Effect.map(rules, (added) => [
     `intercept ${share} of ${requests[0]?.name}: ${JSON.stringify(options)}`,

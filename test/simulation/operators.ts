@@ -61,6 +61,7 @@ const recreateTopic = cutting("delete the topic, and make it again", ({ cluster,
 // As `mqadmin deleteSubGroup` does, but the dead letters stay for the checker. Heartbeats make the group again.
 const deleteGroup = cutting("delete the group", (stage) => {
   const groupName = stage.groups[0]?.name ?? ""
+  stage.done.add("deleteGroup")
   const deleted = Effect.forEach(stage.cluster.brokers, (name) =>
     tell(stage, name, Requests.DeleteGroup, { groupName }),
   )

@@ -157,7 +157,8 @@ const play = Effect.fnUntraced(function* (loop: Loop, events: ReadonlyArray<Even
     const retries = (yield* Effect.forEach(retryTopics, (name) => cluster.messages(name))).flat().map(copyOf)
     // A deleted retry topic can come back with no queues, and then no broker serves the retries that were waiting.
     const served = (yield* cluster.offsets(kind.name)).map(({ queue }) => `${queue.brokerName}/${queue.topic}/`)
-    const isLeftOut = ({ queue }: Copy) => stage.done.has("cut") && !served.some((start) => queue.startsWith(start))
+    const isLeftOut = ({ queue }: Copy) =>
+      stage.done.has("deleteGroup") && !served.some((start) => queue.startsWith(start))
     const unserved = retries.filter(isLeftOut).map(({ id }) => id)
     return { events, groups, stored, retries, unserved, deadLetters, members, steadyProducers } satisfies History
   })
