@@ -41,44 +41,9 @@ export class ByteReader {
     )
   }
 
-  /** A 64-bit integer that must fit a `number` exactly. */
-  int53(): number {
-    const value = this.int32() * 2 ** 32 + (this.int32() >>> 0)
-    if (!Number.isSafeInteger(value)) throw new Malformed("an offset or time is past 2^53")
-    return value
-  }
-
-  int64(): bigint {
-    const start = this.position
-    const value = this.int32() * 2 ** 32 + (this.int32() >>> 0)
-    // Node's reader makes three bigints to give one.
-    return value === 0 ? 0n : Number.isSafeInteger(value) ? BigInt(value) : this.buffer.readBigInt64BE(start)
-  }
-
   /** A view, which keeps the whole buffer alive. */
   bytes(length: number): Buffer {
     return this.buffer.subarray(this.skip(length), this.position)
-  }
-
-  /** Moves past these bytes if they come next, which costs less than reading them again. */
-  skipIf(known: Uint8Array): boolean {
-    const { buffer, position } = this
-    if (position + known.length > this.end) return false
-    for (let index = 0; index < known.length; index++) if (buffer[position + index] !== known[index]) return false
-    this.position += known.length
-    return true
-  }
-
-  /** The same for text, which is recognised only if it is ASCII. */
-  skipIfAscii(known: string): boolean {
-    const { buffer, position } = this
-    if (position + known.length > this.end) return false
-    for (let index = 0; index < known.length; index++) {
-      const code = known.charCodeAt(index)
-      if (code > 0x7f || buffer[position + index] !== code) return false
-    }
-    this.position += known.length
-    return true
   }
 
   text(length: number): string {

@@ -5,7 +5,7 @@
  */
 import { crc32 } from "node:zlib"
 import { decodeBatch } from "./Batch.ts"
-import { asBuffer, ByteReader, ByteWriter } from "./Bytes.ts"
+import { asBuffer, ByteWriter } from "./Bytes.ts"
 import { Malformed } from "./Malformed.ts"
 import { forEachProperty } from "./Properties.ts"
 import { SysFlag } from "./SysFlag.ts"
@@ -41,13 +41,64 @@ export const storedOverhead = 91
 
 export const bodyCrc = (body: Uint8Array): number => crc32(body) & 0x7fffffff
 
-const readHost = (reader: ByteReader, isV6: number, last: Uint8Array | undefined): Uint8Array => {
-  const length = isV6 ? 20 : 8
-  return last?.length === length && reader.skipIf(last) ? last : reader.bytes(length)
+/** A field that neighbouring messages mostly have in common. To compare it costs less than to read it again. */
+class Repeated<A> {
+  readonly #view: DataView
+  readonly #decode: (start: number, end: number) => A
+  #start = 0
+  #length = -1
+  #value: A | undefined
+
+  constructor(view: DataView, decode: (start: number, end: number) => A) {
+    this.#view = view
+    this.#decode = decode
+  }
+
+  read(start: number, length: number): A {
+    const view = this.#view
+    let same = 0
+    if (length === this.#length) {
+      while (same + 4 <= length && view.getInt32(start + same, true) === view.getInt32(this.#start + same, true))
+        same += 4
+      while (same < length && view.getUint8(start + same) === view.getUint8(this.#start + same)) same++
+      if (same === length) return this.#value as A
+    }
+    this.#start = start
+    this.#length = length
+    return (this.#value = this.#decode(start, start + length))
+  }
 }
 
-const readTopic = (reader: ByteReader, length: number, last: string | undefined): string =>
-  last?.length === length && reader.skipIfAscii(last) ? last : reader.text(length)
+/** The bytes of one reply. */
+class Page {
+  readonly buffer: Buffer
+  readonly view: DataView
+  readonly bornHost: Repeated<Uint8Array>
+  readonly storeHost: Repeated<Uint8Array>
+  readonly topic: Repeated<string>
+
+  constructor(buffer: Buffer) {
+    const bytes = (start: number, end: number): Uint8Array => buffer.subarray(start, end)
+    this.buffer = buffer
+    this.view = new DataView(buffer.buffer, buffer.byteOffset, buffer.length)
+    this.bornHost = new Repeated(this.view, bytes)
+    this.storeHost = new Repeated(this.view, bytes)
+    this.topic = new Repeated(this.view, (start, end) => buffer.toString("utf8", start, end))
+  }
+}
+
+const toNumber = (view: DataView, at: number): number => view.getInt32(at) * 2 ** 32 + view.getUint32(at + 4)
+
+const exact = (value: number): number => {
+  if (!Number.isSafeInteger(value)) throw new Malformed("an offset or time is past 2^53")
+  return value
+}
+
+/** Gives the position after `length` bytes. */
+const past = (start: number, length: number, end: number): number => {
+  if (length < 0 || start + length > end) throw new Malformed(`a length of ${length} runs past the end`)
+  return start + length
+}
 
 // Not a literal: see `arrayOf`.
 class Decoded implements StoredMessage {
@@ -67,27 +118,34 @@ class Decoded implements StoredMessage {
   readonly topic: string
   readonly properties: string
 
-  /** Neighbours mostly have the same hosts and topic, and then share those of the `last` one. */
-  constructor(reader: ByteReader, last: StoredMessage | undefined) {
-    const layout = reader.int32()
+  constructor({ bornHost, buffer, storeHost, topic, view }: Page, at: number, end: number) {
+    const born = past(at, 48, end)
+    const layout = view.getInt32(at + 4)
     if (layout !== magic && layout !== magicLongTopic)
       throw new Malformed("a stored message has the wrong magic number")
-    this.bodyCrc = reader.int32()
-    this.queueId = reader.int32()
-    this.flag = reader.int32()
-    this.queueOffset = reader.int53()
-    this.commitLogOffset = reader.int64()
-    this.sysFlag = reader.int32()
+    this.bodyCrc = view.getInt32(at + 8)
+    this.queueId = view.getInt32(at + 12)
+    this.flag = view.getInt32(at + 16)
+    this.queueOffset = exact(toNumber(view, at + 20))
+    this.commitLogOffset = view.getBigInt64(at + 28)
+    this.sysFlag = view.getInt32(at + 36)
     // The sender chooses this one, and a wild value must not make the queue unreadable.
-    this.bornTimestamp = reader.int32() * 2 ** 32 + (reader.int32() >>> 0)
-    this.bornHost = readHost(reader, this.sysFlag & SysFlag.BornHostV6, last?.bornHost)
-    this.storeTimestamp = reader.int53()
-    this.storeHost = readHost(reader, this.sysFlag & SysFlag.StoreHostV6, last?.storeHost)
-    this.reconsumeTimes = reader.int32()
-    this.preparedOffset = reader.int64()
-    this.body = reader.bytes(reader.int32())
-    this.topic = readTopic(reader, layout === magic ? reader.uint8() : reader.uint16(), last?.topic)
-    this.properties = reader.text(reader.uint16())
+    this.bornTimestamp = toNumber(view, at + 40)
+    const stored = born + (this.sysFlag & SysFlag.BornHostV6 ? 20 : 8)
+    const counts = stored + 8 + (this.sysFlag & SysFlag.StoreHostV6 ? 20 : 8)
+    const body = past(counts, 16, end)
+    this.bornHost = bornHost.read(born, stored - born)
+    this.storeTimestamp = exact(toNumber(view, stored))
+    this.storeHost = storeHost.read(stored + 8, counts - stored - 8)
+    this.reconsumeTimes = view.getInt32(counts)
+    this.preparedOffset = toNumber(view, counts + 4) === 0 ? 0n : view.getBigInt64(counts + 4)
+    const bodyEnd = past(body, view.getInt32(counts + 12), end)
+    this.body = buffer.subarray(body, bodyEnd)
+    const name = past(bodyEnd, layout === magic ? 1 : 2, end)
+    const nameLength = layout === magic ? view.getUint8(bodyEnd) : view.getUint16(bodyEnd)
+    const text = past(name, nameLength + 2, end)
+    this.topic = topic.read(name, nameLength)
+    this.properties = buffer.toString("utf8", text, past(text, view.getUint16(text - 2), end))
   }
 }
 
@@ -103,13 +161,11 @@ const unwrap = (outer: StoredMessage): Array<StoredMessage> =>
 
 /** The messages of a pull or query reply. Their bytes are views of it. */
 export const decodeStored = (bytes: Uint8Array): Array<StoredMessage> => {
-  const reader = new ByteReader(asBuffer(bytes))
+  const page = new Page(asBuffer(bytes))
   const messages: Array<StoredMessage> = []
-  while (reader.position < reader.end) {
-    const message = new Decoded(
-      new ByteReader(reader.buffer, reader.skip(reader.int32() - 4), reader.position),
-      messages.at(-1),
-    )
+  for (let at = 0, end = 0; at < bytes.length; at = end) {
+    end = past(past(at, 4, bytes.length), page.view.getInt32(at) - 4, bytes.length)
+    const message = new Decoded(page, at, end)
     if (message.sysFlag & SysFlag.NeedsUnwrap && bodyCrc(message.body) === message.bodyCrc) {
       for (const item of unwrap(message)) messages.push(item)
     } else {

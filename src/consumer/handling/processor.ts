@@ -51,7 +51,7 @@ export class Run implements Inflater.Call, Reports.Circumstances, Telemetry.Run 
   onSettled: ((result: Exit.Exit<unknown, unknown>) => void) | undefined = undefined
 
   constructor(deliveries: Deliveries, later: Parts, startedAt: number, fallback: Context.Context<never>) {
-    const [{ holder, stored }] = deliveries
+    const { holder, stored } = deliveries[0]
     const { context = fallback, annotations } = (this.subscription = holder.subscriptionOf(stored)) ?? {}
     this.annotations = annotations === undefined ? {} : { ...annotations }
     const annotated = Context.add(context, References.CurrentLogAnnotations, this.annotations)
@@ -208,12 +208,15 @@ export const make: Effect.Effect<Processor["Service"], never, Services> = Effect
 
   /** Undefined unless all are whole, not compressed and for the handler, as almost all are. */
   const openPlain = ({ deliveries, subscription }: Run): ReadonlyArray<ReceivedMessage> | undefined => {
-    const messages = deliveries.map((delivery) =>
-      triage.isForHandler(subscription, delivery)
-        ? toPlainReceived(delivery.stored, delivery.holder.origin, delivery.attempt)
-        : undefined,
-    )
-    return messages.includes(undefined) ? undefined : (messages as ReadonlyArray<ReceivedMessage>)
+    let messages: Array<ReceivedMessage> | undefined
+    for (const delivery of deliveries) {
+      const { attempt, holder, stored } = delivery
+      const message = triage.isForHandler(subscription, delivery) && toPlainReceived(stored, holder.origin, attempt)
+      if (!message) return undefined
+      if (messages === undefined) messages = arrayOf(message)
+      else messages.push(message)
+    }
+    return messages
   }
 
   const process = (run: Run): Handling => {

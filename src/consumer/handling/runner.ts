@@ -261,7 +261,7 @@ export class Runner {
 
   /** Runs a handler, and then the `parts` of a batch that was split. If one has to wait, it returns the time. */
   #start(slots: Slots, first: Deliveries, parts: Parts, startedAt: number): number | undefined {
-    const { background, demand, processor, settings } = this.#options
+    const { processor } = this.#options
     for (let deliveries: Deliveries | undefined = first; deliveries; deliveries = parts[0], parts = parts.slice(1)) {
       const run = processor.begin(deliveries, parts, startedAt)
       const fiber = Effect.runForkWith(run.context)(processor.process(run))
@@ -273,20 +273,26 @@ export class Runner {
         if (parts === none) return undefined
         continue
       }
-      const now = background.now()
-      const running = new Running(slots, run, fiber, now, demand?.chunk)
-      const place = this.#running.add(running)
-      if (slots.running++ === 0) slots.idle.closeUnsafe()
-      this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))
-      fiber.addObserver((ended) => {
-        if (run.takeBack === undefined) this.#closeScope(place, resultOf(ended))
-        else run.onSettled = (result) => this.#finish(place, result)
-      })
-      // The handler itself may have set off the closing, before it was listed.
-      if (this.#state === "aborted") this.#cut(running, "returned")
-      return now
+      return this.#watch(slots, run, fiber)
     }
     return undefined
+  }
+
+  /** Keeps track of a handler that has to wait, and returns the time. */
+  #watch(slots: Slots, run: Run, fiber: Running["fiber"]): number {
+    const { background, demand, settings } = this.#options
+    const now = background.now()
+    const running = new Running(slots, run, fiber, now, demand?.chunk)
+    const place = this.#running.add(running)
+    if (slots.running++ === 0) slots.idle.closeUnsafe()
+    this.#alarm.setFor(now + Math.min(settings.stuckAfter, settings.handlerTimeout))
+    fiber.addObserver((ended) => {
+      if (run.takeBack === undefined) this.#closeScope(place, resultOf(ended))
+      else run.onSettled = (result) => this.#finish(place, result)
+    })
+    // The handler itself may have set off the closing, before it was listed.
+    if (this.#state === "aborted") this.#cut(running, "returned")
+    return now
   }
 
   /** Settles a run, and returns the parts that are to run next. */
