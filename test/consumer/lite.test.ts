@@ -3,7 +3,7 @@ import { expect } from "@effect/vitest"
 import { Effect } from "effect"
 import { TestClock } from "effect/testing"
 import { Admin, Consumer, type ReceivedMessage, Subscription } from "../../src/index.ts"
-import { AckLite } from "../../src/protocol/requests/lite.ts"
+import { AckLite, AwaitLite, DispatchLite } from "../../src/protocol/requests/lite.ts"
 import type { FakeCluster } from "../../src/testing/index.ts"
 import { gauge, numbers, onFake, settle, texts } from "./support.ts"
 
@@ -73,4 +73,17 @@ onFake("a wildcard group gets every lite topic without subscribing", {}, functio
   yield* Effect.andThen(put("a", 2), put("b", 1))
   yield* TestClock.adjust("5 seconds")
   expect(done.map(({ liteTopic, text }) => `${liteTopic}${text}`).toSorted()).toEqual(["a0", "a1", "b0"])
+})
+
+onFake("a backlog in many lite topics goes on after a dispatch that the broker ignores", {}, function* (cluster) {
+  const { consumer, done, put } = yield* setUp(cluster)
+  const liteTopics = numbers(600).map((n) => `l${n}`)
+  yield* consumer.pause
+  yield* Effect.forEach(liteTopics, consumer.subscribeLite, { concurrency: "unbounded" })
+  yield* Effect.forEach(liteTopics, (name) => put(name, 1))
+  // A real broker wakes the member once more for each batch that has ended, up to 100 ms later.
+  const ignored = yield* cluster.intercept(DispatchLite, { reply: {}, times: 1 })
+  yield* cluster.intercept(AwaitLite, { reply: { hasMsg: true }, times: 1 })
+  yield* Effect.andThen(consumer.resume, TestClock.adjust(1000))
+  expect([done.length, yield* ignored.hits]).toEqual([600, 1])
 })

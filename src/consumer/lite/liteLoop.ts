@@ -41,7 +41,9 @@ const pollMillis = 3000
 const renewMillis = 30_000
 // Wake-ups get lost: a dead member draws them, and a broker queues only 100 for each member.
 const dispatchMillis = 5000
-const dispatchAfterBatches = 50
+const dispatchAfterBatches = 40
+// A broker ignores a dispatch while 20 wake-ups wait, and does not say so. Each batch that ends queues one, twice.
+const triesInBacklog = 4
 const lagMillis = 10_000
 // Each lite topic takes two requests to measure.
 const maxMeasured = 1000
@@ -68,6 +70,8 @@ export const make = Effect.fnUntraced(function* (owner: Owner, brokerName: strin
   let largest = 1024
   let stalledLag = 0
   let dispatched = { at: -Infinity, ended: 0 }
+  let triesLeft = 0
+  let hadFullPop = false
 
   const batches = yield* LiteBatches.make({
     subscription,
@@ -186,11 +190,17 @@ export const make = Effect.fnUntraced(function* (owner: Owner, brokerName: strin
   }).pipe(Effect.scoped)
 
   const popOrWait = Effect.gen(function* () {
-    if (yield* pop) return
+    if (yield* pop) {
+      hadFullPop = true
+      return
+    }
     const { ended } = batches.state
     const mayHaveOverflowed = ended + batches.active() - dispatched.ended >= dispatchAfterBatches
-    if (mayHaveOverflowed || background.now() >= dispatched.at + dispatchMillis) {
-      dispatched = { at: background.now(), ended: ended + (mayHaveOverflowed ? batches.active() / 2 : 0) }
+    if (mayHaveOverflowed) triesLeft = hadFullPop ? triesInBacklog : 1
+    if (triesLeft > 0 || background.now() >= dispatched.at + dispatchMillis) {
+      dispatched = { at: background.now(), ended: ended + (triesLeft > 0 ? batches.active() / 2 : 0) }
+      triesLeft = Math.max(triesLeft - 1, 0)
+      hadFullPop = false
       // ACL can deny it. Then the broker does it by itself, later.
       yield* Effect.ignore(call(address, DispatchLite, { group: consumerGroup, clientId }))
     }

@@ -28,6 +28,8 @@ interface Subscriber {
 }
 
 const maxWakeUps = 100
+// With this many waiting, a dispatch succeeds and does nothing.
+const lowWaterMark = 20
 const lapseMillis = 180_000
 // A subscriber that has not popped for this long loses its wake-ups to the others.
 const idleMillis = 10_000
@@ -191,7 +193,7 @@ export const lite: Family<Broker> = (broker) => {
     handle(Lite.PopLite, pop),
     handle(Lite.DispatchLite, ({ clientId }) => {
       const subscriber = subscribers.get(clientId)
-      if (subscriber !== undefined) wakeBacklog(subscriber)
+      if (subscriber !== undefined && subscriber.wakeUps.size < lowWaterMark) wakeBacklog(subscriber)
       return Lite.DispatchLite.encodeReply({})
     }),
     ifLite(Lite.AwaitLite, "isLiteConsumer", awaitWakeUp),
