@@ -12,6 +12,7 @@ export interface Sample {
   readonly p50: number
   readonly p99: number
   readonly cpuMillis: number
+  readonly subscribeMillis?: number | undefined
   readonly peakMegabytes: number
 }
 

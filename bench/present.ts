@@ -15,11 +15,19 @@ const median = (samples: ReadonlyArray<Sample>, figure: Figure): number => middl
 const show = (value: number): string => value.toLocaleString("en", { maximumSignificantDigits: 3 })
 
 /** The columns that mean something for a workload. The first is its headline. */
-const columnsOf = ({ cold, kind }: Workload): Record<string, Figure> => {
+const columnsOf = ({ cold, kind, liteTopics }: Workload): Record<string, Figure> => {
   const memory: Record<string, Figure> = { "Peak MB": (sample) => sample.peakMegabytes }
   const cpu: Record<string, Figure> = { "CPU µs a message": ({ count, cpuMillis }) => (cpuMillis * 1000) / count }
   if (cold) return { Milliseconds: (sample) => sample.millis, ...memory }
   if (kind === "idle") return { "% of a core": ({ cpuMillis, millis }) => (cpuMillis / millis) * 100, ...memory }
+  if (kind === "consume" && liteTopics !== undefined) {
+    return {
+      "Messages a second": rate,
+      "CPU µs a message": ({ count, cpuMillis, subscribeMillis = 0 }) => ((cpuMillis - subscribeMillis) * 1000) / count,
+      "CPU µs to subscribe to one": ({ subscribeMillis = 0 }) => (subscribeMillis * 1000) / liteTopics,
+      ...memory,
+    }
+  }
   if (kind === "consume" || kind === "keyed") return { "Messages a second": rate, ...cpu, ...memory }
   const times: Record<string, Figure> = { "p99 ms": (sample) => sample.p99, "p50 ms": (sample) => sample.p50 }
   return { ...(kind === "latency" ? {} : { "Messages a second": rate }), ...times, ...cpu, ...memory }

@@ -86,10 +86,11 @@ const consume = Effect.fnUntraced(function* (job: Job) {
   const done = yield* Deferred.make<void>()
   let seen = 0
   let started = 0
+  let subscribeMillis: number | undefined
   const see = (more: number): void => {
     if (seen === 0) started = performance.now()
     if (seen >= count || (seen += more) < count) return
-    report(count, performance.now() - started)
+    report(count, performance.now() - started, undefined, subscribeMillis)
     Deferred.doneUnsafe(done, Effect.void)
   }
   const handle = Effect.sync(() => see(1))
@@ -119,7 +120,11 @@ const consume = Effect.fnUntraced(function* (job: Job) {
       Effect.forEach(names, consumer.subscribeLite, { concurrency: 1000 }),
       Scope.makeUnsafe(),
     )
-    yield* Effect.andThen(consumer.pause, Effect.andThen(subscribed, consumer.resume))
+    const before = process.cpuUsage()
+    yield* Effect.andThen(consumer.pause, subscribed)
+    const { system, user } = process.cpuUsage(before)
+    subscribeMillis = (system + user) / 1000
+    yield* consumer.resume
   } else if (variant === "stream") {
     yield* Effect.forkScoped(
       Stream.runForEach(Consumer.stream({ group, topic }), ({ ack }) => Effect.andThen(handle, ack)),

@@ -26,16 +26,23 @@ export interface Report {
   readonly millis: number
   readonly p50: number
   readonly p99: number
+  /** Processor time that went to subscribing to lite topics. */
+  readonly subscribeMillis?: number | undefined
 }
 
 export const jobs = async function* (): AsyncGenerator<Job> {
   for await (const line of createInterface({ input: process.stdin })) yield JSON.parse(line) as Job
 }
 
-export const report = (count: number, millis: number, latencies = new Float64Array(1)): void => {
+export const report = (
+  count: number,
+  millis: number,
+  latencies = new Float64Array(1),
+  subscribeMillis?: number,
+): void => {
   const at = (share: number): number => latencies[Math.floor(latencies.length * share)] ?? 0
   latencies.sort()
-  console.log(JSON.stringify({ count, millis, p50: at(0.5), p99: at(0.99) }))
+  console.log(JSON.stringify({ count, millis, p50: at(0.5), p99: at(0.99), subscribeMillis }))
 }
 
 /** Letters from a fixed generator, the same in every client. They compress to about 60%. */

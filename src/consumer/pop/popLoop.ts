@@ -193,8 +193,9 @@ export const make = Effect.fnUntraced(function* (owner: Owner, subscription: Che
     for (const size of sizes) budget.force(size)
     if (waiting.size === 0) waitingSince = background.now()
     const isPrompt = popped.length > 0 && background.now() < waitingSince + promptMillis
-    // At most one for each millisecond of the round trip, which is about what a broker takes for a pop.
-    depth = Math.max(Math.min(depth + (isPrompt ? 1 : -1), Math.ceil(link.window.roundTrip)), 1)
+    // One for each millisecond of the round trip, which is about what a broker takes, and two that cross the link.
+    const { roundTrip } = link.window
+    depth = Math.max(Math.min(depth + (isPrompt ? 1 : -1), Math.ceil(roundTrip + Math.min(roundTrip, 2))), 1)
     // Pops that overlap would each take from another level.
     if (popped[0] !== undefined && propertyOf(popped[0].stored, Property.Priority) !== undefined) depth = 1
     for (const delivery of popped.map((one) => inFlight.add(one, askedAt))) {
