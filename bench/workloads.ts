@@ -188,6 +188,13 @@ export const workloads: Readonly<Record<string, Workload>> = {
       ]
     }),
   ),
+  liteConsumeFull: {
+    title: "Subscribe to 10,000 lite topics, and consume 32 messages from each",
+    kind: "consume",
+    liteTopics: 10_000,
+    size: 260,
+    counts: { ours: 320 * k },
+  },
   fibers: { title: "Send, 2,560 in flight", kind: "send", inFlight: 2560, warmUp: 600 * k, counts: { ours: 192 * k } },
   queues: {
     title: "Send to 640 queues, 256 in flight",

@@ -118,6 +118,8 @@ export const make = Effect.fnUntraced(function* ({ address, brokerName, isClosin
       )
     }
     batches.delete(batch)
+    // V8 keeps what has left a Set until a full collection, and that must not keep the messages.
+    batch.entries.length = 0
     if (byName.get(batch.name) === batch) byName.delete(batch.name)
     if (batches.size === 0) settleFailures.drop()
     state.ended++
