@@ -18,6 +18,7 @@ import { message } from "./commands/message.ts"
 import { read } from "./commands/read.ts"
 import { send } from "./commands/send.ts"
 import { topic } from "./commands/topic.ts"
+import { helpFormatter } from "./help.ts"
 import { root } from "./root.ts"
 import { note, say } from "./terminal.ts"
 
@@ -40,6 +41,7 @@ const presenter: CliOutput.Presenter = {
 
 const environment = Layer.mergeAll(
   NodeServices.layer,
+  CliOutput.layer(helpFormatter),
   CliOutput.layerPresenter(presenter),
   CliConfig.layer({ builtIns: [GlobalFlag.Help, GlobalFlag.Version, GlobalFlag.Completions, GlobalFlag.LogLevel] }),
   Layer.succeed(References.MinimumLogLevel, "Warn"),

@@ -319,3 +319,9 @@ test("doctor names a full disk", async () => {
   await use(interception.remove)
   expect(full).toMatchObject({ code: 1, out: expect.stringMatching(/FAIL +broker-a .*its disk is 93% full/) })
 })
+
+test.each(["--help", "read --help", "group reset --help"])("%s fits 80 columns", async (line) => {
+  const lines = (await run(line)).out.split("\n")
+  expect(lines).toContain("USAGE")
+  expect(lines.filter(({ length }) => length > 80)).toEqual([])
+})
