@@ -58,14 +58,43 @@ onFake("pages that were read ahead do not hide a lost end of the log", {}, funct
   expect(missing(numbers(50, 1000), a)).toEqual([])
 })
 
-onFake("what a slave gives does not hide a lost end of the log", { slaves: true }, function* (cluster) {
-  const a = yield* readUnchecked(cluster)
-  const refusal = yield* cluster.intercept(Requests.Pull, { code: 1, server: "broker-a" })
-  yield* Effect.andThen(cluster.cutPower("broker-a", 6), cluster.startBroker("broker-a"))
-  yield* Effect.andThen(put(cluster, numbers(20, 100)), TestClock.adjust("20 seconds"))
-  expect(texts(a.handled)).toContain("119")
-  yield* Effect.andThen(refusal.remove, TestClock.adjust("20 seconds"))
-  expect(missing(numbers(20, 100), a)).toEqual([])
+for (const more of [0, 3, 20]) {
+  onFake(
+    `a slave's new messages, after ${more} old pages, hide no lost end of the log`,
+    { slaves: true },
+    function* (cluster) {
+      const a = yield* readUnchecked(cluster)
+      const refusal = yield* cluster.intercept(Requests.Pull, { code: 1, server: "broker-a" })
+      if (more > 0) yield* cluster.dropConnections({ server: "broker-a" })
+      for (const body of numbers(more, 50)) yield* Effect.andThen(put(cluster, [body]), TestClock.adjust(3000))
+      yield* Effect.andThen(cluster.cutPower("broker-a", 2), cluster.startBroker("broker-a"))
+      yield* Effect.andThen(put(cluster, numbers(20, 100)), TestClock.adjust("20 seconds"))
+      expect(missing([...numbers(more, 50), "119"], a)).toEqual([])
+      yield* Effect.andThen(refusal.remove, TestClock.adjust("20 seconds"))
+      expect(missing(numbers(20, 100), a)).toEqual([])
+    },
+  )
+}
+
+onFake("a filtered member whose lock lapses during a power cut still notices the lost end", {}, function* (cluster) {
+  const a = yield* member({ ...names, tags: "paid", ordered: true })
+  yield* Effect.andThen(put(cluster, numbers(5), "paid"), put(cluster, numbers(50), "other"))
+  yield* TestClock.adjust("30 seconds")
+  yield* Effect.andThen(cluster.cutPower("broker-a", 20), TestClock.adjust("45 seconds"))
+  yield* Effect.andThen(cluster.startBroker("broker-a"), put(cluster, numbers(40, 100), "paid"))
+  yield* TestClock.adjust("1 minute")
+  expect(missing(numbers(40, 100), a)).toEqual([])
+})
+
+onFake("a long search for a tag is not begun again after each lost connection", {}, function* (cluster) {
+  yield* put(cluster, ["first"], "paid")
+  yield* Effect.andThen(put(cluster, numbers(60_000), "other"), put(cluster, ["last"], "paid"))
+  const when = ({ subscription }: { subscription?: string | undefined }) => subscription === "paid"
+  yield* cluster.intercept(Requests.Pull, { delayReply: 300, when })
+  yield* Effect.forkScoped(Effect.forever(Effect.delay(cluster.dropConnections({ server: "broker-a" }), 8000)))
+  const a = yield* member({ ...names, tags: "paid" })
+  yield* TestClock.adjust("2 minutes")
+  expect(texts(a.handled)).toEqual(["first", "last"])
 })
 
 onFake("a paused POP member notices that the log's end was lost", {}, function* (cluster) {

@@ -32,6 +32,10 @@ const markOf = (stored: StoredMessage): Mark => ({
   size: sizeOf(stored),
 })
 
+const none: ReadonlyArray<Mark> = []
+// A slave sends its reader back to the master after each page, so few pages come between a restart and its check.
+const maxDoubted = 8
+
 /** Messages that were read from one queue. If they are still there, so is everything before them. */
 export class Marks {
   /** The newest as of the last check. Those after it may be from another queue of the same name. */
@@ -40,13 +44,27 @@ export class Marks {
   last: Mark | undefined = undefined
   /** The broker may have restarted since `last` was read. */
   isInDoubt: boolean = false
-  /** The newest when that doubt began. What a slave gives after it may come from the master's new log. */
-  doubted: Mark | undefined = undefined
+  /** How often there was cause for doubt. */
+  doubts: number = 0
+  /** What was `last` before a slave's first page and its latest ones, any of which may be of the master's new log. */
+  doubted: ReadonlyArray<Mark> = none
   /** The queue's end at the last check, and when a message was last read again. */
   checkedMax: number | undefined = undefined
   readAt: number = -Infinity
 
+  doubt(): void {
+    this.isInDoubt = true
+    this.doubts++
+  }
+
+  endDoubt(): void {
+    this.isInDoubt = false
+    this.doubted = none
+  }
+
   saw(stored: StoredMessage): void {
+    if (this.isInDoubt && this.last !== undefined)
+      this.doubted = [...this.doubted.toSpliced(1, this.doubted.length < maxDoubted ? 0 : 1), this.last]
     this.last = markOf(stored)
     this.checked ??= this.last
   }
@@ -122,11 +140,12 @@ export const make = Effect.gen(function* () {
     { max, next, position = 0 }: { readonly max: number; readonly next: number; readonly position: number | undefined },
   ): Effect.fn.Return<number | undefined, Offsets.OffsetError> {
     const { checked, doubted, isInDoubt, last } = marks
+    const isFarPast = next - (last?.offset ?? next) > maxUnmarked
     // In a backlog whose end has not moved, there is no new message that could be of another queue.
-    if (!isInDoubt && next < max && max === marks.checkedMax) return undefined
+    if (!isInDoubt && !isFarPast && next < max && max === marks.checkedMax) return undefined
     let newest = last
     // Before the others are compared, so that they vouch for it.
-    if (last === undefined ? next > 0 : !isInDoubt && next - last.offset > maxUnmarked) {
+    if (last === undefined ? next > 0 : !isInDoubt && isFarPast) {
       const { found, resetTo } = yield* read(queue, next - 1, last?.size ?? Infinity)
       if (resetTo !== undefined) return resetTo
       newest = found ?? last
@@ -136,7 +155,7 @@ export const make = Effect.gen(function* () {
     if (checked !== undefined && isOlder !== true) {
       const isTooSoon = background.now() < marks.readAt + (checked.size - smallSize) / bytesPerMilli
       if (isOlder === undefined && isTooSoon) return undefined
-      for (const mark of new Set(isThorough ? [checked, doubted ?? checked, last ?? checked] : [checked])) {
+      for (const mark of new Set(isThorough ? [checked, ...doubted, last ?? checked] : [checked])) {
         const offset = yield* compare(queue, mark, position)
         if (offset !== undefined) return offset
       }

@@ -127,7 +127,12 @@ export const make = Effect.gen(function* () {
     keepMarks(): void {
       const position = this.processQueue?.position
       if (leftAt.size >= maxRemembered) leftAt.delete(leftAt.keys().next().value ?? "")
-      if (position !== undefined) leftAt.set(queueKey(this.queue), { marks: this.marks, position })
+      if (position === undefined) return
+      // It may have gone back since its last commit, to look again through what its filter left out.
+      leftAt.set(queueKey(this.queue), {
+        marks: this.marks,
+        position: Math.max(position, this.offset.acknowledged ?? 0),
+      })
     }
 
     /** Since the last commit, the narrower filter may have left out what a new member wants. */
@@ -238,7 +243,7 @@ export const make = Effect.gen(function* () {
     ({ _tag, address }) => {
       for (const { marks, queue } of _tag === "Closed" ? owned.values() : []) {
         const master = routes.peek(queue.topic)?.brokers.get(queue.brokerName)?.master
-        marks.isInDoubt ||= (master ?? address) === address
+        if ((master ?? address) === address) marks.doubt()
       }
     },
   )

@@ -44,6 +44,8 @@ export const make = Effect.fnUntraced(function* (share: () => number, checkConti
     const puller = makePuller(queue, wireGroup, owner.filter)
     // Marks that are there already come from an earlier time as owner.
     marks.isInDoubt = marks.last !== undefined
+    let { doubts } = marks
+    let hasRewoundOnSlave = false
     let repliedAt = Infinity
     // Bytes that are taken from the budget for a message that did not fit, and is pulled again.
     let reserved = 0
@@ -57,17 +59,26 @@ export const make = Effect.fnUntraced(function* (share: () => number, checkConti
     const check = (): ReturnType<Continuity> => checkContinuity(queue, marks, processQueue)
 
     /** The filter left out the messages after the last mark, and others may have taken their offsets. */
-    const rewind = (): void => {
-      processQueue.next = Math.min(processQueue.next, (marks.last?.offset ?? Infinity) + 1)
+    const rewind = (pulled: Pulled): Pulled => {
+      const start = Math.max((marks.last?.offset ?? Infinity) + 1, pulled.min)
+      if (start >= processQueue.next) return pulled
+      processQueue.next = start
+      return withoutMessages(pulled)
     }
 
-    /** Returns whether a doubt has just begun. Pages that were read before it may be of a log that is gone. */
+    const withoutMessages = (pulled: Pulled): Pulled => ({
+      ...pulled,
+      messages: [],
+      next: processQueue.next,
+      moved: undefined,
+    })
+
+    /** Returns whether there is new cause for doubt. Pages that were read before it may be of a log that is gone. */
     const noteDoubt = (): boolean => {
-      if (marks.last === undefined) marks.isInDoubt = false
-      if (!marks.isInDoubt || marks.doubted !== undefined) return false
-      marks.doubted = marks.last
+      if (marks.last === undefined) marks.endDoubt()
+      if (doubts === marks.doubts) return false
+      doubts = marks.doubts
       puller.close()
-      rewind()
       return true
     }
 
@@ -76,26 +87,28 @@ export const make = Effect.fnUntraced(function* (share: () => number, checkConti
       const hasWaited = background.now() - repliedAt >= gapMillis
       repliedAt = background.now()
       if (pulled.moved !== undefined && pulled.moved !== "expired") return Effect.succeed(pulled)
-      const nothing = (): Pulled => ({ ...pulled, messages: [], next: processQueue.next, moved: undefined })
-      if (noteDoubt()) return Effect.succeed(nothing())
+      if (noteDoubt() && !pulled.fromSlave) return Effect.succeed(withoutMessages(pulled))
       const { isInDoubt } = marks
+      if (pulled.fromSlave) {
+        const isFirst = isInDoubt && !hasRewoundOnSlave
+        hasRewoundOnSlave = isInDoubt
+        return Effect.succeed(isFirst ? rewind(pulled) : pulled)
+      }
       // Other checks wait for the next commit, which is too late to keep order.
       const keepsOrder = settings.ordered && hasWaited && pulled.messages.length > 0 && pulled.max !== processQueue.max
-      if (pulled.fromSlave || !(isInDoubt || keepsOrder)) return Effect.succeed(pulled)
+      if (!isInDoubt && !keepsOrder) return Effect.succeed(pulled)
       return Effect.map(isInDoubt ? check() : Effect.orElseSucceed(check(), () => undefined), (movedTo) => {
-        const from = processQueue.next
-        if (isInDoubt) {
-          rewind()
-          marks.isInDoubt = false
-          marks.doubted = undefined
-        }
         if (movedTo !== undefined) return { ...pulled, next: movedTo, moved: "elsewhere" }
-        return processQueue.next === from ? pulled : nothing()
+        if (!isInDoubt) return pulled
+        if (noteDoubt()) return withoutMessages(pulled)
+        marks.endDoubt()
+        hasRewoundOnSlave = false
+        return rewind(pulled)
       })
     }
 
     const afterPastEnd = Effect.fnUntraced(function* ({ max, next: first }: Pulled) {
-      marks.isInDoubt = true
+      marks.doubt()
       const movedTo = marks.last && (yield* pullFailures.retry(Effect.suspend(check)))
       if (movedTo !== undefined) return movedTo
       const start =
@@ -125,7 +138,7 @@ export const make = Effect.fnUntraced(function* (share: () => number, checkConti
       if (Result.isFailure(result)) {
         refund()
         offset.doubt()
-        marks.isInDoubt = true
+        marks.doubt()
         return Effect.sleep(pullFailures.pause)
       }
       const pulled = result.success

@@ -22,6 +22,7 @@ export interface Pulled {
   readonly messages: ReadonlyArray<StoredMessage>
   /** Where to pull next. */
   readonly next: number
+  readonly min: number
   readonly max: number
   /** Whether the broker tells of a reset in the reply to one pull, which may be another member's. */
   readonly resetsInBroker: boolean
@@ -48,23 +49,21 @@ export const stockPage = { count: 32, bytes: 256 * 1024 }
 type Reply = Output<typeof Pull> & ReplyInfo
 
 const interpret = (reply: Reply, offset: number, filter: Filter.Filter, fromSlave: boolean): Pulled => {
-  const { maxOffset: max, nextBeginOffset: next } = reply
+  const { maxOffset: max, minOffset: min, nextBeginOffset: next } = reply
   const resetsInBroker = releaseHas(reply.version, "resetInBroker") && !fromSlave
-  const nothing = { messages: [], max, resetsInBroker, fromSlave, next: offset, moved: undefined }
+  const nothing = { messages: [], min, max, resetsInBroker, fromSlave, next: offset, moved: undefined }
   if (reply.code !== ResponseCode.PullOffsetMoved) {
     if (reply.body.length === 0) return { ...nothing, next: Math.max(next, offset) }
     // A batch that is stored whole can begin before the offset.
     const messages = reply.body.filter((message) => message.queueOffset >= offset && Filter.accepts(filter, message))
-    return { messages, next, max, resetsInBroker, fromSlave, moved: undefined }
+    return { messages, next, min, max, resetsInBroker, fromSlave, moved: undefined }
   }
   if (reply.remark.includes("OFFSET_RESET")) return { ...nothing, next, moved: "reset" }
   // A slave's ends are not the queue's: it may be behind, or have joined late.
   if (fromSlave) return nothing
-  if (offset < reply.minOffset) return { ...nothing, next: reply.minOffset, moved: "expired" }
+  if (offset < min) return { ...nothing, next: min, moved: "expired" }
   // The offset is from another queue of this name, and any of the messages here may be new.
-  return offset > max
-    ? { ...nothing, next: reply.minOffset, moved: "pastEnd" }
-    : { ...nothing, next, moved: "elsewhere" }
+  return offset > max ? { ...nothing, next: min, moved: "pastEnd" } : { ...nothing, next, moved: "elsewhere" }
 }
 
 /** Makes single pull requests of one queue, chooses between its master and slaves, and learns what its pages are like. */

@@ -138,9 +138,11 @@ export class Puller extends PullRequests {
           messages: page.messages.filter(({ queueOffset }) => queueOffset < to),
         })
       }
-      return Effect.map(this.#read(page.next, to), (rest) =>
-        rest.moved ? rest : { ...rest, messages: page.messages.concat(rest.messages) },
-      )
+      return Effect.map(this.#read(page.next, to), (rest) => {
+        if (rest.moved) return rest
+        // A master and its slave may have different logs.
+        return rest.fromSlave === page.fromSlave ? { ...rest, messages: page.messages.concat(rest.messages) } : page
+      })
     })
   }
 }
