@@ -76,6 +76,21 @@ for (const more of [0, 3, 20]) {
   )
 }
 
+onFake(
+  "a slave's new messages hide nothing that took the place of filtered ones",
+  { slaves: true },
+  function* (cluster) {
+    const a = yield* member({ ...names, tags: "paid" })
+    yield* Effect.andThen(put(cluster, numbers(5), "paid"), put(cluster, numbers(50), "other"))
+    const refusal = yield* cluster.intercept(Requests.Pull, { code: 1, server: "broker-a" })
+    yield* Effect.andThen(cluster.dropConnections({ server: "broker-a" }), TestClock.adjust("20 seconds"))
+    yield* Effect.andThen(cluster.cutPower("broker-a", 20), cluster.startBroker("broker-a"))
+    yield* Effect.andThen(put(cluster, numbers(40, 100), "paid"), TestClock.adjust("20 seconds"))
+    yield* Effect.andThen(refusal.remove, TestClock.adjust("20 seconds"))
+    expect(missing(numbers(40, 100), a)).toEqual([])
+  },
+)
+
 onFake("a filtered member whose lock lapses during a power cut still notices the lost end", {}, function* (cluster) {
   const a = yield* member({ ...names, tags: "paid", ordered: true })
   yield* Effect.andThen(put(cluster, numbers(5), "paid"), put(cluster, numbers(50), "other"))

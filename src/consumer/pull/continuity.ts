@@ -5,6 +5,7 @@ import * as Semaphore from "effect/Semaphore"
 import * as Features from "../../cluster/features.ts"
 import { masterOf } from "../../cluster/masterOf.ts"
 import * as Offsets from "../../cluster/offsets.ts"
+import { proxyTurnsOf } from "../../cluster/proxyTurns.ts"
 import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import { javaHash } from "../../protocol/hash.ts"
@@ -89,7 +90,8 @@ export const make = Effect.gen(function* () {
   // From the master only: a slave may be behind.
   const read = Effect.fnUntraced(function* (queue: MessageQueue, queueOffset: number, size: number) {
     const address = yield* masterOf(routes.peek(queue.topic), queue.brokerName)
-    const request = call(address, Pull, { ...queue, ...Offsets.plainPull, consumerGroup, queueOffset, maxMsgNums: 1 })
+    const pull = { ...queue, ...Offsets.plainPull, consumerGroup, queueOffset, maxMsgNums: 1 }
+    const request = proxyTurnsOf(routes).run(() => call(address, Pull, pull))
     const permits = largeReads.get(queue.brokerName) ?? Semaphore.makeUnsafe(largeReadsAtOnce)
     largeReads.set(queue.brokerName, permits)
     const reply = yield* size > smallSize ? permits.withPermit(request) : request

@@ -248,11 +248,11 @@ export const make = Effect.gen(function* () {
     },
   )
 
-  /** If it cannot be made now, the marks stay for the next one. */
+  // Behind a proxy, a request that fails may be the only sign of a restart.
   const checkContinuity = Effect.fnUntraced(function* (own: OwnedQueue) {
     const { marks, processQueue, queue } = own
     if (processQueue?.position === undefined) return
-    const movedTo = yield* Effect.orElseSucceed(continuity(queue, marks, processQueue), () => undefined)
+    const movedTo = yield* Effect.orElseSucceed(continuity(queue, marks, processQueue), () => void marks.doubt())
     if (movedTo !== undefined && processQueue.position !== undefined) own.restart(movedTo)
   })
 
@@ -368,7 +368,11 @@ export const make = Effect.gen(function* () {
     const stalled = behind.filter(([{ pulledAt }]) => Math.abs(background.epochMillis() - pulledAt) >= lagMillis / 2)
     yield* Effect.forEach(
       stalled,
-      ([{ queue }, processQueue]) => Effect.ignore(Effect.map(offsets.max(queue), (end) => (processQueue.end = end))),
+      ([{ marks, queue }, processQueue]) =>
+        Effect.match(offsets.max(queue), {
+          onSuccess: (end) => (processQueue.end = end),
+          onFailure: () => marks.doubt(),
+        }),
       { concurrency: Offsets.queryConcurrency },
     )
     if (behind.length > 0) lagDue.ringAt(background.now() + lagMillis)

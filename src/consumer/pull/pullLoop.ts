@@ -1,6 +1,7 @@
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type { OffsetError } from "../../cluster/offsets.ts"
+import { RouteCache } from "../../cluster/RouteCache.ts"
 import type { MessageQueue } from "../../model/Message.ts"
 import type { Filter } from "../../protocol/Filter.ts"
 import { ByteBudget } from "../../runtime/byteBudget.ts"
@@ -32,7 +33,7 @@ const gapMillis = 500
  */
 export const make = Effect.fnUntraced(function* (share: () => number, checkContinuity: Continuity) {
   const { labelOf, settings, wireGroup } = yield* Member
-  const budget = yield* ByteBudget.key
+  const [budget, routes] = yield* Effect.all([ByteBudget.key, RouteCache])
   const { background } = yield* Supervisor
   const makePuller = yield* Puller.make(background)
 
@@ -82,18 +83,23 @@ export const make = Effect.fnUntraced(function* (share: () => number, checkConti
       return true
     }
 
+    /** A slave's messages become the last mark, so what the filter left out before them is looked through first. */
+    const fromSlave = (pulled: Pulled): Pulled => {
+      marks.isInDoubt ||= routes.peek(queue.topic)?.brokers.get(queue.brokerName)?.master === undefined
+      if (pulled.next === processQueue.next) hasRewoundOnSlave = false
+      if (!marks.isInDoubt || hasRewoundOnSlave || pulled.messages.length === 0) return pulled
+      hasRewoundOnSlave = true
+      return rewind(pulled)
+    }
+
     /** Succeeds with the page, or with what takes its place. In doubt, nothing is taken from the master unchecked. */
     const verify = (pulled: Pulled): Effect.Effect<Pulled, OffsetError> => {
       const hasWaited = background.now() - repliedAt >= gapMillis
       repliedAt = background.now()
       if (pulled.moved !== undefined && pulled.moved !== "expired") return Effect.succeed(pulled)
       if (noteDoubt() && !pulled.fromSlave) return Effect.succeed(withoutMessages(pulled))
+      if (pulled.fromSlave) return Effect.succeed(fromSlave(pulled))
       const { isInDoubt } = marks
-      if (pulled.fromSlave) {
-        const isFirst = isInDoubt && !hasRewoundOnSlave
-        hasRewoundOnSlave = isInDoubt
-        return Effect.succeed(isFirst ? rewind(pulled) : pulled)
-      }
       // Other checks wait for the next commit, which is too late to keep order.
       const keepsOrder = settings.ordered && hasWaited && pulled.messages.length > 0 && pulled.max !== processQueue.max
       if (!isInDoubt && !keepsOrder) return Effect.succeed(pulled)
