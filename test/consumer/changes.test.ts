@@ -91,6 +91,32 @@ onFake(
   },
 )
 
+onFake(
+  "a member that began on a slave notices that the master is back with less",
+  { slaves: true, version: "4.9.3" },
+  function* (cluster) {
+    yield* Effect.scoped(Effect.all([put(cluster, numbers(5)), member(names), cluster.caughtUp(group)]))
+    yield* Effect.andThen(put(cluster, numbers(60, 5)), cluster.stopBroker("broker-a"))
+    const a = yield* member({ ...names, client: client("late") })
+    yield* TestClock.adjust("5 seconds")
+    expect(texts(a.handled)).toContain("64")
+    yield* Effect.andThen(cluster.cutPower("broker-a", 10), cluster.startBroker("broker-a"))
+    yield* Effect.andThen(put(cluster, numbers(30, 100)), TestClock.adjust("1 minute"))
+    expect(missing(numbers(30, 100), a)).toEqual([])
+  },
+)
+
+onFake("a paused member behind a proxy notices that the log's end was lost", { proxy: true }, function* (cluster) {
+  const a = yield* member(names)
+  yield* Effect.andThen(put(cluster, numbers(5)), TestClock.adjust(2000))
+  yield* a.consumer.pause
+  for (const body of numbers(128, 5)) yield* Effect.andThen(put(cluster, [body]), settle)
+  yield* Effect.andThen(cluster.cutPower("broker-a", 10), TestClock.adjust("20 seconds"))
+  yield* Effect.andThen(cluster.startBroker("broker-a"), put(cluster, numbers(30, 1000)))
+  yield* Effect.andThen(a.consumer.resume, TestClock.adjust("1 minute"))
+  expect(missing(numbers(30, 1000), a)).toEqual([])
+})
+
 onFake("a filtered member whose lock lapses during a power cut still notices the lost end", {}, function* (cluster) {
   const a = yield* member({ ...names, tags: "paid", ordered: true })
   yield* Effect.andThen(put(cluster, numbers(5), "paid"), put(cluster, numbers(50), "other"))
