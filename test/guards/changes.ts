@@ -167,6 +167,20 @@ export const changes: ReadonlyArray<Change> = [
     "behaviour/queueChanges",
   ),
   change(
+    "takes a page that was read ahead before a restart",
+    "consumer/pull/pullLoop",
+    "doubts === marks.doubts",
+    "true",
+    "consumer/changes",
+  ),
+  change(
+    "forgets the marks from before a slave's pages",
+    "consumer/pull/continuity",
+    "[checked, ...doubted,",
+    "[checked,",
+    "consumer/changes",
+  ),
+  change(
     "does not commit again after a broker's failure",
     "consumer/pull/pullLoop",
     "offset.doubt()",

@@ -65,7 +65,7 @@ export const bugs: ReadonlyArray<Bug> = [
   {
     name: "goes to the end of a queue that is shorter than its offset",
     file: "consumer/pull/pullRequest.ts",
-    right: 'next: reply.minOffset, moved: "pastEnd"',
+    right: 'next: min, moved: "pastEnd"',
     wrong: 'next: max, moved: "pastEnd"',
     rule: "never handled",
   },
