@@ -252,8 +252,8 @@ export const make = Effect.gen(function* () {
   const checkContinuity = Effect.fnUntraced(function* (own: OwnedQueue) {
     const { marks, processQueue, queue } = own
     if (processQueue?.position === undefined) return
-    const movedTo = yield* Effect.orElseSucceed(continuity(queue, marks, processQueue), () => void marks.doubt())
-    if (movedTo !== undefined && processQueue.position !== undefined) own.restart(movedTo)
+    const movedTo = yield* Effect.orElseSucceed(continuity(queue, marks, processQueue), () => marks.doubt())
+    if (typeof movedTo === "number" && processQueue.position !== undefined) own.restart(movedTo)
   })
 
   const confirm = Effect.fnUntraced(function* (own: OwnedQueue, isUrgent: boolean) {
