@@ -159,6 +159,27 @@ onFake("a topic of large messages that is made again is noticed at the next comm
   expect(new Set(texts(a.handled).map(Number)).size).toBe(13)
 })
 
+for (const options of [{ delivery: "broadcast", from: "earliest" }, { ordered: true }] as const) {
+  onFake(
+    `an edited body is retried whole after its topic is gone: ${Object.keys(options)[0]}`,
+    {},
+    function* (cluster) {
+      const bodies: Array<string> = []
+      const handler = ({ body }: { body: Uint8Array }) =>
+        Effect.suspend(() => {
+          bodies.push(Buffer.from(body).toString())
+          body.fill(120)
+          return bodies.length < 3 ? Effect.delay(Effect.fail("not yet"), 500) : Effect.void
+        })
+      yield* member({ ...names, ...options, handler })
+      yield* Effect.andThen(put(cluster, ["paid"]), TestClock.adjust(100))
+      yield* Effect.andThen(cluster.deleteTopic(topic), cluster.createTopic(topic, { queues: 1 }))
+      yield* TestClock.adjust(5000)
+      expect(bodies.slice(0, 2)).toEqual(["paid", "paid"])
+    },
+  )
+}
+
 const twoTopics = { topics: { [topic]: { queues: 4 }, refunds: { queues: 4 } } }
 
 for (const gap of [0, 2000]) {

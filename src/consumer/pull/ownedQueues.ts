@@ -79,6 +79,7 @@ export const make = Effect.gen(function* () {
     readonly subscription: CheckedSubscription | undefined
     /** Whether the user subscribes to a group's failed messages, whose attempts and first topic are that group's. */
     readonly isFailureTopic: boolean
+    readonly retriesInPlace: boolean
     readonly origin: Origin
     readonly offset: Commits.QueueOffset
     readonly pullFailures: FailureCount
@@ -102,8 +103,11 @@ export const make = Effect.gen(function* () {
       this.isFailureTopic =
         this.subscription !== undefined &&
         [deadLetterPrefix, retryPrefix].some((prefix) => queue.topic.startsWith(prefix))
-      // The parts of a batch that is split run at once, with no time to read an edited body again.
-      this.origin = { brokerName: queue.brokerName, unwrap, copiesBodies: this.subscription?.isBatch ?? true }
+      this.retriesInPlace = ordered !== false || !isShared || this.isFailureTopic
+      // The parts of a batch that is split run at once, with no time to read an edited body again. And a message that
+      // is retried in place may outlive the broker's copy.
+      const copiesBodies = this.retriesInPlace || (this.subscription?.isBatch ?? true)
+      this.origin = { brokerName: queue.brokerName, unwrap, copiesBodies }
       this.filter = peers.filterFor(queue.topic)
       this.offset = commits.offsetOf(this)
       this.pullFailures = failures.count("read from", queue.brokerName)
@@ -188,7 +192,7 @@ export const make = Effect.gen(function* () {
     }
 
     makeRetries(): Retries.Retries {
-      return makeRetries(this.queue, ordered !== false || !isShared || this.isFailureTopic)
+      return makeRetries(this.queue, this.retriesInPlace)
     }
 
     attemptOf({ reconsumeTimes }: StoredMessage): number {
