@@ -22,7 +22,11 @@ describe.concurrent("beside Java", () => {
       yield* send(names.topic, numbers(8), () => ({ queue: a.queues()[0], tag: "t" }))
       yield* until(a.seen, 8)
       yield* a.close
-      const retries = (yield* until(java.deliveries, 8)).filter(({ reconsumeTimes }) => reconsumeTimes > 0)
+      // Java may get the first deliveries too, since the queue has just changed hands.
+      const retries = yield* eventually(
+        Effect.sync(() => java.deliveries.filter(({ reconsumeTimes }) => reconsumeTimes > 0)),
+        (found) => new Set(found.map(({ text }) => text)).size >= 8,
+      )
       expect(sorted(new Set(retries.map(({ text }) => text)))).toEqual(numbers(8))
       expect(new Set(retries.map(({ tag, topic }) => `${topic} ${tag}`))).toEqual(new Set([`${names.topic} t`]))
     }),
